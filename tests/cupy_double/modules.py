@@ -1,0 +1,100 @@
+"""The modules `cupy` and `cupyx`. They hold a subset of the real ones' names, and nothing else."""
+
+import contextlib
+import functools
+import importlib.machinery
+import importlib.util
+import types
+
+import numpy as np
+
+from cupy_double.array import ndarray
+from cupy_double.calls import run
+from cupy_double.device import DEVICE
+from cupy_double.methods import complete_ndarray, counterpart_of
+from cupy_double.random import random_members
+from cupy_double.table import names
+from cupy_double.ufuncs import ufunc
+
+MIRRORED = (
+    *("numpy", "numpy.exceptions", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "numpy.linalg"),
+    *("scipy", "scipy.fft", "scipy.linalg", "scipy.ndimage", "scipy.special"),
+)
+# NumPy's own would compute on the host.
+NOT_IMITATED = ("broadcast", "flatiter", "poly1d", "vectorize")
+
+
+class _Indexer:
+    """Stands for `mgrid`, `r_` and their like."""
+
+    def __init__(self, host):
+        self._host = host
+
+    def __getitem__(self, key):
+        return run(self._host.__getitem__, (key,), {})
+
+
+def asnumpy(a):
+    return a.get() if isinstance(a, ndarray) else np.asarray(a)
+
+
+@contextlib.contextmanager
+def errstate(*, divide=None, over=None, under=None, invalid=None, linalg=None):
+    if any((divide, over, under, invalid)):
+        raise NotImplementedError
+    previous = DEVICE.raises_linalg_errors
+    DEVICE.raises_linalg_errors = previous if linalg is None else linalg == "raise"
+    try:
+        yield
+    finally:
+        DEVICE.raises_linalg_errors = previous
+
+
+def _module(name, **members):
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, is_package=True))
+    vars(module).update(members)
+    return module
+
+
+def _mirror(host_name):
+    """Members are made on first use, so that SciPy is imported only when needed."""
+    listed = (dotted.rpartition(".") for dotted in names.NAMES - names.MODULES)
+    members = {name for owner, _, name in listed if owner == host_name and name not in NOT_IMITATED}
+    module = _module(names.counterpart(host_name), __all__=sorted(members))
+
+    def load(name):
+        if name not in members:
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+        return counterpart_of(f"{host_name}.{name}")
+
+    module.__getattr__ = load
+    return module
+
+
+@functools.cache
+def build_modules():
+    complete_ndarray()
+    stream = types.SimpleNamespace(synchronize=DEVICE.synchronize)
+    created = [
+        *map(_mirror, MIRRORED),
+        _module("cupy.random", **random_members()),
+        _module("cupy.cuda", Device=lambda device=None: DEVICE, get_current_stream=lambda: stream),
+        _module("cupy.cuda.runtime", getDeviceCount=lambda: 1, deviceSynchronize=DEVICE.synchronize),
+        _module("cupyx", errstate=errstate, scatter_add=counterpart_of("numpy.add").at),
+    ]
+    modules = {module.__name__: module for module in created}
+    cupy = modules["cupy"]
+    vars(cupy).update(
+        __version__="14.3.0",
+        asnumpy=asnumpy,
+        get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,
+        is_available=lambda: True,
+        ndarray=ndarray,
+        ufunc=ufunc,
+        **{name: _Indexer(getattr(np, name)) for name in ("c_", "mgrid", "ogrid", "r_")},
+    )
+    for name, module in modules.items():
+        parent, _, child = name.rpartition(".")
+        if parent:
+            setattr(modules[parent], child, module)
+    return modules

@@ -1,0 +1,7 @@
+"""Replaces itself with the double's `cupy` when imported."""
+
+import sys
+
+from cupy_double.modules import build_modules
+
+sys.modules.update(build_modules())
