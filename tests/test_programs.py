@@ -1,0 +1,41 @@
+"""Whole programs, as people write them.
+
+A case is a function `f`, and `f_case(rng, n)`, which gives its keyword arguments and the names to
+differentiate by. `f_exact` gives the gradients where finite differences cannot. A name in a file's
+`MAY_REFUSE` may be refused instead.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from harness import import_file, is_refusal, verify
+
+SIZES = (4, 7)
+
+
+def cases_in(folder):
+    for file in sorted(Path(__file__).with_name("programs").joinpath(folder).glob("*.py")):
+        module = import_file(file)
+        for name in [key.removesuffix("_case") for key in vars(module) if key.endswith("_case")]:
+            yield pytest.param(module, name, id=f"{file.stem}.{name}")
+
+
+def verify_case(module, name, setting):
+    draws = [getattr(module, f"{name}_case")(np.random.default_rng(n), n) for n in SIZES]
+    points, wrt = [args for args, _ in draws], draws[0][1]
+    try:
+        verify(getattr(module, name), points, wrt, exact=getattr(module, f"{name}_exact", None), **setting)
+    except Exception as error:
+        if not (name in getattr(module, "MAY_REFUSE", ()) and is_refusal(error)):
+            raise
+
+
+@pytest.mark.parametrize(("module", "name"), list(cases_in("conformance")))
+def test_conformance(module, name, setting):
+    verify_case(module, name, setting)
+
+
+@pytest.mark.parametrize(("module", "name"), list(cases_in("fields")))
+def test_fields(module, name, setting):
+    verify_case(module, name, setting)
