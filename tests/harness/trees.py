@@ -150,5 +150,8 @@ def expect_same(what, got, want, tolerance):
             expect_close(where, ours, node, tolerance if has_kind(node, "fc") else 0.0)
         elif not is_same_container(ours, node) or (isinstance(node, str | bytes | set) and ours != node):
             raise Mismatch(f"{where} is {ours!r}, not {node!r}")
+        elif isinstance(node, np.ndarray) and node.dtype.names:
+            for field in node.dtype.names:
+                expect_same(f"{where}[{field!r}]", ours[field], node[field], tolerance)
         elif isinstance(node, np.random.Generator):
             expect_same(where, ours.bit_generator.state, node.bit_generator.state, 0.0)
