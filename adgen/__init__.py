@@ -1,0 +1,26 @@
+"""Source-transformation automatic differentiation for plain NumPy code."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from adgen.errors import DifferentiationError
+from adgen.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from adgen.api import adjoint, grad, tangent, value_and_grad
+
+# The compiler loads on first use, so that importing adgen or its runtime stays cheap.
+_HOMES = dict.fromkeys(("adjoint", "grad", "tangent", "value_and_grad"), "adgen.api")
+
+__all__ = ["DifferentiationError", "__version__", "adjoint", "grad", "tangent", "value_and_grad"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'adgen' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

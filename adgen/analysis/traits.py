@@ -1,0 +1,116 @@
+"""What the compiler may assume about the functions that the IR calls."""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Callee, Op, Operand, Var, type_of
+from adgen.ir.types import Kind
+from adgen.rules.registry import PRIMITIVES
+from adgen.runtime import helpers
+
+ADDITIONS = {intrinsics.add_to, intrinsics.subtract_from, helpers.scatter_add}
+STORES = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
+COPIES = {np.copy, helpers.snapshot}
+IN_PLACE: dict[Callee, Callee] = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+}
+COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+OPERATORS = {*IN_PLACE, *IN_PLACE.values(), *COMPARISONS, operator.neg, operator.pos, operator.invert}
+OPERATORS -= {operator.matmul, operator.imatmul}
+
+# The position of an operand that is read only for its shape and dtype.
+SHAPE_ONLY: dict[Callee, int] = {
+    **dict.fromkeys((len, np.shape, np.ndim, np.size, np.result_type, intrinsics.dim), 0),
+    **dict.fromkeys((np.zeros_like, np.ones_like, np.empty_like, helpers.zeros_for, helpers.outline), 0),
+    **dict.fromkeys((helpers.unbroadcast, helpers.unbroadcast_stored, helpers.spread, helpers.cast), 1),
+    **dict.fromkeys((helpers.check_seed, helpers.mirror), 1),
+}
+
+_EFFECTS = {print, setattr, intrinsics.call_method, intrinsics.throw, intrinsics.push, intrinsics.pop}
+_EFFECTS |= {helpers.check_scalar, helpers.check_seed, intrinsics.unpack, intrinsics.pause}
+_PURE_LIBRARIES = ("numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft")
+_IMPURE = """copyto put place putmask fill_diagonal put_along_axis shuffle nditer nested_iters ndenumerate
+ndindex broadcast errstate seterr seterrcall geterr setbufsize set_printoptions printoptions memmap ndarray
+frombuffer from_dlpack matrix asmatrix bmat load loadtxt genfromtxt fromfile save savez savez_compressed
+savetxt vectorize frompyfunc poly1d info""".split()
+
+
+def module_of(function: Any) -> str:
+    module = getattr(function, "__module__", None)
+    if module is None and isinstance(function, np.ufunc):
+        return "numpy" if getattr(np, function.__name__, None) is function else "scipy.special"
+    return module or ""
+
+
+def in_library(module: str, *libraries: str) -> bool:
+    return any(module == library or module.startswith(library + ".") for library in libraries)
+
+
+def is_random(function: Any) -> bool:
+    if isinstance(getattr(function, "__self__", None), np.random.RandomState):
+        return function.__name__ != "shuffle"
+    return (
+        function is np.random.default_rng or function is np.random.RandomState or function is np.random.seed
+    )
+
+
+def is_pure_library_function(function: Any) -> bool:
+    """Whether it neither writes to its arguments (unless given `out`) nor keeps any state."""
+    module = module_of(function)
+    if not in_library(module, *_PURE_LIBRARIES) or getattr(function, "__name__", "") in _IMPURE:
+        return False
+    if in_library(
+        module, "numpy.random", "numpy.ma", "numpy.testing", "numpy.ctypeslib", "scipy.linalg.blas"
+    ):
+        return False
+    return not isinstance(function, type) or issubclass(function, np.generic | np.dtype | np.finfo | np.iinfo)
+
+
+def is_elementwise(function: Callee) -> bool:
+    if isinstance(function, np.ufunc):
+        return function.nout == 1 and function.signature is None
+    return function in OPERATORS or (function in PRIMITIVES and bool(PRIMITIVES[function].partials))
+
+
+def is_math(function: Callee) -> bool:
+    return getattr(function, "__self__", None) is math
+
+
+def has_effect(op: Op) -> bool:
+    """Whether it must run once, in order, for some reason other than a store."""
+    return op.function in _EFFECTS or is_random(op.function)
+
+
+def may_raise(op: Op) -> bool:
+    """Whether the user's program could rely on it to raise, though its result is never read."""
+    if op.context.derivative or op.function in SHAPE_ONLY or op.function in (operator.not_, bool):
+        return False
+    if op.function in (operator.truediv, operator.floordiv, operator.mod, operator.pow):
+        return all(Kind.PYTHON in type_of(arg).kind for arg in op.args)
+    return is_math(op.function) or not is_elementwise(op.function)
+
+
+def index_parts(index: Operand) -> tuple[Operand, ...]:
+    return index if type(index) is tuple else (index,)
+
+
+def is_basic(index: Operand) -> bool:
+    """Whether an index is known to hold only integers, slices, new axes and keys."""
+    return all(
+        part is None or part is ... or isinstance(part, slice | str) or type_of(part).is_integer
+        for part in index_parts(index)
+    )
+
+
+def values_read(op: Op) -> list[Var]:
+    """The operands whose contents the operation reads, not just their shapes."""
+    position = SHAPE_ONLY.get(op.function)
+    read = op.operands()
+    if position is not None and isinstance(op.args[position], Var):
+        read.remove(op.args[position])
+    return read

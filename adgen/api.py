@@ -1,0 +1,298 @@
+"""Derivatives of live functions."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adgen.errors import DifferentiationError, NotStatic
+from adgen.frontend.inputs import is_array
+from adgen.pipeline import Mode, Request
+from adgen.specialise import MISSING, Specialisation, specialise, split_arguments
+from adgen.structures import has_floats, integers_as_floats
+
+Wrt = int | str | tuple[int | str, ...]
+BACKENDS = ("numpy", "numba", "cupy")
+MOST_SPECIALISATIONS = 32
+_compiling = threading.RLock()
+_Parameter = inspect.Parameter
+
+
+def resolve_names(
+    chosen: Wrt, parameters: Sequence[str], function: str, option: str = "wrt"
+) -> str | tuple[str, ...]:
+    """Names for parameters that are given by name or by position. Positions do not count `self`."""
+    if isinstance(chosen, tuple | list):
+        names = tuple(str(resolve_names(one, parameters, function, option)) for one in chosen)
+        if not names or len(set(names)) < len(names):
+            raise DifferentiationError(
+                f"`{option}` must name at least one parameter of `{function}`, and none twice"
+            )
+        return names
+    counted = parameters[1:] if parameters[:1] in (["self"], ("self",)) else parameters
+    if isinstance(chosen, int) and -len(counted) <= chosen < len(counted):
+        return counted[chosen]
+    if chosen in parameters:
+        return str(chosen)
+    close = difflib.get_close_matches(str(chosen), parameters, 1)
+    remedy = (
+        f"Did you mean `{close[0]}`?" if close else f"Its parameters are: {', '.join(parameters) or 'none'}."
+    )
+    raise DifferentiationError(f"`{function}` has no parameter {chosen!r} for `{option}`", remedy)
+
+
+def seed_names(mode: Mode, wrt: Sequence[str], parameters: Sequence[str]) -> tuple[str, ...]:
+    taken = set(parameters)
+    names = []
+    for stem in (
+        [f"{name}_d" for name in wrt] if mode == "tangent" else ["out_b"] if mode == "adjoint" else []
+    ):
+        names.append(next(name for n in range(1, 99) if (name := f"{stem}{n if n > 1 else ''}") not in taken))
+        taken.add(names[-1])
+    return tuple(names)
+
+
+def _make_binder(
+    name: str, parameters: list[_Parameter], seeds: list[_Parameter]
+) -> Callable[..., tuple[Any, ...]]:
+    """A function with the derivative's signature that returns its arguments: Python's own binding is fastest."""
+    bare = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else 0)
+        for p in parameters + seeds
+    ]
+    signature = inspect.Signature(sorted(bare, key=lambda p: p.kind))
+    namespace: dict[str, Any] = {}
+    exec(f"def bind{signature}: return ({''.join(p.name + ', ' for p in bare)})", namespace)
+    bind = namespace["bind"]
+    bind.__qualname__ = name
+    bind.__defaults__ = (MISSING,) * len(bind.__defaults__ or ())
+    bind.__kwdefaults__ = dict.fromkeys(bind.__kwdefaults__ or (), MISSING)
+    bind.__kwdefaults__ |= {seed.name: seed.default for seed in seeds if seed.default is not seed.empty}
+    return bind  # type: ignore[no-any-return]
+
+
+class Derivative:
+    """A derivative of a function, compiled for each new set of argument types."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        mode: Mode,
+        wrt: Wrt = 0,
+        out: Wrt | None = None,
+        backend: str | None = None,
+        has_aux: bool = False,
+        with_value: bool = True,
+        form: str | None = None,
+        optimise: bool = True,
+    ) -> None:
+        self._options = function, mode, wrt, out, backend, has_aux, with_value, form, optimise
+        if not callable(function):
+            raise TypeError(f"adgen differentiates functions, not {type(function).__name__} objects")
+        if backend not in (None, *BACKENDS):
+            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
+        if form not in (None, "static", "general"):
+            raise ValueError(f"form must be 'static' or 'general', not {form!r}")
+        self._receiver: tuple[Any, ...] = ()
+        if inspect.ismethod(function):
+            self._receiver, function = (function.__self__,), function.__func__
+        is_jitted = type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
+        self._backend = backend or ("numba" if is_jitted else None)
+        self.function = function = getattr(function, "py_func", function)
+        self._form, self._with_value = form, with_value
+        title = getattr(function, "__name__", type(function).__name__)
+        self.__name__ = self.__qualname__ = title + {"tangent": "_d", "adjoint": "_b"}.get(mode, "_grad")
+        self._parameters = _parameters_of(function)
+        names = [parameter.name for parameter in self._parameters]
+        known = ["self", *names[1:]] if self._receiver else names
+        wrt_names, out_names = (_renamed(c, known, names, title, o) for c, o in ((wrt, "wrt"), (out, "out")))
+        assert wrt_names is not None
+        request = Request(mode, wrt_names, (), out_names, has_aux, "numpy", optimise)
+        self.request = replace(request, seeds=seed_names(mode, request.wrt_names, names))
+        default = 1.0 if mode == "adjoint" else _Parameter.empty
+        seeds = [_Parameter(name, _Parameter.KEYWORD_ONLY, default=default) for name in self.request.seeds]
+        self._bind = _make_binder(self.__name__, self._parameters, seeds)
+        shown = self._parameters[len(self._receiver) :] + seeds
+        self.__signature__ = inspect.Signature(sorted(shown, key=lambda parameter: parameter.kind))
+        kind = {"tangent": "Tangent", "adjoint": "Adjoint"}.get(
+            mode, "Value and gradient" if with_value else "Gradient"
+        )
+        self.__doc__ = f"{kind} of `{title}` with respect to {', '.join(request.wrt_names)}."
+        self._specialisations: list[Specialisation] = []
+
+    def __repr__(self) -> str:
+        return f"<adgen: {(self.__doc__ or '').rstrip('.')}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Derivative, self._options
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        everything = self._bind(*self._receiver, *args, **kwargs)
+        values = everything[: len(self._parameters)]
+        for found in self._specialisations:
+            if found.applies(*values):
+                break
+        else:
+            prepared = self._prepared(values)
+            found, values, everything = self._find(prepared), prepared, prepared + everything[len(values) :]
+        result = found.run(*everything) if found.run else self._run_general(values, everything[len(values) :])
+        if self._with_value:
+            return result
+        return (result[1], result[0][1]) if self.request.has_aux else result[1]
+
+    def _prepared(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The arguments, with `wrt` filled in from its default and taken as floats."""
+        prepared = list(values)
+        wanted = (
+            *self.request.wrt_names,
+            *((self.request.out,) if isinstance(self.request.out, str) else self.request.out or ()),
+        )
+        for position, parameter in enumerate(
+            _parameters_of(self.function) if MISSING in map(_is_missing, values) else self._parameters
+        ):
+            if parameter.name in wanted and prepared[position] is MISSING:
+                prepared[position] = parameter.default
+            if parameter.name in self.request.wrt_names and not has_floats(prepared[position]):
+                prepared[position] = integers_as_floats(prepared[position], parameter.name)
+        return tuple(prepared)
+
+    def _find(self, values: tuple[Any, ...]) -> Specialisation:
+        with _compiling:
+            found = next((each for each in self._specialisations if each.applies(*values)), None)
+            if found is None:
+                if self._form == "general" or (
+                    len(self._specialisations) >= MOST_SPECIALISATIONS and not self._form
+                ):
+                    return Specialisation(
+                        lambda *values: True, None, reason=NotStatic("the general form was chosen")
+                    )
+                request = replace(self.request, backend=self._backend or _backend_for(values))
+                found = specialise(self.function, self._parameters, values, request)
+                if found.reason and (self._form == "static" or request.backend == "cupy"):
+                    raise found.reason
+                if found.applies(*values) and found.run:
+                    self._specialisations = [found, *self._specialisations]
+                elif found.applies(*values):
+                    found = replace(found, applies=self._after_preparing(found.applies))
+                    self._specialisations = [*self._specialisations, found]
+            return found
+
+    def _after_preparing(self, applies: Callable[..., bool]) -> Callable[..., bool]:
+        """Guards that stopped early say nothing of `wrt`, which may still need its conversion to floats."""
+        return lambda *values: (
+            applies(*values) and all(a is b for a, b in zip(values, self._prepared(values), strict=True))
+        )
+
+    def _run_general(self, values: tuple[Any, ...], seeds: tuple[Any, ...]) -> Any:
+        from adgen.general.run import run_general
+
+        def call(values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+            return split_arguments(self._parameters, values)
+
+        named = dict(zip((parameter.name for parameter in self._parameters), values, strict=True))
+        return run_general(self.function, named, call, self.request, seeds)
+
+    def specialisation(self, /, *args: Any, **kwargs: Any) -> Specialisation:
+        """What a call with these arguments would run. Seeds may be left out."""
+        seeds = dict.fromkeys(self.request.seeds)
+        values = self._bind(*self._receiver, *args, **seeds | kwargs)[: len(self._parameters)]
+        return self._find(self._prepared(values))
+
+    def form(self, /, *args: Any, **kwargs: Any) -> str:
+        """Which form a call with these arguments gets: "static" or "general"."""
+        return "static" if self.specialisation(*args, **kwargs).run else "general"
+
+
+def _is_missing(value: Any) -> Any:
+    return MISSING if value is MISSING else None
+
+
+def _renamed(chosen: Wrt | None, known: list[str], names: list[str], title: str, option: str) -> Any:
+    """A bound method's first parameter answers to `self`, whatever it is called."""
+    if chosen is None:
+        return None
+    resolved = resolve_names(chosen, known, title, option)
+    return (
+        names[known.index(resolved)]
+        if isinstance(resolved, str)
+        else tuple(names[known.index(n)] for n in resolved)
+    )
+
+
+def _parameters_of(function: Callable[..., Any]) -> list[_Parameter]:
+    if isinstance(function, np.ufunc):
+        return [_Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD) for name in "xyzw"[: function.nin]]
+    try:
+        return list(inspect.signature(function).parameters.values())
+    except ValueError:
+        raise DifferentiationError(
+            f"the signature of {function!r} is not available", "Wrap it in a lambda."
+        ) from None
+
+
+def _backend_for(values: Sequence[Any]) -> str:
+    from adgen.structures import leaves
+
+    return (
+        "cupy"
+        if any(is_array(leaf) and not isinstance(leaf, np.ndarray) for leaf in leaves(values))
+        else "numpy"
+    )
+
+
+def grad(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    backend: str | None = None,
+    has_aux: bool = False,
+    form: str | None = None,
+    optimise: bool = True,
+) -> Derivative:
+    """`g(*args)` gives the gradient of the real scalar `f(*args)`; with `has_aux`, `(gradient, extras)`."""
+    return Derivative(f, "gradient", wrt, None, backend, has_aux, False, form, optimise)
+
+
+def value_and_grad(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    backend: str | None = None,
+    has_aux: bool = False,
+    form: str | None = None,
+    optimise: bool = True,
+) -> Derivative:
+    """`g(*args)` gives `(value, gradient)`; with `has_aux`, `((value, extras), gradient)`."""
+    return Derivative(f, "gradient", wrt, None, backend, has_aux, True, form, optimise)
+
+
+def tangent(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    out: Wrt | None = None,
+    backend: str | None = None,
+    form: str | None = None,
+    optimise: bool = True,
+) -> Derivative:
+    """`f_d(*args, x_d=...)` gives `(value, value_d)`: the derivative along one direction."""
+    return Derivative(f, "tangent", wrt, out, backend, False, True, form, optimise)
+
+
+def adjoint(
+    f: Callable[..., Any],
+    wrt: Wrt = 0,
+    *,
+    out: Wrt | None = None,
+    backend: str | None = None,
+    form: str | None = None,
+    optimise: bool = True,
+) -> Derivative:
+    """`f_b(*args, out_b=1.0)` gives `(value, x_b)`: the gradient of the result, weighted by `out_b`."""
+    return Derivative(f, "adjoint", wrt, out, backend, False, True, form, optimise)

@@ -1,0 +1,1 @@
+"""The tangent and adjoint transformations, IR to IR."""

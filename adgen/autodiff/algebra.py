@@ -1,0 +1,228 @@
+"""Arithmetic on derivatives, shared by both modes.
+
+A derivative always has the shape of its value. Where it is constant along some axes it is a `spread`,
+which the next product or sum peels off again, so that scalar factors meet before they touch an array.
+"""
+
+import functools
+import inspect
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from adgen.errors import NoRule, NotStatic
+from adgen.frontend.lowering import Lowering
+from adgen.ir.nodes import Alias, Callee, Op, Operand, Var, made_by, type_of
+from adgen.ir.types import Kind, Type, fills, stretches
+from adgen.runtime import helpers
+
+
+@functools.cache
+def _parameter_names(partial: Callee) -> tuple[str, ...]:
+    return tuple(inspect.signature(partial).parameters)
+
+
+def _derived(operand: Operand, *functions: Callee) -> Op | None:
+    op = made_by(operand, *functions)
+    return op if op and op.context.derivative else None
+
+
+def peel(derivative: Operand) -> Operand:
+    op = _derived(derivative, helpers.spread)
+    return op.args[0] if op else derivative
+
+
+def split_sign(derivative: Operand) -> tuple[Operand, bool]:
+    """A derivative without its outer minus sign, and whether it had one."""
+    op = _derived(derivative, operator.neg)
+    return (op.args[0], True) if op else (derivative, False)
+
+
+def _is(operand: Operand, number: int) -> bool:
+    return type(operand) in (int, float) and operand == number
+
+
+class Algebra:
+    def __init__(self, lowering: Lowering) -> None:
+        self.lowering, self.builder = lowering, lowering.builder
+        self.emit = lowering.builder.emit
+
+    def expand(self, rule: Callee, *args: Operand, **kwargs: Operand) -> Operand:
+        """Inlines a rule."""
+        value = self.lowering.value
+        result = self.lowering.call_rule(
+            rule, list(map(value, args)), {k: value(v) for k, v in kwargs.items()}
+        )
+        return self.lowering.operand(result)
+
+    def expand_or_call(self, rule: Callee, like: Operand, *args: Operand, **kwargs: Operand) -> Operand:
+        """Inlines a rule if that leaves straight-line code. Its result has the shape of `like`."""
+        nodes = self.builder.block.nodes
+        start = len(nodes)
+        try:
+            with self.lowering.attempt():
+                result = self.expand(rule, *args, **kwargs)
+                if not all(isinstance(node, Op) for node in nodes[start:]):
+                    raise NotStatic("the rule is clearer as a helper")
+                return result
+        except NoRule:
+            raise
+        except NotStatic:
+            called = self.builder.call(rule, args, kwargs)
+        assert called.op
+        called.op.alias = Alias.MAYBE
+        if isinstance(like, Var):
+            kind = Kind.ARRAY if like.type.is_array and like.type.ndim else Kind.NUMERIC
+            called.type = Type(
+                Kind.SCALAR if like.type.is_scalar else kind, called.type.dtype, like.type.shape
+            )
+        return called
+
+    def partial(self, rule: Callee, operands: dict[str, Operand]) -> Operand:
+        return self.expand(rule, *(operands[name] for name in _parameter_names(rule)))
+
+    def negate(self, derivative: Operand) -> Operand:
+        if not isinstance(derivative, Var):
+            return -derivative
+        if op := _derived(derivative, helpers.spread):
+            return self.emit(helpers.spread, self.negate(op.args[0]), op.args[1])
+        magnitude, negative = split_sign(derivative)
+        return magnitude if negative else self.emit(operator.neg, derivative)
+
+    def times(self, derivative: Operand, partial: Operand) -> Operand:
+        if op := _derived(partial, operator.pow):
+            partial = op.args[0] if _is(op.args[1], 1) else partial
+        for signed, other in ((derivative, partial), (partial, derivative)):
+            magnitude, negative = split_sign(signed)
+            if negative:
+                pair = (magnitude, other) if signed is derivative else (other, magnitude)
+                if (
+                    type_of(other).is_scalar
+                    and not type_of(magnitude).is_scalar
+                    and not isinstance(other, Var)
+                ):
+                    return (
+                        self.times(magnitude, -other)
+                        if signed is derivative
+                        else self.times(-other, magnitude)
+                    )
+                if not type_of(magnitude).is_scalar or type_of(other).is_scalar:
+                    return self.negate(self.times(*pair))
+        if _is(partial, 1) or _is(partial, -1):
+            return derivative if partial == 1 else self.negate(derivative)
+        if not isinstance(derivative, Var) and not isinstance(partial, Var):
+            return derivative * partial
+        if op := _derived(partial, operator.truediv):
+            numerator, divisor = op.args
+            if type_of(numerator).is_scalar and type_of(derivative).is_scalar:
+                return self.emit(helpers.chain_over, self.times(derivative, numerator), divisor)
+            return self.times(self.emit(helpers.chain_over, derivative, divisor), numerator)
+        op = _derived(partial, operator.mul, helpers.chain)
+        if op and type_of(derivative).is_scalar and type_of(op.args[0]).is_scalar:
+            return self.times(self.times(derivative, op.args[0]), op.args[1])
+        if _is(derivative, 1) and type_of(partial).has_dtype("fc"):
+            return partial
+        if not isinstance(partial, Var) or (type_of(partial).is_scalar and not type_of(derivative).is_scalar):
+            return self.emit(helpers.chain, partial, derivative)
+        return self.emit(helpers.chain, derivative, partial)
+
+    def add(self, a: Operand, b: Operand) -> Operand:
+        """The sum of two terms that need only broadcast against each other."""
+        if a is None or b is None:
+            return b if a is None else a
+        if not isinstance(a, Var) and not isinstance(b, Var):
+            return a + b
+        (left, left_negative), (right, right_negative) = split_sign(a), split_sign(b)
+        if right_negative:
+            return self.emit(operator.sub, a, right)
+        return self.emit(operator.sub, b, left) if left_negative else self.emit(operator.add, a, b)
+
+    def plus(self, a: Operand, b: Operand, x: Var) -> Operand:
+        """The sum of two derivatives of `x`."""
+        if a is None or b is None:
+            return b if a is None else a
+        total = self.add(peel(a), peel(b))
+        return self.fill(total, x) if peel(a) is not a and peel(b) is not b else total
+
+    def fill(self, derivative: Operand, x: Operand) -> Operand:
+        """Broadcasts to the shape of `x`."""
+        return (
+            derivative
+            if fills(type_of(derivative).shape, type_of(x).shape)
+            else self.emit(helpers.spread, derivative, x)
+        )
+
+    def convert(self, derivative: Operand, x: Operand) -> Operand:
+        """Casts to the dtype of `x`, which for a real `x` keeps the real part."""
+        own, wanted = type_of(derivative), type_of(x)
+        if own.same_dtype(wanted) or Kind.OTHER in (own.kind, wanted.kind):
+            return derivative
+        if own.kind is Kind.PYTHON and own.has_dtype("f") and not wanted.has_dtype("c"):
+            return derivative
+        if (own.dtype is None or wanted.dtype is None) and self.lowering.all_real:
+            return derivative
+        if op := _derived(derivative, helpers.spread):
+            return self.emit(helpers.spread, self.convert(op.args[0], x), x)
+        return self.emit(helpers.cast, derivative, x)
+
+    def reduce_to(self, derivative: Operand, whole: Type, x: Operand) -> Operand:
+        """Undoes the broadcast of `x` to the shape of `whole`."""
+        own = type_of(x)
+        if fills(own.shape, whole.shape):
+            return derivative
+        magnitude, negative = split_sign(derivative)
+        if negative:
+            return self.negate(self.reduce_to(magnitude, whole, x))
+        if own.ndim == 0:
+            return self.emit(np.sum, derivative)
+        if own.ndim is not None and whole.ndim is not None:
+            extra = whole.ndim - own.ndim
+            differing = [
+                i for i, dim in enumerate(own.dims) if stretches(dim) and dim != whole.dims[extra + i]
+            ]
+            if all(own.dims[i] == 1 for i in differing):
+                if differing:
+                    derivative = self.emit(
+                        np.sum, derivative, axis=_axes([extra + i for i in differing]), keepdims=True
+                    )
+                return self.emit(np.sum, derivative, axis=_axes(list(range(extra)))) if extra else derivative
+        return self.emit(helpers.unbroadcast, derivative, x)
+
+    def zeros(self, x: Operand) -> Operand:
+        if type(x) in (list, tuple):
+            return type(x)(map(self.zeros, x))
+        own = type_of(x)
+        if own.is_scalar:
+            return (
+                0.0
+                if Kind.PYTHON in own.kind or not own.has_dtype("fc") or own.dtype == float
+                else own.dtype.type(0)
+            )  # type: ignore[union-attr]
+        return self.emit(np.zeros_like if own.is_array and own.has_dtype("fc") else helpers.zeros_for, x)
+
+    def copy(self, derivative: Operand) -> Operand:
+        own = type_of(derivative)
+        return derivative if own.is_scalar else self.emit(helpers.snapshot, derivative)
+
+    def owned(self, derivative: Operand, x: Var) -> Var:
+        """An array that may be changed in place."""
+        derivative = self.convert(derivative, x)
+        return self.emit(helpers.snapshot if type_of(derivative).is_array else np.array, derivative)
+
+
+def _axes(axes: list[int]) -> int | tuple[int, ...]:
+    return axes[0] if len(axes) == 1 else tuple(axes)
+
+
+def derivative_type(own: Type) -> Type:
+    """The type of a derivative that a branch or a loop carries."""
+    if own.is_scalar:
+        return replace(own, kind=Kind.SCALAR, size=None)
+    return own if own.is_array and own.ndim else replace(own, kind=Kind.NUMERIC)
+
+
+def name_after(derivative: Operand, x: Var, suffix: str, *, keeps_statement: bool = False) -> None:
+    if isinstance(derivative, Var) and not derivative.named and x.name and derivative.op:
+        if derivative.op.context.derivative and derivative.op.function is not helpers.spread:
+            derivative.name, derivative.named = x.name + suffix, x.named or keeps_statement

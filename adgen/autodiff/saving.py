@@ -1,0 +1,167 @@
+"""To-be-recorded analysis: tapes the values of a loop body or a branch that its reverse reads.
+
+It runs after dead code is removed, so only what is really read is saved. A value that is cheap to get
+again, such as a view or an index, is recomputed, and one that is read only for its shape takes no memory.
+"""
+
+import operator
+from dataclasses import replace
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory
+from adgen.frontend.builder import Builder
+from adgen.ir import intrinsics
+from adgen.ir.nodes import (
+    Alias,
+    Block,
+    Context,
+    Function,
+    Loop,
+    Op,
+    Operand,
+    Var,
+    free_variables,
+    substitute,
+    substitute_all,
+    variables,
+    walk,
+)
+from adgen.ir.types import other
+from adgen.runtime import helpers
+
+_CHEAP = (
+    operator.add,
+    operator.sub,
+    operator.mul,
+    operator.neg,
+    np.add,
+    np.subtract,
+    np.multiply,
+    np.negative,
+)
+_INDEX_ARITHMETIC = (*_CHEAP, operator.floordiv, operator.mod, *traits.COMPARISONS, operator.not_, min, max)
+
+
+def _contents_read(block: Block) -> set[Var]:
+    read = set(variables(block.results))
+    for node in walk(block):
+        read.update(traits.values_read(node) if isinstance(node, Op) else node.operands())
+        for inner in node.blocks():
+            read.update(variables(inner.results))
+    return read
+
+
+class _Saver:
+    def __init__(self, function: Function, fused: bool) -> None:
+        self.memory = Memory(function.body)
+        self.fused = fused
+        self.tapes = Builder(Block(), Context(derivative=True))
+        self.count = 0
+
+    def _is_free(self, op: Op, for_contents: bool) -> bool:
+        """Whether running it again costs next to nothing, and gives what is wanted of it."""
+        if op.function in traits.SHAPE_ONLY and op.out.type.is_scalar:
+            return traits.SHAPE_ONLY[op.function] == 0
+        if op.function in _INDEX_ARITHMETIC and all(var.type.is_integer for var in op.operands()):
+            return True
+        is_view = op.alias is Alias.VIEW or (op.function is operator.getitem and traits.is_basic(op.args[1]))
+        return is_view and (op.alias is Alias.VIEW or not for_contents or not self.memory.writes(op.args[0]))
+
+    def _is_cheap(self, op: Op) -> bool:
+        unwritten = not any(self.memory.writes(var) for var in op.operands() + op.outs)
+        return op.function in _CHEAP and unwritten and (self.fused or op.out.type.is_scalar)
+
+    def pair(self, forward: Block, reverse: Block, known: dict[Var, Operand], context: Context) -> None:
+        own = [*forward.params, *(out for node in forward.nodes for out in node.outs)]
+        order = {var: position for position, var in enumerate(own)}
+        wanted = {var for var in free_variables(reverse) if var in order}
+        contents = _contents_read(reverse)
+        at_hand: set[Var] = set()  # saved, or recomputed from what is saved
+
+        def is_available(var: Var, for_contents: bool) -> bool:
+            if var not in order or (var in at_hand and (var in contents or not for_contents)):
+                return True
+            return var.op is not None and can_repeat(var.op, for_contents)
+
+        def can_repeat(op: Op, for_contents: bool, depth: list[int] = []) -> bool:  # noqa: B006
+            if (
+                len(op.outs) != 1
+                or len(depth) > 6
+                or not (self._is_free(op, for_contents) or self._is_cheap(op))
+            ):
+                return False
+            depth.append(0)
+            read = traits.values_read(op)
+            answer = all(
+                is_available(v, v in read and (for_contents or v is not op.args[0] or self._is_cheap(op)))
+                for v in op.operands()
+            )
+            depth.pop()
+            return answer
+
+        saved = []
+        for var in sorted(wanted, key=order.__getitem__):
+            if not (var.op and can_repeat(var.op, var in contents)):
+                saved.append(var)
+            at_hand.add(var)
+        start = Builder(Block(), replace(context, derivative=True, errstate=()))
+        if saved:
+            self._tape(saved, contents, forward, start, known)
+
+        def recompute(var: Var) -> None:
+            if var in order and var not in known:
+                assert var.op
+                for operand in var.op.operands():
+                    recompute(operand)
+                known[var] = again = start.repeat(
+                    var.op, *substitute((var.op.args, var.op.kwargs), known)
+                ).out
+                again.name, again.named = var.name, var.named
+
+        for var in sorted(wanted, key=order.__getitem__):
+            recompute(var)
+        reverse.nodes[:0] = start.block.nodes
+        substitute_all(reverse, known)
+
+    def _tape(
+        self, saved: list[Var], contents: set[Var], forward: Block, start: Builder, known: dict[Var, Operand]
+    ) -> None:
+        tape = self.tapes.append(intrinsics.new_tape, (), {}, [other(list)]).out
+        end = Builder(forward, replace(start.context, origin=None))
+        for var in saved:
+            if not var.name:
+                self.count += 1
+                var.name = f"s{self.count}"
+        holds_nothing = [var in contents or var.type.is_scalar for var in saved]
+        pushed = [
+            var if plain else end.emit(helpers.outline, var)
+            for var, plain in zip(saved, holds_nothing, strict=True)
+        ]
+        end.perform(intrinsics.push, tape, *pushed)
+        with start.using(origin=None):
+            popped = start.append(intrinsics.pop, (tape,), {}, [var.type for var in saved], unpacks=True)
+        for var, again in zip(saved, popped.outs, strict=True):
+            again.name, again.named = var.name, True
+            known[var] = again
+
+    def visit(self, block: Block) -> None:
+        """Inner pairs come first: what they read of an outer body is then saved by the outer pair."""
+        for node in reversed(block.nodes):
+            for inner in node.blocks():
+                self.visit(inner)
+            if not isinstance(node, Op) and node.reverses:
+                for forward, reverse in zip(node.reverses.blocks(), node.blocks(), strict=True):
+                    known: dict[Var, Operand] = (
+                        {node.reverses.index: node.index} if isinstance(node, Loop) else {}
+                    )  # type: ignore[union-attr]
+                    self.pair(forward, reverse, known, node.context)
+
+
+def add_tapes(function: Function, *, fused: bool = False) -> None:
+    """With `fused`, cheap arithmetic on arrays is recomputed too, since a fused loop makes it nearly free."""
+    if any(not isinstance(node, Op) for node in function.body.nodes):
+        saver = _Saver(function, fused)
+        saver.visit(function.body)
+        function.body.nodes[:0] = saver.tapes.block.nodes

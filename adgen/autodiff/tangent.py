@@ -1,0 +1,153 @@
+"""The tangent transformation: each active statement is followed by its derivative.
+
+y = np.sin(x)      y = np.sin(x)
+                   y_d = x_d * np.cos(x)
+"""
+
+import operator
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory
+from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel
+from adgen.ir.nodes import Alias, Block, If, Loop, Op, Operand, Var, type_of, variables
+from adgen.ir.types import fills
+from adgen.rules.registry import PRIMITIVES, Primitive
+
+
+class Tangent:
+    def __init__(self, algebra: Algebra, memory: Memory, active: set[Var]) -> None:
+        self.algebra, self.builder = algebra, algebra.builder
+        self.memory, self.active = memory, active
+        self.tangents: dict[Var, Operand] = {}  # a variable that is missing has the tangent zero
+
+    def of(self, operand: Operand) -> Operand:
+        """The tangent, with its zeros written out."""
+        if type(operand) in (list, tuple):
+            return type(operand)(map(self.of, operand))
+        found = self.tangents.get(operand) if isinstance(operand, Var) else None
+        return self.algebra.zeros(operand) if found is None else found
+
+    def define(self, x: Var, tangent: Operand) -> None:
+        """Memory that is written gets a tangent array of its own, which is written in the same way."""
+        if x not in self.active:
+            return
+        is_root = x not in self.memory.base or (
+            x.op and x.op.alias is Alias.MAYBE and self.memory.is_sole_view(x)
+        )
+        if is_root and self.memory.writes(x):
+            tangent = self.algebra.zeros(x) if tangent is None else self.algebra.owned(tangent, x)
+        if tangent is not None:
+            name_after(tangent, x, "_d")
+            self.tangents[x] = tangent
+
+    def transform(self, block: Block) -> None:
+        nodes, block.nodes = block.nodes, []
+        self.extend(block, nodes)
+
+    def extend(self, block: Block, nodes: list[Op | If | Loop]) -> None:
+        with self.builder.inside(block):
+            for node in nodes:
+                with self.builder.using(origin=node.context.origin, errstate=node.context.errstate):
+                    if isinstance(node, Loop):
+                        self._loop(node)
+                    elif isinstance(node, If):
+                        self._branch(node)
+                    block.nodes.append(node)
+                    if isinstance(node, Op):
+                        self._operation(node)
+
+    def _twin(self, x: Var) -> Var:
+        self.tangents[x] = Var(derivative_type(x.type), f"{x.name}_d" if x.name else "", x.named)
+        return self.tangents[x]  # type: ignore[no-any-return]
+
+    def _passed(self, source: Operand, destination: Var) -> Operand:
+        tangent = self.of(source)
+        return self.algebra.convert(tangent, destination) if destination.type.is_known else tangent
+
+    def _branch(self, node: If) -> None:
+        positions = [i for i, out in enumerate(node.outs) if out in self.active]
+        for block in node.blocks():
+            self.transform(block)
+            with self.builder.inside(block):
+                block.results += [self._passed(block.results[i], node.outs[i]) for i in positions]
+        node.outs += [self._twin(node.outs[i]) for i in positions]
+
+    def _loop(self, node: Loop) -> None:
+        body = node.body
+        positions = [i for i, param in enumerate(body.params) if param in self.active]
+        node.initial += [self._passed(node.initial[i], body.params[i]) for i in positions]
+        body.params += [self._twin(body.params[i]) for i in positions]
+        self.transform(body)
+        with self.builder.inside(body):
+            body.results += [self._passed(body.results[i], body.params[i]) for i in positions]
+        node.outs += [self._twin(node.outs[i]) for i in positions]
+
+    def _moves(self, operand: Operand) -> bool:
+        return any(var in self.tangents for var in variables(operand))
+
+    def _held(self, x: Var) -> Operand:
+        """The tangent as it is now, whatever is stored into it later."""
+        return self.algebra.copy(self.tangents[x]) if self.memory.writes(x) else self.tangents[x]
+
+    def _operation(self, op: Op) -> None:
+        if op.function in traits.STORES:
+            target, index, value = op.args
+            if target in self.active and (self._moves(value) or op.function is operator.setitem):
+                moved = self.tangents[value] if self._moves(value) else 0
+                moved = self.algebra.convert(moved, target) if type_of(moved).has_dtype("c") else moved
+                self.builder.perform(op.function, self.tangents[target], index, moved)
+            return
+        if not any(out in self.active for out in op.outs):
+            return
+        self.builder.span = op.span
+        totals: list[Operand] = [None] * len(op.outs)
+        if op.function is operator.getitem:
+            if self._moves(op.args[0]):
+                totals = list(self.builder.repeat(op, (self.tangents[op.args[0]], op.args[1]), {}).outs)
+        elif op.function in PRIMITIVES and (bound := PRIMITIVES[op.function].bind(op.args, op.kwargs)):
+            primitive = PRIMITIVES[op.function]
+            moving = [
+                n
+                for n, operand in bound.arguments.items()
+                if primitive.differentiates(n) and self._moves(operand)
+            ]
+            if primitive.partials and moving:
+                totals = [self._elementwise(op, primitive, bound.arguments, moving)]
+            for name in () if primitive.partials else moving:
+                terms = self._term(op, primitive, name)
+                totals = [
+                    self.algebra.plus(a, b, out) for a, b, out in zip(totals, terms, op.outs, strict=True)
+                ]
+        for out, total in zip(op.outs, totals, strict=True):
+            keeps_alias = total is None or op.alias is Alias.VIEW or op.function is operator.getitem
+            self.define(out, total if keeps_alias else self.algebra.convert(total, out))
+
+    def _elementwise(
+        self, op: Op, primitive: Primitive, operands: dict[str, Operand], moving: list[str]
+    ) -> Operand:
+        algebra, total, is_full = self.algebra, None, False
+        for name in moving:
+            x, rule = operands[name], primitive.partials[name]
+            assert rule
+            tangent = self._held(x)
+            total = algebra.add(
+                total, algebra.times(peel(tangent), algebra.partial(rule, {**operands, "out": op.out}))
+            )
+            is_full |= peel(tangent) is tangent and fills(x.type.shape, op.out.type.shape)
+        return total if is_full else algebra.fill(total, op.out)
+
+    def _term(self, op: Op, primitive: Primitive, name: str) -> list[Operand]:
+        bound = primitive.bind(op.args, op.kwargs)
+        assert bound
+        x = bound.arguments[name]
+        if name in primitive.linear:
+            bound.arguments[name] = self.of(x)
+            args = bound.args[: len(op.args)]
+            kwargs = {key: bound.arguments.get(key, value) for key, value in op.kwargs.items()}
+            if op.function is operator.matmul or op.unpacks:
+                return list(self.builder.repeat(op, args, kwargs).outs)
+            return [self.builder.call(op.function, args, kwargs)]
+        tangent = self._held(x) if isinstance(x, Var) else self.of(x)
+        out = tuple(op.outs) if op.unpacks else op.out
+        term = self.algebra.expand(primitive.tangents[name], tangent, out, *op.args, **op.kwargs)
+        return list(term) if op.unpacks else [term]

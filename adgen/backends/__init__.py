@@ -1,0 +1,1 @@
+"""IR to text. The backends know no calculus."""

@@ -1,0 +1,97 @@
+"""Gives each variable the user's name for it, with a number only where two would be live at once."""
+
+import keyword
+from collections import defaultdict
+
+from adgen.analysis.aliasing import Partition
+from adgen.backends.python.folding import Folding
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Block, If, Loop, Op, Var, edges, free_variables, variables, walk
+
+
+class _Interference:
+    def __init__(self, body: Block, folding: Folding) -> None:
+        self.folding = folding
+        self.same = Partition()  # a loop's parameter and its final value are one Python variable
+        self.hints: dict[Var, str] = {}
+        self.conflicts: defaultdict[object, set[object]] = defaultdict(set)
+        self.order: list[Var] = []
+        count = 0
+        for node in walk(body):
+            if not isinstance(node, Op):
+                for out in node.outs:
+                    count += not out.name
+                    self.hints[out] = out.name or f"v{count}"
+                if isinstance(node, Loop):
+                    for param, out in zip(node.body.params, node.outs, strict=True):
+                        self.same.join(param, out)
+                        self.hints[param] = self.hints[out]
+                for source, destination in edges(node):
+                    if (
+                        isinstance(source, Var)
+                        and source.op
+                        and (not source.named or source.op.context.derivative)
+                    ):
+                        self.hints.setdefault(source, self.hints[destination])
+        live = self._block(body, set())
+        self._define(body.params, live)
+
+    def hint(self, var: Var) -> str:
+        return self.hints.get(var, var.name)
+
+    def _define(self, defined: list[Var], live: set[Var]) -> None:
+        for var in reversed(defined):
+            self.order.append(var)
+            if hint := self.hint(var):
+                own = self.same.find(var)
+                for other in (*live, *defined):
+                    if self.hint(other) == hint and (found := self.same.find(other)) is not own:
+                        self.conflicts[own].add(found)
+                        self.conflicts[found].add(own)
+        live.difference_update(defined)
+
+    def _block(self, block: Block, after: set[Var]) -> set[Var]:
+        leaves = self.folding.leaves
+        live = after | set(leaves(variables(block.results)))
+        for node in reversed(self.folding.statements(block)):
+            self._define(node.outs, live)
+            if isinstance(node, If):
+                live = self._block(node.then, live) | self._block(node.otherwise, live)
+            elif isinstance(node, Loop):
+                live |= set(leaves(free_variables(node.body)))
+                inside = self._block(node.body, live) | set(node.body.params)
+                self._define([*node.body.params, node.index], inside)
+                live |= set(leaves(variables(node.bounds)))
+                self._define(node.body.params, live)
+            elif node.function is intrinsics.pause:  # the rest is an inner function, with a scope of its own
+                self._define(list(dict.fromkeys(self.order)), set(live))
+            live.update(leaves(node.operands()))
+        return live
+
+
+def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved: set[str]) -> dict[Var, str]:
+    """`fixed` holds the function's own parameters, and `reserved` every other name that is taken."""
+    graph = _Interference(body, folding)
+    names: dict[object, str] = {graph.same.find(var): name for var, name in fixed.items()}
+    hints = {graph.hint(var) for var in graph.order}
+    owners = {name: graph.hint(var) for var, name in fixed.items()}
+    temporaries = 0
+    for var in reversed(graph.order):
+        if (own := graph.same.find(var)) in names:
+            continue
+        hint, number = graph.hint(var), 1
+        rivals = {names.get(other) for other in graph.conflicts[own]}
+        name = hint
+        while (
+            not name
+            or name in reserved
+            or name in rivals
+            or keyword.iskeyword(name)
+            or owners.get(name, hint) != hint
+            or (name != hint and name in hints)
+        ):
+            number += 1
+            temporaries += not hint
+            name = f"{hint}{'_' * hint[-1].isdigit()}{number}" if hint else f"t{temporaries}"
+        names[own], owners[name] = name, hint or name
+    return {var: names[graph.same.find(var)] for var in graph.order}

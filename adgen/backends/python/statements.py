@@ -1,0 +1,243 @@
+"""Prints a function of the IR as a Python function."""
+
+import itertools
+import operator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.backends.module import Module
+from adgen.backends.python.expressions import SYMBOLS, ExpressionPrinter, string
+from adgen.backends.python.folding import Folding
+from adgen.backends.python.naming import assign_names
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Block, Function, If, Loop, Node, Op, Operand, Var, all_ops, type_of
+from adgen.ir.origin import Origin
+from adgen.runtime import helpers
+
+Errstate = tuple[tuple[str, str], ...]
+
+
+@dataclass
+class Interface:
+    """What a generated function looks like from outside."""
+
+    name: str
+    parameters: str  # as they stand between the parentheses
+    parameter_names: set[str]
+    docstring: str = ""
+    checks: list[str] = field(default_factory=list)  # lines that run first
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines or ["pass"]]
+
+
+def comment(text: str) -> str:
+    """Users' text stays on its one line."""
+    return "".join(c if c.isprintable() else " " for c in text).rstrip()
+
+
+def docstring(text: str) -> str:
+    return '"""' + comment(text).replace("\\", "\\\\").replace('"', '\\"') + '"""'
+
+
+class FunctionPrinter(ExpressionPrinter):
+    def __init__(
+        self, module: Module, function: Function, interface: Interface, *, quotes: bool = True
+    ) -> None:
+        """With `quotes`, derivative statements are headed by the statement that they come from."""
+        super().__init__(module, Folding(function.body), interface.parameter_names)
+        self.function, self.interface, self.quotes = function, interface, quotes
+        self.tape = next(
+            name for name in ("tape" + "_" * n for n in itertools.count()) if name not in self.hidden
+        )
+        self._commented: set[object] = set()
+        self._quoted: Origin | None = None
+
+    def definition(self) -> str:
+        function, interface = self.function, self.interface
+        fixed = {var: path for var, path in function.paths.items() if path in self.hidden}
+        fixed |= {op.out: self.tape for op in all_ops(function.body) if op.function is intrinsics.new_tape}
+        while True:  # the globals that the body uses are known only once it has been printed
+            reserved = (self.module.names | self.hidden | {self.tape, "pullback"}) - {*fixed.values()} | {
+                self.tape
+            }
+            self.names = assign_names(function.body, self.folding, fixed, reserved)
+            self._commented, self._quoted = set(), None
+            lines = self._prologue() + self._body(function.body.nodes, ())
+            if not (self.module.names - self.hidden) & set(self.names.values()):
+                break
+        head = [docstring(interface.docstring)] if interface.docstring else []
+        return "\n".join(
+            [f"def {interface.name}({interface.parameters}):", *indented(head + interface.checks + lines)]
+        )
+
+    def _prologue(self) -> list[str]:
+        inputs = [(var, path) for var, path in self.function.paths.items() if self.folding.uses[var]]
+        pairs = [(self.names[var], path) for var, path in inputs if self.names[var] != path]
+        lines = [f"{name} = {path}" for name, path in sorted(pairs, key=lambda pair: pair[0] in self.hidden)]
+        taped = any(op.function is intrinsics.new_tape for op in all_ops(self.function.body))
+        return lines + [f"{self.tape} = []"] * taped
+
+    def _body(self, nodes: list[Node], errstate: Errstate) -> list[str]:
+        statements = self.folding.statements(Block(nodes))
+        split = next(
+            (i for i, n in enumerate(statements) if isinstance(n, Op) and n.function is intrinsics.pause),
+            None,
+        )
+        (result,) = self.function.body.results
+        ending = [
+            f"return {self.listed(result) if type(result) is tuple and len(result) > 1 else self.text(result)}"
+        ]
+        if split is None:
+            return self.statements(statements, errstate, top=True) + ending
+        pause = statements[split]
+        assert isinstance(pause, Op)
+        return [
+            *self.statements(statements[:split], errstate),
+            f"def pullback({self.listed(pause.outs)}):",
+            *indented(self.statements(statements[split + 1 :], errstate) + ending),
+            f"return {self.text(pause.args[0])}, pullback",
+        ]
+
+    def statements(self, nodes: list[Node], errstate: Errstate, top: bool = False) -> list[str]:
+        lines: list[str] = []
+        for wanted, group in itertools.groupby(nodes, lambda node: node.context.errstate or errstate):
+            inner: list[str] = []
+            for node in group:
+                starts_sweep = top and self.quotes and self._quoted is None
+                printed = self._remarks(node) + self.statement(node, wanted)
+                if starts_sweep and self._quoted is not None:
+                    (inner if inner or wanted == errstate else lines).append("")
+                inner += printed
+            if wanted != errstate and inner:
+                settings = ", ".join(f"{name}={string(action)}" for name, action in wanted)
+                inner = [f"with {self.library('numpy.errstate')}({settings}):", *indented(inner)]
+            lines += inner
+        return lines
+
+    def _remarks(self, node: Node) -> list[str]:
+        origin = node.context.origin
+        if origin is None:
+            return []
+        if not node.context.derivative:
+            is_new = origin.statement not in self._commented
+            self._commented.add(origin.statement)
+            return [comment(text) for text in origin.comments()] if is_new else []
+        if not self.quotes or origin is self._quoted:
+            return []
+        self._quoted = origin
+        return [comment(f"# {origin.quote()}")] if isinstance(node, Op) else []
+
+    def _moves(self, destinations: list[Var], sources: list[Operand]) -> list[str]:
+        """Assignments that take effect together."""
+        pairs = [(d, s) for d, s in zip(destinations, sources, strict=True) if self.names[d] != self.text(s)]
+        written: set[str] = set()
+        for destination, source in pairs:
+            if written & {
+                self.names[var] for var in self.folding.leaves([source] if type(source) is Var else [])
+            }:
+                return [f"{self.listed([d for d, _ in pairs])} = {self.listed([s for _, s in pairs])}"]
+            written.add(self.names[destination])
+        lines = []
+        for destination, source in pairs:
+            node = self.folding.folded.get(source) if isinstance(source, Var) else None
+            if isinstance(node, Op):
+                lines += [*self._remarks(node), self._assignment(self.names[destination], node)]
+            else:
+                lines.append(f"{self.names[destination]} = {self.text(source)}")
+        return lines
+
+    def _assignment(self, name: str, op: Op) -> str:
+        function = traits.IN_PLACE.get(op.function, op.function)
+        may_update = op.function in traits.IN_PLACE or (op.args and type_of(op.args[0]).is_scalar)
+        if function in traits.IN_PLACE.values() and may_update and self.text(op.args[0]) == name:
+            return f"{name} {SYMBOLS[function][0]}= {self.text(op.args[1])}"
+        return f"{name} = {self.operation(op).text}"
+
+    def statement(self, node: Node, errstate: Errstate) -> list[str]:
+        if isinstance(node, Loop):
+            return self._loop(node, errstate)
+        if isinstance(node, If):
+            return self._branch(node, errstate)
+        return self.simple_statement(node)
+
+    def _nested(self, block: Block, destinations: list[Var], errstate: Errstate) -> list[str]:
+        return self.statements(self.folding.statements(block), errstate) + self._moves(
+            destinations, block.results
+        )
+
+    def _branch(self, node: If, errstate: Errstate) -> list[str]:
+        then, otherwise = (self._nested(block, node.outs, errstate) for block in node.blocks())
+        if not then:
+            return [f"if {self.negation(node.condition).text}:", *indented(otherwise)]
+        lines = [f"if {self.condition(node.condition).text}:", *indented(then)]
+        unindented = [line for line in otherwise if not line.startswith((" ", "elif ", "else:"))]
+        if len(unindented) == 1 and otherwise[0].startswith("if "):
+            return [*lines, f"el{otherwise[0]}", *otherwise[1:]]
+        return [*lines, "else:", *indented(otherwise)] if otherwise else lines
+
+    def _loop(self, node: Loop, errstate: Errstate) -> list[str]:
+        lines = self._moves(node.body.params, node.initial)
+        body = self._nested(node.body, node.body.params, errstate)
+        if node.bounds is None:
+            return [*lines, f"while {self.text(node.running)}:", *indented(body)]
+        start, stop, step = node.bounds
+        bounds = (
+            node.bounds if not _is_literal(step, 1) else (stop,) if _is_literal(start, 0) else (start, stop)
+        )
+        steps, index = (
+            self.call(range, bounds, {}).text,
+            self.names[node.index] if self.folding.uses[node.index] else "_",
+        )
+        if node.reverses and self.folding.uses[node.index]:
+            steps = f"{self.reference(reversed)}({steps})"
+        if node.running:
+            body += [f"if not {self.text(node.running)}:", "    break"]
+        return [*lines, f"for {self.visible_index(index)} in {steps}:", *indented(body)]
+
+    def visible_index(self, index: str) -> str:
+        return "__" if index == "_" and index in self.hidden else index
+
+    def simple_statement(self, op: Op) -> list[str]:
+        function, args = op.function, op.args
+        if function is helpers.scatter_add and all(
+            type_of(p).is_known or traits.is_basic(p) for p in traits.index_parts(args[1])
+        ):
+            return [self.call(np.add.at, args, {}).text]
+        if function in traits.STORES and function is not helpers.scatter_add:
+            symbol = {operator.setitem: "=", intrinsics.add_to: "+=", intrinsics.subtract_from: "-="}[
+                function
+            ]
+            whole = (
+                args[1] is ...
+                and symbol != "="
+                and args[0] not in self.folding.folded
+                and args[0].type.is_array
+            )
+            return [
+                f"{self.text(args[0]) if whole else self.subscript(*args[:2])} {symbol} {self.text(args[2])}"
+            ]
+        if function is setattr:
+            return [f"{self.text(args[0])}.{args[1]} = {self.text(args[2])}"]
+        if function is intrinsics.throw:
+            return [f"raise {self.call(args[0], args[1:], {}).text}"]
+        if function is intrinsics.new_tape:
+            return []
+        if function is intrinsics.push:
+            return [f"{self.tape}.append({self.text(args[1] if len(args) == 2 else args[1:])})"]
+        if function is intrinsics.pop:
+            return [f"{self.listed(op.outs)} = {self.tape}.pop()"]
+        if not any(self.folding.uses[out] for out in op.outs):
+            return [
+                f"{'_ = ' * bool(op.outs and function in (*SYMBOLS, operator.getitem))}{self.operation(op).text}"
+            ]
+        if op.unpacks:
+            return [f"{self.listed(op.outs)}{',' * (len(op.outs) == 1)} = {self.operation(op).text}"]
+        return [self._assignment(self.names[op.out], op)]
+
+
+def _is_literal(operand: Operand, number: int) -> bool:
+    return type(operand) is int and operand == number

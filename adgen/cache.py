@@ -1,0 +1,91 @@
+"""The disk cache, where generated modules live as real files for tracebacks, debuggers and Numba.
+
+A file is named by the hash of its own text, so an entry can never be stale.
+"""
+
+import contextlib
+import functools
+import hashlib
+import linecache
+import os
+import sys
+import tempfile
+from pathlib import Path
+from types import ModuleType
+
+MOST_BYTES = 512 * 2**20
+
+
+def folder() -> Path:
+    if chosen := os.environ.get("ADGEN_CACHE_DIR"):
+        return Path(chosen)
+    return Path(
+        os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache", "adgen"
+    )
+
+
+def write_atomically(path: Path, text: str, mode: int = 0o600) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".adgen-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(text.encode())
+        os.chmod(temporary, mode)
+        os.replace(temporary, path)
+    except BaseException:
+        os.unlink(temporary)
+        raise
+
+
+def _entry_files(path: Path) -> list[Path]:
+    return [path, *path.parent.glob(f"__pycache__/{path.stem}.*")]
+
+
+@functools.cache
+def _prepare(where: Path) -> None:
+    """Makes the folder, private to its user, and once in each process drops the oldest entries."""
+    where.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if hasattr(os, "getuid") and (where.stat().st_uid != os.getuid() or where.stat().st_mode & 0o022):
+        raise PermissionError(f"others can write to {where}")
+    files = [entry for path in (where, where / "__pycache__") if path.is_dir() for entry in os.scandir(path)]
+    ours = sorted(
+        (entry for entry in files if entry.name.startswith("adgen_")), key=lambda entry: entry.stat().st_mtime
+    )
+    excess = sum(entry.stat().st_size for entry in ours) - MOST_BYTES
+    for entry in ours:
+        if excess <= 0:
+            break
+        excess -= entry.stat().st_size
+        Path(entry.path).unlink(missing_ok=True)
+
+
+def _store(name: str, text: str) -> Path | None:
+    with contextlib.suppress(OSError, RuntimeError):
+        _prepare(folder())
+        path = folder() / f"{name}.py"
+        if not path.exists() or path.read_bytes() != text.encode():
+            write_atomically(path, text)
+        return path
+    return None
+
+
+def load(text: str, stem: str, namespace: dict[str, object], *, on_disk: bool = True) -> ModuleType:
+    """Runs a generated module, with some globals given. With no usable cache folder it lives in memory."""
+    name = f"adgen_{stem.encode('ascii', 'ignore').decode()[:40]}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+    path = _store(name, text) if on_disk else None
+    filename = str(path or f"<{name}>")
+    if path is None:
+        text = text.replace("cache=True", "cache=False")
+        linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
+    module = ModuleType(name)
+    vars(module).update(namespace, __file__=filename)
+    if "cache=True" in text:
+        sys.modules[name] = module  # Numba looks the module up when it loads a kernel from its cache
+    exec(compile(text, filename, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def forget_compiled(module: ModuleType) -> None:
+    """Removes what Numba has stored for a module, as when a file of it is damaged."""
+    for path in _entry_files(Path(module.__file__ or ""))[1:]:
+        with contextlib.suppress(OSError):
+            path.unlink()

@@ -1,0 +1,1 @@
+"""Finds source, resolves names, and lowers Python to the IR."""

@@ -1,0 +1,312 @@
+"""Turns live objects into values, with the guards under which a specialisation stays valid.
+
+Numbers and arrays become inputs that are read afresh on every call, wherever they live: arguments,
+attributes, globals or closure cells. Everything else is fixed, and guarded.
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adgen.analysis.traits import in_library, module_of
+from adgen.errors import NotStatic
+from adgen.frontend.source import NoSource, find_source
+from adgen.frontend.values import (
+    UNBOUND,
+    Bound,
+    Cell,
+    Closure,
+    DictValue,
+    ListValue,
+    Namespace,
+    ObjectValue,
+    Record,
+    Value,
+)
+from adgen.ir.nodes import Var
+from adgen.ir.types import Size, Type, array, other, type_of_constant
+from adgen.rules.registry import has_rule, load_library_rules
+
+LONGEST_FLATTENED = 32
+# Their attributes are taken as fixed, and their functions are never inlined.
+LIBRARIES = """numpy scipy math cmath operator _operator builtins itertools functools _functools copy dataclasses
+numba cupy cupyx adgen""".split()
+_HEAP_TYPE = 1 << 9
+
+
+def is_array(value: object) -> bool:
+    cls = type(value)
+    return cls is np.ndarray or (cls.__name__ == "ndarray" and cls.__module__ == "cupy")
+
+
+def is_plain_class(cls: type) -> bool:
+    """Whether its instances are nothing but their attributes."""
+    written_in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    hooked = any(
+        name in vars(base) for base in cls.__mro__[:-1] for name in ("__getattr__", "__getattribute__")
+    )
+    has_state = any(base.__basicsize__ > 32 + 8 * len(slot_names(base)) for base in cls.__mro__)
+    return written_in_python and not (hooked or has_state or in_library(cls.__module__, *LIBRARIES))
+
+
+def slot_names(cls: type) -> list[str]:
+    return [
+        name for base in cls.__mro__ for name, raw in vars(base).items() if type(raw) is MemberDescriptorType
+    ]
+
+
+def attributes_of(model: object) -> dict[str, Any]:
+    slots = {name: getattr(model, name) for name in slot_names(type(model)) if hasattr(model, name)}
+    return slots | getattr(model, "__dict__", {})
+
+
+def type_of_input(value: Any) -> Type:
+    if is_array(value):
+        return array(value.dtype, tuple(1 if n == 1 else Size(may_be_one=False) for n in value.shape))
+    return type_of_constant(value)
+
+
+def all_like(items: Iterable[Any], cls: type, dtype: Any, ndim: int) -> bool:
+    if dtype is None:
+        return set(map(type, items)) == {cls}
+    return all(type(item) is cls and item.dtype == dtype and item.ndim == ndim for item in items)
+
+
+class LiveInputs:
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self.paths: dict[Var, str] = {}
+        self.guards: dict[str, None] = {}  # Python conditions, in the order in which they can be evaluated
+        self.kept: dict[str, object] = {}  # the objects that paths and guards mention
+        self.objects: dict[int, tuple[ObjectValue, str, object]] = {}
+        self._names: dict[int, str] = {}
+        self._reserved = set(reserved)
+        self._wrapped: dict[str, Value] = {}
+
+    def keep(self, thing: object, hint: str = "") -> str:
+        """A name by which paths and guards can refer to an object."""
+        if id(thing) not in self._names:
+            stem = "_" + re.sub(r"\W", "_", hint or str(getattr(thing, "__name__", "value"))).strip("_")
+            name, count = stem, 1
+            while name in self.kept or name in self._reserved:
+                count += 1
+                name = f"{stem}{count}"
+            self._names[id(thing)], self.kept[name] = name, thing
+        return self._names[id(thing)]
+
+    def guard(self, condition: str) -> None:
+        self.guards[condition] = None
+
+    def add(self, own: Type, path: str, name: str = "") -> Var:
+        var = Var(own, name, named=name == path)
+        self.paths[var] = path
+        return var
+
+    def _guard_type(self, thing: object, path: str) -> None:
+        self.guard(f"{self.keep(type)}({path}) is {self.keep(type(thing))}")
+
+    def _fixed(self, thing: Value, path: str) -> Value:
+        if isinstance(thing, str | range | slice | np.dtype):
+            self._guard_type(thing, path)
+            self.guard(f"{path} == {self.keep(thing)}")
+        else:
+            self.guard(f"{path} is {thing if thing is None or type(thing) is bool else self.keep(thing)}")
+        return thing
+
+    def wrap_default(self, thing: Any, path: str, name: str) -> Value:
+        """A default that is a number is written into the code."""
+        return self._fixed(thing, path) if type(thing) in (int, float) else self.wrap(thing, path, name)
+
+    def wrap(self, thing: Any, path: str, name: str = "") -> Value:
+        if path not in self._wrapped:
+            self._wrapped[path] = self._wrap(thing, path, name)
+        return self._wrapped[path]
+
+    def _wrap(self, thing: Any, path: str, name: str) -> Value:
+        cls = type(thing)
+        if cls in (bool, str, type(None), type(...), range, slice) or isinstance(
+            thing, enum.Enum | np.dtype | type
+        ):
+            return self._fixed(thing, path)
+        if isinstance(thing, ModuleType):
+            self._fixed(thing, path)
+            return thing if in_library(thing.__name__, *LIBRARIES) else _LiveModule(self, thing)
+        if callable(thing) and (found := self._wrap_callable(thing, path)) is not None:
+            return found
+        self._guard_type(thing, path)
+        if cls in (int, float, complex) or isinstance(thing, np.number | np.bool_) or is_array(thing):
+            return self._wrap_numbers(thing, path, name)
+        if cls in (np.random.Generator, np.random.RandomState):
+            return self.add(other(cls), path, name)
+        if cls in (tuple, list) or (isinstance(thing, tuple) and hasattr(cls, "_fields")):
+            return self._wrap_sequence(thing, path, name)
+        if (
+            cls is dict
+            and all(type(key) in (str, int, float) for key in thing)
+            and len(thing) <= 8 * LONGEST_FLATTENED
+        ):
+            self.guard(f"[*{path}] == {self.keep(list(thing), 'keys')}")
+            items = {
+                key: self.wrap(item, f"{path}[{key!r}]", _hint(key, name)) for key, item in thing.items()
+            }
+            return DictValue(Cell(items, name, born=0), external=True)
+        if is_plain_class(cls):
+            return self._wrap_object(thing, path, name)
+        raise NotStatic(f"`{name or path}` is a {cls.__name__}")
+
+    def _wrap_numbers(self, thing: Any, path: str, name: str) -> Var:
+        if is_array(thing):
+            self.guard(
+                f"{path}.dtype == {self.keep(thing.dtype, thing.dtype.name)} and {path}.ndim == {thing.ndim}"
+            )
+            if 1 in thing.shape:
+                for axis, length in enumerate(thing.shape):
+                    self.guard(f"{path}.shape[{axis}] {'==' if length == 1 else '!='} 1")
+            elif thing.ndim:
+                self.guard(f"1 not in {path}.shape")
+            if thing.dtype.hasobject or not thing.dtype.isnative:
+                raise NotStatic(f"`{name or path}` has dtype {thing.dtype}")
+        return self.add(type_of_input(thing), path, name)
+
+    def _wrap_sequence(self, thing: Any, path: str, name: str) -> Value:
+        length = f"{self.keep(len)}({path})"
+        if len(thing) > LONGEST_FLATTENED and type(thing) in (list, tuple):
+            self.guard(f"{length} > {LONGEST_FLATTENED}")
+            first = thing[0]
+            like = (type(first), first.dtype, first.ndim) if is_array(first) else (type(first), None, 0)
+            own = type_of_input(first)
+            if not (own.is_known and all_like(thing, *like)):
+                raise NotStatic(f"`{name or path}` is a long list of mixed items")
+            self.guard(f"{self.keep(all_like)}({path}, *{self.keep(like, 'like')})")
+            own = array(own.dtype, tuple(Size() for _ in own.dims)) if own.is_array else own
+            return self.add(other(type(thing), own), path, name)
+        self.guard(f"{length} == {len(thing)}")
+        hints = getattr(thing, "_fields", [f"{name}_{i}" for i in range(len(thing))])
+        items = tuple(self.wrap(item, f"{path}[{i}]", hints[i]) for i, item in enumerate(thing))
+        if type(thing) is list:
+            return ListValue(Cell(items, name, born=0), external=True)
+        return items if type(thing) is tuple else Record(type(thing), items)
+
+    def _wrap_object(self, thing: object, path: str, name: str) -> ObjectValue:
+        if id(thing) in self.objects:
+            value, first_path, _ = self.objects[id(thing)]
+            self.guard(f"{path} is {first_path}")
+            return value
+
+        def load(attribute: str) -> Value:
+            own = attributes_of(thing)
+            if attribute in own:
+                return self.wrap(own[attribute], f"{path}.{attribute}", attribute)
+            if hasattr(thing, "__dict__"):
+                self.guard(f"{attribute!r} not in {path}.__dict__")
+            if attribute in slot_names(type(thing)):
+                self.guard(f"not {self.keep(hasattr)}({path}, {attribute!r})")
+            return UNBOUND
+
+        value = ObjectValue(type(thing), born=0, handle=self.add(other(type(thing)), path, name), load=load)
+        self.objects[id(thing)] = value, path, thing
+        return value
+
+    def _wrap_callable(self, thing: Any, path: str) -> Value:
+        load_library_rules()
+        if isinstance(thing, MethodType) and not in_library(module_of(thing), *LIBRARIES):
+            self._guard_type(thing, path)
+            receiver = self.wrap(thing.__self__, f"{path}.__self__", "self")
+            return Bound(self.wrap(thing.__func__, f"{path}.__func__"), (receiver,))
+        if type(thing) is functools.partial:
+            self._guard_type(thing, path)
+            keywords = self.wrap(thing.keywords, f"{path}.keywords").cell.value
+            return Bound(
+                self.wrap(thing.func, f"{path}.func"), self.wrap(thing.args, f"{path}.args"), keywords
+            )
+        if has_rule(thing):
+            return self._fixed(thing, path)
+        if hasattr(thing, "py_func"):  # under numba.njit, or adgen's own decorator
+            self._guard_type(thing, path)
+            return self.wrap(thing.py_func, f"{path}.py_func")
+        if isinstance(thing, np.ufunc | BuiltinFunctionType) or in_library(module_of(thing), *LIBRARIES):
+            return self._fixed(thing, path)
+        if isinstance(thing, FunctionType):
+            self.guard(f"{path}.__code__ is {self.keep(thing.__code__, thing.__name__ + '_code')}")
+            return self.closure(thing, path)
+        return None
+
+    def closure(self, function: FunctionType, path: str | None = None) -> Closure:
+        """With no path, it is one of adgen's own functions, whose surroundings never change."""
+        try:
+            node, source = find_source(function)
+        except NoSource as error:
+            raise NotStatic(error.cause) from None
+        positional = [arg.arg for arg in (*node.args.posonlyargs, *node.args.args)]
+
+        def default(name: str) -> Value:
+            defaults = function.__defaults__ or ()
+            back = positional.index(name) - len(positional) if name in positional else 0
+            if name in (function.__kwdefaults__ or ()):
+                thing, where = (function.__kwdefaults__ or {})[name], f"{path}.__kwdefaults__[{name!r}]"
+            elif -len(defaults) <= back < 0:
+                thing, where = defaults[back], f"{path}.__defaults__[{back}]"
+            else:
+                return UNBOUND
+            return self.wrap_default(thing, where, name) if path else thing
+
+        return Closure(node, source, _LiveNames(self, function, path), default)
+
+    def guard_distinct_objects(self) -> None:
+        if len(self.objects) > 1:
+            identities = ", ".join(f"{self.keep(id)}({path})" for _, path, _ in self.objects.values())
+            self.guard(f"{self.keep(len)}({{{identities}}}) == {len(self.objects)}")
+
+
+def _hint(key: object, container: str) -> str:
+    return key if isinstance(key, str) and key.isidentifier() and key.isascii() else f"{container}_item"
+
+
+@dataclass
+class _LiveNames:
+    inputs: LiveInputs
+    function: FunctionType
+    path: str | None
+
+    def lookup(self, name: str) -> Value:
+        function, inputs = self.function, self.inputs
+        namespace, free = function.__globals__, function.__code__.co_freevars
+        if name in free:
+            try:
+                thing = (function.__closure__ or ())[free.index(name)].cell_contents
+            except ValueError:
+                return UNBOUND
+            return (
+                inputs.wrap(thing, f"{self.path}.__closure__[{free.index(name)}].cell_contents", name)
+                if self.path
+                else thing
+            )
+        if self.path is None:
+            return namespace[name] if name in namespace else getattr(builtins, name, UNBOUND)
+        kept = inputs.keep(namespace, f"{namespace.get('__name__')}_globals")
+        inputs.guard(f"{self.path}.__globals__ is {kept}")
+        if name in namespace:
+            return inputs.wrap(namespace[name], f"{kept}[{name!r}]", name)
+        inputs.guard(f"{name!r} not in {kept}")
+        thing = function.__builtins__.get(name, UNBOUND)
+        return thing if thing is getattr(builtins, name, UNBOUND) else UNBOUND
+
+
+@dataclass
+class _LiveModule(Namespace):
+    inputs: LiveInputs
+    module: ModuleType
+
+    def attribute(self, name: str) -> Value:
+        if name not in vars(self.module):
+            raise NotStatic(f"`{self.module.__name__}.{name}` is resolved only at run time")
+        kept = self.inputs.keep(vars(self.module), f"{self.module.__name__}_globals")
+        return self.inputs.wrap(vars(self.module)[name], f"{kept}[{name!r}]", name)

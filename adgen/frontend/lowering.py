@@ -1,0 +1,165 @@
+"""Lowers calls: user functions and composites are inlined, and library functions become operations.
+
+Callees are recognised by value, never by spelling.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from types import FunctionType
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.probing import probe
+from adgen.errors import NoRule
+from adgen.frontend import syntax
+from adgen.frontend.builtins import BUILTINS, call_container_method
+from adgen.frontend.expressions import Frame, give_name
+from adgen.frontend.operations import is_constant, items_of
+from adgen.frontend.statements import Statements
+from adgen.frontend.values import (
+    UNBOUND,
+    Bound,
+    Cell,
+    Closure,
+    DictValue,
+    Lazy,
+    Method,
+    ObjectValue,
+    Scope,
+    Super,
+    Value,
+)
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Callee, Var
+from adgen.ir.types import Kind
+from adgen.rules.registry import COMPOSITES, CONSTANTS, METHODS, PRIMITIVES, has_rule, load_library_rules
+
+DEEPEST_CALLS = 64
+_IMPLICIT_RETURN = ast.Return(None, lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
+
+
+class Lowering(Statements):
+    inline_all = False  # inline composites even where no derivative seems to reach them
+    _stack: tuple[ast.AST, ...] = ()
+
+    def call(self, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if isinstance(callee, Closure):
+            return self.inline(callee, args, kwargs)
+        if isinstance(callee, Bound):
+            return self.call(callee.function, [*callee.args, *args], callee.kwargs | kwargs)
+        if isinstance(callee, Method):
+            return self._call_method(callee.receiver, callee.name, args, kwargs)
+        if method := self.special_method(callee, "__call__"):
+            return self.call(method, args, kwargs)
+        if isinstance(callee, Var | ObjectValue) or not callable(callee) or callee.__hash__ is None:
+            self.refuse("the function that it calls is known only at run time")
+        if getattr(callee, "__name__", "") == "prange" and traits.in_library(
+            traits.module_of(callee), "numba"
+        ):
+            callee = range
+        if (handler := BUILTINS.get(callee)) and (
+            result := handler(self, args, kwargs)
+        ) is not NotImplemented:
+            return result
+        load_library_rules()
+        return self._call_library(callee, args, kwargs)
+
+    def _call_library(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        primitive = PRIMITIVES.get(callee)
+        is_pure = traits.is_pure_library_function(callee)
+        if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):
+            if not is_pure or self.inline_all or self.is_varied((*args, *kwargs.values())):
+                return self.call_rule(COMPOSITES[callee], args, kwargs)
+        if is_pure or primitive or callee in CONSTANTS:
+            return self.call_library(callee, args, kwargs)
+        if traits.is_random(callee) and "out" not in kwargs:
+            return self.apply(callee, *args, **kwargs)
+        if isinstance(callee, FunctionType) and traits.in_library(
+            callee.__module__, "adgen.rules", "adgen.runtime"
+        ):
+            return self.call_rule(callee, args, kwargs)
+        if isinstance(callee, type) and not has_rule(callee):
+            return self.construct(callee, args, kwargs)
+        self.refuse(f"`{getattr(callee, '__name__', callee)}` may have effects that analysis cannot see")
+
+    def is_varied(self, value: Value) -> bool:
+        if isinstance(value, Var):
+            return value in self.varied
+        if isinstance(value, DictValue):
+            return self.is_varied(tuple(self.contents(value).values()))
+        items = items_of(value)
+        return not is_constant(value) if items is None else any(map(self.is_varied, items))
+
+    def call_rule(self, rule: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        assert isinstance(rule, FunctionType)
+        return self.inline(self.inputs.closure(rule), args, kwargs)
+
+    def _call_method(self, receiver: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if isinstance(receiver, Super) and not args and not kwargs:
+            return None
+        if not isinstance(receiver, Var):
+            return call_container_method(self, receiver, name, args, kwargs)
+        if receiver.type.cls in (np.random.Generator, np.random.RandomState):
+            if name in ("shuffle", "spawn") or "out" in kwargs or len(args) > 3:
+                self.refuse("this call may write to its arguments")
+            operands = self.operand((receiver, name, *args))
+            keywords = {key: self.operand(value) for key, value in kwargs.items()}
+            own = probe(intrinsics.call_method, operands, keywords)
+            return self.builder.append(intrinsics.call_method, operands, keywords, [own]).out
+        if receiver.type.kind is Kind.OTHER or name not in METHODS:
+            self.refuse(f"the method `{name}` is resolved only at run time")
+        return self.call(METHODS[name], [receiver, *args], kwargs)
+
+    def _bind(
+        self, function: Closure, args: list[Value], kwargs: dict[str, Value]
+    ) -> dict[str, Value] | None:
+        spec = function.node.args
+        positional = [arg.arg for arg in (*spec.posonlyargs, *spec.args)]
+        by_keyword = [arg.arg for arg in (*spec.args, *spec.kwonlyargs)]
+        bound = dict(zip(positional, args, strict=False))
+        extra = {name: value for name, value in kwargs.items() if name not in by_keyword}
+        given = {name: value for name, value in kwargs.items() if name in by_keyword}
+        if (
+            (extra and not spec.kwarg)
+            or (len(args) > len(positional) and not spec.vararg)
+            or given.keys() & bound
+        ):
+            return None
+        bound |= given
+        bound |= {name: function.default(name) for name in positional + by_keyword if name not in bound}
+        if spec.vararg:
+            bound[spec.vararg.arg] = tuple(args[len(positional) :])
+        if spec.kwarg:
+            bound[spec.kwarg.arg] = DictValue(Cell(extra))
+        return None if any(value is UNBOUND for value in bound.values()) else bound
+
+    def inline(self, function: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if (bound := self._bind(function, args, kwargs)) is None:
+            if function.source.internal:
+                self.refuse(f"the rule for `{function.name}` does not handle these arguments", NoRule)
+            self.refuse(f"the arguments do not fit `{function.name}`")
+        if len(self._stack) >= DEEPEST_CALLS or self._stack.count(function.node) > 8:
+            self.refuse("its calls are recursive, or nested too deeply to inline")
+        if syntax.summarise(function.node).is_generator:
+            return Lazy(lambda consume: self._run(function, bound, consume))
+        return self._run(function, bound, None)
+
+    def _run(
+        self, function: Closure, bound: dict[str, Value], consume: Callable[[Value], None] | None
+    ) -> Value:
+        summary = syntax.summarise(function.node)
+        cells = {name: Cell(bound.get(name, UNBOUND), name) for name in summary.locals}
+        if not function.source.internal:
+            for name, value in bound.items():
+                give_name(value, name, keeps_statement=False)
+        frame = Frame(function, Scope(cells, function.scope), self.builder.context.origin, consume=consume)
+        outer, self._stack = self._stack, (*self._stack, function.node)
+        try:
+            with self.within(frame):
+                self.execute([*summary.body, _IMPLICIT_RETURN])
+                return self.read(frame.result)
+        finally:
+            self._stack = outer

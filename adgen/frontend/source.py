@@ -1,0 +1,114 @@
+"""Finds the syntax tree of a live function, and makes sure that it is the code that runs."""
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from collections import defaultdict
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from adgen.errors import DifferentiationError
+from adgen.ir.origin import SourceFile
+
+FunctionNode = ast.FunctionDef | ast.Lambda
+PACKAGE = str(Path(__file__).parents[1])
+# These vary with how the code around a function was compiled, as in a notebook.
+_INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "COPY_FREE_VARS", "RESUME"}
+
+
+class NoSource(DifferentiationError):
+    pass
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    found: list[Any] = [code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]]
+    for instruction in dis.get_instructions(code):
+        if instruction.opname not in _INCIDENTAL:
+            value = None if instruction.opcode in dis.hasjrel else instruction.argval
+            name = instruction.opname.replace("LOAD_METHOD", "LOAD_ATTR")
+            found.append((name, _instructions(value) if isinstance(value, CodeType) else repr(value)))
+    return found
+
+
+class _Index:
+    """The functions of one source text, by the line on which they start."""
+
+    def __init__(self, filename: str, text: str) -> None:
+        self.source = SourceFile(filename, text, internal=filename.startswith(PACKAGE))
+        self.nodes: defaultdict[int, list[FunctionNode]] = defaultdict(list)
+        for node in ast.walk(self.source.tree):
+            if isinstance(node, ast.Lambda):
+                self.nodes[node.lineno].append(node)
+            elif isinstance(node, ast.FunctionDef):
+                self.nodes[min(part.lineno for part in (node, *node.decorator_list))].append(node)
+
+    @functools.cached_property
+    def compiled(self) -> dict[tuple[int, str], list[CodeType]]:
+        with warnings.catch_warnings(action="ignore"):
+            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            pending = [compile(self.source.text, self.source.filename, "exec", flags, dont_inherit=True)]
+        found = defaultdict(list)
+        for code in pending:
+            found[code.co_firstlineno, code.co_name].append(code)
+            pending += [const for const in code.co_consts if isinstance(const, CodeType)]
+        return found
+
+    def matches(self, code: CodeType) -> bool:
+        # pytest rewrites the assertions of a test module as it loads it.
+        if self.source.internal or "@pytest_ar" in code.co_names:
+            return True
+        candidates = self.compiled.get((code.co_firstlineno, code.co_name), ())
+        return code in candidates or any(_instructions(other) == _instructions(code) for other in candidates)
+
+    def find(self, code: CodeType) -> FunctionNode | None:
+        nodes = [n for n in self.nodes[code.co_firstlineno] if getattr(n, "name", "<lambda>") == code.co_name]
+        if len(nodes) > 1:
+            nodes = _lambdas_around(nodes, code)
+        return nodes[0] if nodes and self.matches(code) else None
+
+
+def _lambdas_around(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNode]:
+    """Of the lambdas on one line, those whose bodies hold all of the code, innermost first."""
+    spans = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d and (a, c) != (b, d)]
+
+    def holds(body: Any) -> bool:
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        return bool(spans) and all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+
+    return sorted((node for node in nodes if holds(node.body)), key=lambda node: -node.col_offset)
+
+
+_index = functools.lru_cache(maxsize=256)(_Index)
+_KNOWN: dict[tuple[CodeType, str], tuple[FunctionNode, SourceFile]] = {}
+
+
+def remember(code: CodeType, node: FunctionNode, source: SourceFile) -> None:
+    """Records the source of code that adgen compiled itself."""
+    _KNOWN[code, code.co_filename] = node, source
+
+
+def find_source(function: FunctionType) -> tuple[FunctionNode, SourceFile]:
+    code = function.__code__
+    filename = code.co_filename
+    if known := _KNOWN.get((code, filename)):
+        return known
+    text = ""
+    for _ in range(2):  # first the text that Python has cached, then the text on disk
+        text = "".join(linecache.getlines(filename, function.__globals__))
+        try:
+            index = _index(filename, text)
+            if node := index.find(code):
+                remember(code, node, index.source)
+                return node, index.source
+        except SyntaxError:
+            pass
+        except RecursionError:
+            raise NoSource(f"{filename} is nested too deeply", "Split its longest expression.") from None
+        linecache.checkcache(filename)
+    name = function.__qualname__
+    if text:
+        raise NoSource(f"{filename} no longer matches the loaded function `{name}`", "Reload the module.")
+    raise NoSource(f"the source of `{name}` is not available", "Define it in a file or a notebook cell.")

@@ -1,0 +1,166 @@
+"""What an expression can stand for while it is lowered.
+
+A value is an operand of the IR, a Python object that is fixed for this specialisation (a module, a class,
+a function), or one of the classes here. Lists, dicts and objects exist only at compile time: their
+contents sit in cells, as variables do, so one mechanism carries them all through branches and loops.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from adgen.frontend.source import FunctionNode
+from adgen.ir.nodes import Operand, Var
+from adgen.ir.origin import SourceFile
+
+Value = Any
+clock = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Marker:
+    name: str
+
+
+UNBOUND = Marker("unbound")
+UNUSED = Marker("unused")  # never read on this path, so any value will do
+CONFLICT = Marker("conflict")  # differs between paths in more than its numbers
+
+
+@dataclass(frozen=True, eq=False)
+class MaybeBound:
+    value: Value
+    bound: Operand
+
+
+@dataclass(eq=False)
+class Cell:
+    value: Value = UNBOUND
+    name: str = ""
+    born: int = field(default_factory=lambda: next(clock))
+
+
+@dataclass(eq=False)
+class ListValue:
+    cell: Cell  # holds a tuple
+    external: bool = False  # the caller can see it
+    walked: bool = False  # an iterator may still be reading it
+
+
+@dataclass(eq=False)
+class DictValue:
+    cell: Cell  # holds a dict, which is replaced rather than changed
+    external: bool = False
+    walked: bool = False
+
+
+@dataclass(eq=False)
+class ObjectValue:
+    cls: type
+    cells: dict[str, Cell] = field(default_factory=dict)
+    born: int = field(default_factory=lambda: next(clock))
+    handle: Var | None = None  # the real object, if the caller can see it
+    load: Callable[[str], Value] | None = None  # reads one of the real object's own attributes
+
+    def cell(self, name: str) -> Cell:
+        if name not in self.cells:
+            self.cells[name] = Cell(self.load(name) if self.load else UNBOUND, name, self.born)
+        return self.cells[name]
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A named tuple."""
+
+    cls: Any
+    items: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A method, or a `functools.partial`."""
+
+    function: Value
+    args: tuple[Value, ...]
+    kwargs: dict[str, Value] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Method:
+    """A method of an array or of a built-in container."""
+
+    receiver: Value
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Super:
+    after: type
+    receiver: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A sequence that is walked by a loop at run time: `item(i) for i in range(*bounds)`."""
+
+    bounds: tuple[Operand, Operand, Operand]
+    item: Callable[[Operand], Value] | None = None  # None for the range itself
+
+
+@dataclass(eq=False)
+class OneShot:
+    """An iterator, which is empty the second time."""
+
+    cell: Cell  # holds a tuple or a Run
+
+
+class Names(Protocol):
+    """Resolves the names that a function does not bind: over live objects, or over files."""
+
+    def lookup(self, name: str) -> Value:
+        """The value of a free or global name, or UNBOUND."""
+
+
+@dataclass(eq=False)
+class Scope:
+    cells: dict[str, Cell]
+    parent: Scope | Names
+
+    def find(self, name: str) -> Cell | Names:
+        scope: Scope | Names = self
+        while isinstance(scope, Scope):
+            if name in scope.cells:
+                return scope.cells[name]
+            scope = scope.parent
+        return scope
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function whose source is known."""
+
+    node: FunctionNode
+    source: SourceFile
+    scope: Scope | Names
+    default: Callable[[str], Value]  # of a parameter, or UNBOUND
+
+    @property
+    def name(self) -> str:
+        return str(getattr(self.node, "name", "<lambda>"))
+
+
+class Namespace:
+    """A module of the user's, whose attributes may change between calls."""
+
+    def attribute(self, name: str) -> Value:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class Lazy:
+    """A generator that is consumed where it is made: `run(consume)` calls `consume` with each item."""
+
+    run: Callable[[Callable[[Value], None]], None]

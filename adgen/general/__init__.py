@@ -1,0 +1,1 @@
+"""The general form: derivatives of programs whose structure is known only at run time."""

@@ -1,0 +1,1 @@
+"""A small structured IR in single-assignment form."""

@@ -1,0 +1,53 @@
+"""Operations that Python writes as syntax and `operator` lacks.
+
+The backends print them as syntax again. Each body here gives the meaning.
+"""
+
+from typing import Any, NoReturn
+
+
+def add_to(target: Any, index: Any, value: Any) -> None:
+    target[index] += value
+
+
+def subtract_from(target: Any, index: Any, value: Any) -> None:
+    target[index] -= value
+
+
+def dim(x: Any, axis: int) -> Any:
+    return x.shape[axis]
+
+
+def unpack(sequence: Any, count: int) -> Any:
+    if len(sequence) != count:
+        raise ValueError(f"expected {count} values to unpack, got {len(sequence)}")
+    return sequence
+
+
+def call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return getattr(receiver, name)(*args, **kwargs)
+
+
+def formatted(template: str, *values: Any) -> str:
+    return template.format(*values)
+
+
+def throw(exception: type[BaseException], *args: Any) -> NoReturn:
+    raise exception(*args)
+
+
+def new_tape() -> list[Any]:
+    return []
+
+
+def push(tape: list[Any], *values: Any) -> None:
+    tape.append(values)
+
+
+def pop(tape: list[Any]) -> Any:
+    return tape.pop()
+
+
+def pause(value: Any) -> Any:
+    """Hands a value to the caller, who later resumes the function with the value's adjoints."""
+    raise NotImplementedError("only a backend can split a function")

@@ -1,0 +1,228 @@
+"""The nodes of the IR.
+
+Each `Var` is assigned once. Values leave a branch or a loop body as the results of its block. Arrays
+are references, as in Python, so a store is an operation that changes its first operand.
+
+An operand is a `Var`, a Python constant, or a tuple, list, dict or slice of operands.
+"""
+
+from __future__ import annotations
+
+import ast
+import enum
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from adgen.ir.origin import Origin
+from adgen.ir.types import Type, other, type_of_constant
+
+Operand = Any
+Callee = Callable[..., Any]
+
+
+@dataclass(eq=False, slots=True)
+class Var:
+    type: Type
+    name: str = ""
+    named: bool = False  # it keeps a statement of its own, where a mere hint may be folded away
+    op: Op | None = None
+
+    def __repr__(self) -> str:
+        return f"<{self.name or 'var'}: {self.type}>"
+
+
+class Alias(enum.Enum):
+    """How a result relates to the memory of the operands."""
+
+    FRESH = enum.auto()
+    VIEW = enum.auto()  # always a writable, non-overlapping view of the first operand
+    MAYBE = enum.auto()  # a view or a copy, depending on layout or on types that are unknown
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a node inherits from the place where it is built."""
+
+    origin: Origin | None = None
+    derivative: bool = False  # adgen wrote it, not the user
+    errstate: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Op:
+    """`outs = function(*args, **kwargs)`."""
+
+    function: Callee
+    args: tuple[Operand, ...]
+    kwargs: dict[str, Operand]
+    outs: list[Var]
+    context: Context
+    alias: Alias = Alias.FRESH
+    unpacks: bool = False  # the function returns a sequence, one item for each of `outs`
+    span: ast.expr | ast.stmt | None = None
+
+    @property
+    def out(self) -> Var:
+        return self.outs[0]
+
+    def operands(self) -> list[Var]:
+        return variables((self.args, self.kwargs) if self.kwargs else self.args)
+
+    def blocks(self) -> tuple[Block, ...]:
+        return ()
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    nodes: list[Node] = field(default_factory=list)
+    results: list[Operand] = field(default_factory=list)
+    params: list[Var] = field(default_factory=list)
+
+
+@dataclass(eq=False, slots=True)
+class If:
+    condition: Operand
+    then: Block
+    otherwise: Block
+    outs: list[Var]
+    context: Context
+    reverses: If | None = None
+
+    def operands(self) -> list[Var]:
+        return variables(self.condition)
+
+    def blocks(self) -> tuple[Block, ...]:
+        return self.then, self.otherwise
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """The body's params start as `initial`, take its results after each pass, and end up in `outs`."""
+
+    index: Var
+    bounds: tuple[Operand, Operand, Operand] | None  # those of a `range`; None in a `while` loop
+    initial: list[Operand]
+    body: Block
+    outs: list[Var]
+    context: Context
+    running: Var | None = None  # a param of the body: the loop ends as soon as it is false
+    reverses: Loop | None = None  # if set, the range is walked backwards
+
+    def operands(self) -> list[Var]:
+        return variables((self.bounds, self.initial))
+
+    def blocks(self) -> tuple[Block, ...]:
+        return (self.body,)
+
+
+Node = Op | If | Loop
+
+
+@dataclass(eq=False)
+class Function:
+    """The body's params are the inputs: the numbers and arrays that it finds at `paths`."""
+
+    name: str
+    body: Block
+    paths: dict[Var, str]  # a Python expression for each input, such as `params[0]` or `self.W`
+
+
+def variables(operand: Operand) -> list[Var]:
+    cls = type(operand)
+    if cls is Var:
+        return [operand]
+    if cls is tuple or cls is list:
+        return [var for part in operand for var in variables(part)]
+    if cls is slice:
+        return variables((operand.start, operand.stop, operand.step))
+    return variables(list(operand.values())) if cls is dict else []
+
+
+def map_leaves(change: Callable[[Operand], Operand], operand: Operand) -> Operand:
+    cls = type(operand)
+    if cls is tuple or cls is list:
+        return cls([map_leaves(change, part) for part in operand])
+    if cls is slice:
+        return slice(*map_leaves(change, (operand.start, operand.stop, operand.step)))
+    if cls is dict:
+        return {key: map_leaves(change, part) for key, part in operand.items()}
+    return change(operand)
+
+
+def substitute(operand: Operand, mapping: Mapping[Var, Operand]) -> Operand:
+    return map_leaves(lambda leaf: mapping.get(leaf, leaf) if type(leaf) is Var else leaf, operand)
+
+
+def substitute_operands(node: Node, mapping: Mapping[Var, Operand]) -> None:
+    """Replaces the node's own operands, leaving its blocks alone."""
+    if not any(var in mapping for var in node.operands()):
+        return
+    if isinstance(node, Op):
+        node.args, node.kwargs = substitute((node.args, node.kwargs), mapping)
+    elif isinstance(node, If):
+        node.condition = substitute(node.condition, mapping)
+    else:
+        node.bounds, node.initial = substitute((node.bounds, node.initial), mapping)
+
+
+def substitute_all(block: Block, mapping: Mapping[Var, Operand]) -> None:
+    for inner in all_blocks(block):
+        for node in inner.nodes:
+            substitute_operands(node, mapping)
+        inner.results = substitute(inner.results, mapping)
+
+
+def type_of(operand: Operand) -> Type:
+    if isinstance(operand, Var):
+        return operand.type
+    if type(operand) in (tuple, list):
+        return other(type(operand), tuple(map(type_of, operand)))
+    return type_of_constant(operand)
+
+
+def made_by(operand: Operand, *functions: Callee) -> Op | None:
+    """The operation that defines an operand, if it calls one of these functions."""
+    op = operand.op if isinstance(operand, Var) else None
+    return op if op and op.function in functions else None
+
+
+def walk(block: Block) -> Iterator[Node]:
+    """Every node in a block, at any depth, in program order."""
+    for node in block.nodes:
+        yield node
+        for inner in node.blocks():
+            yield from walk(inner)
+
+
+def all_ops(block: Block) -> Iterator[Op]:
+    return (node for node in walk(block) if isinstance(node, Op))
+
+
+def all_blocks(block: Block) -> list[Block]:
+    return [block, *(inner for node in walk(block) for inner in node.blocks())]
+
+
+def free_variables(block: Block) -> list[Var]:
+    """The variables that a block reads and does not define, in order of first use."""
+    defined = set(block.params)
+    used: list[Var] = []
+    for node in walk(block):
+        used += node.operands()
+        defined.update(node.outs)
+        if isinstance(node, Loop):
+            defined.update(node.body.params, [node.index])
+        for inner in node.blocks():
+            used += variables(inner.results)
+    return [var for var in dict.fromkeys(used + variables(block.results)) if var not in defined]
+
+
+def edges(node: If | Loop) -> Iterator[tuple[Operand, Var]]:
+    """Each way in which a value passes to a variable of a branch or a loop, as (source, destination)."""
+    if isinstance(node, If):
+        for block in node.blocks():
+            yield from zip(block.results, node.outs, strict=True)
+    else:
+        yield from zip(node.initial, node.body.params, strict=True)
+        yield from zip(node.body.results, node.body.params, strict=True)
+        yield from zip(node.body.params, node.outs, strict=True)

@@ -1,0 +1,1 @@
+"""Passes from IR to IR, one a file. The program is right with any of them switched off."""

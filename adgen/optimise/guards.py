@@ -1,0 +1,153 @@
+"""Drops the guard against `0 * inf` from each chain-rule product where it cannot matter.
+
+x_b = chain(y_b, np.cos(x))      x_b = y_b * np.cos(x)
+
+It matters only if a factor descends from an operation that can give infinity or NaN on finite input, or
+has passed a selection, which may hide an input that is not finite.
+"""
+
+import cmath
+import operator
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory
+from adgen.ir.nodes import (
+    Function,
+    Op,
+    Operand,
+    Var,
+    all_ops,
+    edges,
+    made_by,
+    map_leaves,
+    type_of,
+    variables,
+    walk,
+)
+from adgen.ir.types import Kind
+from adgen.runtime import helpers
+
+_REGULAR = {operator.add, operator.sub, operator.mul, operator.neg, operator.pos, float, abs, helpers.chain}
+_REGULAR |= {np.add, np.subtract, np.multiply, np.negative, np.positive, np.square, np.abs, np.sign, np.conj}
+_REGULAR |= {np.sin, np.cos, np.tanh, np.arctan, *traits.COMPARISONS}
+_DIVISIONS = (operator.truediv, np.divide, helpers.chain_over)
+QUIET = (("all", "ignore"),)
+
+
+def _is_harmless(operand: Operand) -> bool:
+    return type(operand) in (int, float, complex) and operand != 0 and cmath.isfinite(operand)
+
+
+def _holds_infinity(operand: Operand) -> bool:
+    found: list[bool] = []
+    map_leaves(
+        lambda leaf: found.append(isinstance(leaf, float | complex) and not cmath.isfinite(leaf)), operand
+    )
+    return any(found)
+
+
+def _is_hazard(op: Op) -> bool:
+    function, args = op.function, op.args
+    if _holds_infinity(args):
+        return True
+    if function in traits.STORES:
+        return op.context.derivative and not traits.is_basic(args[1])
+    if function in _DIVISIONS:
+        return not (_is_harmless(args[1]) or type_of(args[1]).is_integer)
+    if function in (operator.pow, np.power):
+        return not (type(args[1]) in (int, float) and args[1] >= 0 and args[1] == int(args[1]))
+    if function is helpers.chain:
+        return any(type_of(arg).has_dtype("b") for arg in args)
+    if traits.is_elementwise(function):
+        return function not in _REGULAR and not (
+            traits.is_math(function) and function.__name__ in ("sin", "cos", "tanh")
+        )
+    return (
+        traits.in_library(traits.module_of(function), "adgen.rules", "scipy")
+        and "matmul" not in function.__name__
+        and "dot" not in function.__name__
+    )
+
+
+def _hazardous(function: Function) -> set[object]:
+    groups = Memory(function.body).groups
+    flows: defaultdict[object, list[object]] = defaultdict(list)
+    found: set[object] = set()
+    for node in walk(function.body):
+        if isinstance(node, Op):
+            outs = [node.args[0]] if node.function in traits.STORES else node.outs
+            links = [
+                (traits.values_read(node), [out for out in outs if out.type.may_be_inexact], _is_hazard(node))
+            ]
+        else:
+            links = [
+                (variables(source), [destination], _holds_infinity(source))
+                for source, destination in edges(node)
+            ]
+        for sources, destinations, is_hazard in links:
+            targets = [groups.find(var) for var in destinations]
+            found.update(targets if is_hazard else ())
+            for source in sources:
+                flows[groups.find(source)] += targets
+    pending = list(found)
+    while pending:
+        fresh = set(flows.pop(pending.pop(), ())) - found
+        found |= fresh
+        pending += fresh
+    return {var for node in walk(function.body) for var in node.operands() if groups.find(var) in found}
+
+
+def relax_guards(function: Function) -> None:
+    hazardous = _hazardous(function)
+    uses = Counter(var for node in walk(function.body) for var in node.operands())
+    for op in all_ops(function.body):
+        if not op.context.derivative:
+            continue
+        if op.function is helpers.chain:
+            safe = not _is_hazard(op) and not any(var in hazardous for var in op.operands())
+            op.function = operator.mul if safe or any(map(_is_harmless, op.args)) else op.function
+        elif op.function is helpers.chain_over and _is_harmless(op.args[1]):
+            op.function = operator.truediv
+        elif op.function is np.sum and len(op.args) == 1 and not op.kwargs and uses[op.args[0]] == 1:
+            _contract(op)
+
+
+def _contract(op: Op) -> None:
+    """A sum of products needs no array of products."""
+    product = made_by(op.args[0], operator.mul)
+    if product and product.context.derivative and all(isinstance(arg, Var) for arg in product.args):
+        a, b = (arg.type for arg in product.args)
+        if a.is_array and a.shape == b.shape and a.has_dtype("f") and b.has_dtype("f"):
+            op.function, op.args = np.vdot, product.args
+
+
+def use_ieee_arithmetic(function: Function) -> None:
+    """Python's own division and power raise where a derivative should be infinite."""
+    for op in all_ops(function.body):
+        if op.context.derivative and op.function in (operator.truediv, operator.pow):
+            y = op.args[1]
+            is_total = _is_harmless(y) if op.function is operator.truediv else not _is_hazard(op)
+            if not is_total and all(Kind.PYTHON in type_of(arg).kind for arg in op.args):
+                op.function = np.divide if op.function is operator.truediv else np.power
+
+
+def silence_warnings(function: Function) -> None:
+    """Derivative code adds no warnings, so from its first risky step on it runs under `np.errstate`."""
+    nodes = function.body.nodes
+
+    def is_risky(node: object) -> bool:
+        inside = [node] if isinstance(node, Op) else [op for block in node.blocks() for op in all_ops(block)]  # type: ignore[attr-defined]
+        guarded = (helpers.chain, helpers.chain_over, np.divide)
+        return any(
+            op.context.derivative and op.outs and (op.function in guarded or _is_hazard(op)) for op in inside
+        )
+
+    start = next((i for i, node in enumerate(nodes) if is_risky(node)), len(nodes))
+    while 0 < start < len(nodes) and nodes[start - 1].context.derivative and nodes[start - 1].context.origin:
+        start -= 1
+    for node in nodes[start:]:
+        node.context = replace(node.context, errstate=QUIET)

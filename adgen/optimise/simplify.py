@@ -1,0 +1,128 @@
+"""Local rewrites of derivative code, and of variables that a branch or a loop never changes.
+
+t = x**2
+g = spread(out_b, t)      g = spread(out_b, x)
+"""
+
+import operator
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.inference import axis_order
+from adgen.frontend.state import same
+from adgen.ir import intrinsics
+from adgen.ir.nodes import (
+    Block,
+    Function,
+    If,
+    Loop,
+    Op,
+    Operand,
+    Var,
+    substitute,
+    substitute_operands,
+    type_of,
+    variables,
+)
+from adgen.ir.types import fills
+from adgen.runtime import helpers
+
+_COPIES = (*traits.COPIES, helpers.preserve)
+_NEED_NO_DTYPE = (
+    len,
+    np.shape,
+    np.ndim,
+    np.size,
+    intrinsics.dim,
+    helpers.unbroadcast,
+    helpers.unbroadcast_stored,
+)
+
+
+def _earliest_like(x: Var, function: object) -> Var:
+    """The first variable on the way to `x` that has its shape, so that `x` itself need not be kept."""
+    while op := x.op:
+        alike = [
+            var
+            for var in op.operands()
+            if (var.type.shape == x.type.shape and var.type.kind & x.type.kind and var.type.items is None)
+            and (var.type.same_dtype(x.type) or function in _NEED_NO_DTYPE or _keeps_dtype(op))
+            and (var.type.ndim != 0 or op.function in _COPIES)
+        ]
+        if not alike:
+            break
+        x = alike[0]
+    return x
+
+
+def _keeps_dtype(op: Op) -> bool:
+    """Whether the result has the dtype of its one variable, if that is inexact."""
+    constants = [arg for arg in op.args if not isinstance(arg, Var)]
+    is_plain = traits.is_elementwise(op.function) and op.function is not np.abs and op.function is not abs
+    is_plain &= (
+        op.out.type.dtype is None
+        and len(op.operands()) == 1
+        and all(type(c) in (int, float) for c in constants)
+    )
+    return op.function in _COPIES or is_plain
+
+
+def _earliest_dim(x: Var, axis: int) -> tuple[Var, int]:
+    dim = x.type.dims[axis]
+    while x.op and (sources := [var for var in x.op.operands() if var.type.ndim and dim in var.type.dims]):
+        x, axis = sources[0], sources[0].type.dims.index(dim)
+    return x, axis
+
+
+def _rewrite(op: Op) -> Operand:
+    """Changes an operation in place, or returns the operand that can stand for it."""
+    function, args = op.function, op.args
+    position = traits.SHAPE_ONLY.get(function)
+    if position is not None and isinstance(args[position], Var):
+        if function is intrinsics.dim and args[0].type.ndim:
+            op.args = _earliest_dim(*args)
+        else:
+            op.args = (*args[:position], _earliest_like(args[position], function), *args[position + 1 :])
+    if function is np.expand_dims and type_of(args[0]).is_array and not variables((args[1:], op.kwargs)):
+        if (ndim := args[0].type.ndim) is not None:
+            order = axis_order(function, ndim, *args[1:], **op.kwargs)
+            index = tuple(None if axis is None else slice(None) for axis in order)
+            op.function, op.args, op.kwargs = operator.getitem, (args[0], index), {}
+    if function is operator.pow and type(args[1]) in (int, float) and args[1] == 1:
+        return args[0]
+    if function is helpers.spread and fills(type_of(args[0]).shape, op.out.type.shape):
+        return args[0] if type_of(args[0]).same_dtype(op.out.type) else None
+    if function is helpers.unbroadcast and type_of(args[0]).shape == op.out.type.shape:
+        return args[0]
+    return None
+
+
+def _simplify(block: Block, replaced: dict[Var, Operand]) -> None:
+    kept = []
+    for node in block.nodes:
+        substitute_operands(node, replaced)
+        if isinstance(node, Op):
+            if node.context.derivative and node.outs and (simpler := _rewrite(node)) is not None:
+                replaced[node.out] = simpler
+                continue
+        elif isinstance(node, Loop):
+            for initial, param, result, out in zip(
+                node.initial, node.body.params, node.body.results, node.outs, strict=True
+            ):
+                if result is param and param is not node.running and isinstance(initial, Var):
+                    replaced[param] = replaced[out] = initial
+        for inner in node.blocks():
+            _simplify(inner, replaced)
+        if isinstance(node, If):
+            for first, second, out in zip(node.then.results, node.otherwise.results, node.outs, strict=True):
+                if same(first, second):
+                    replaced[out] = first
+                elif first is True and second is False:
+                    replaced[out] = node.condition
+        kept.append(node)
+    block.nodes, block.results = kept, substitute(block.results, replaced)
+
+
+def simplify(function: Function) -> None:
+    _simplify(function.body, {})

@@ -1,0 +1,169 @@
+"""The small functions that generated code calls. A module gets its own copy of those it uses."""
+
+from typing import Any
+
+import numpy as np
+
+
+def chain(derivative: Any, partial: Any) -> Any:
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    result = derivative * partial
+    probe = result if isinstance(result, float) else np.vdot(result, result)
+    if probe == probe:
+        return result
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+
+
+def chain_over(derivative: Any, divisor: Any) -> Any:
+    """`chain(derivative, 1 / divisor)`."""
+    result = (
+        derivative / divisor if isinstance(divisor, float) and divisor else np.divide(derivative, divisor)
+    )
+    probe = result if isinstance(result, float) else np.vdot(result, result)
+    if probe == probe:
+        return result
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+
+
+def unbroadcast(x_b: Any, x: Any) -> Any:
+    """Sums over the axes along which `x` was broadcast."""
+    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == wider:
+        return x_b
+    if not shape:
+        return x_b.sum()
+    extra = len(wider) - len(shape)
+    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def spread(value: Any, x: Any) -> Any:
+    """`value`, broadcast to the shape of `x`."""
+    return np.full(np.shape(x), value, np.result_type(value, x))[()]
+
+
+def cast(value: Any, x: Any) -> Any:
+    """`value` in the dtype of `x`."""
+    dtype = np.result_type(x)
+    return np.asarray(value if dtype.kind == "c" else value.real, dtype)[()]
+
+
+def snapshot(x: Any) -> Any:
+    """A copy that later stores leave alone."""
+    return x.copy() if isinstance(x, np.ndarray) else x
+
+
+def preserve(x: Any) -> Any:
+    """A copy for a pullback, whose caller may change the original at any time."""
+    return x.copy(order="K") if isinstance(x, np.ndarray) else x
+
+
+def outline(x: Any) -> Any:
+    """A stand-in with the shape and dtype of `x`, which takes no memory."""
+    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+
+
+def zeros_for(x: Any) -> Any:
+    """Room for the derivative of `x`. A list becomes an array of objects, whose slices are views."""
+    if isinstance(x, dict):
+        return {key: zeros_for(item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        room = np.empty(len(x), object)
+        for i, item in enumerate(x):
+            room[i] = zeros_for(item)
+        return room
+    return np.zeros(np.shape(x), np.result_type(x, 0.0))
+
+
+def mirror(x_b: Any, x: Any) -> Any:
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)(mirror(x_b[i], item) for i, item in enumerate(x))
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
+
+
+def check_seed(seed: Any, x: Any) -> Any:
+    """The seed in the dtype of the value that it belongs to, whose shape it must have."""
+    if isinstance(x, float) and isinstance(seed, float):
+        return type(x)(seed)
+    if isinstance(x, dict):
+        return {key: check_seed(seed[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        if len(seed) != len(x):
+            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        return [check_seed(seed[i], item) for i, item in enumerate(x)]
+    if np.shape(seed) != np.shape(x):
+        raise ValueError(
+            f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
+        )
+    seed = np.asarray(seed, np.result_type(x, 0.0))
+    return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
+
+
+def check_scalar(value: Any) -> None:
+    """Only a real scalar has a gradient."""
+    if np.ndim(value) or np.iscomplexobj(value):
+        found = f"has shape {np.shape(value)}" if np.ndim(value) else "is complex"
+        raise TypeError(f"a gradient needs a real scalar result, but this one {found}; use adgen.adjoint")
+
+
+def scatter_add(x_b: Any, index: Any, y_b: Any) -> None:
+    """`x_b[index] += y_b`, counting an index as often as it is repeated."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if any(isinstance(part, np.ndarray | list | tuple | range) for part in parts):
+        np.add.at(x_b, index, y_b)
+    else:
+        x_b[index] += y_b
+
+
+def last_writes(x_b: Any, index: Any) -> Any:
+    """A copy of `x_b[index]`, with zero where a repeated index is overwritten by a later one."""
+    picked = x_b[index]
+    if not isinstance(picked, np.ndarray) or np.may_share_memory(picked, x_b):
+        return snapshot(picked)
+    order = np.arange(picked.size).reshape(picked.shape)
+    writer = np.empty(x_b.shape, np.intp)
+    writer[index] = order
+    return np.where(writer[index] == order, picked, 0)
+
+
+def unbroadcast_stored(value_b: Any, value: Any) -> Any:
+    """Like `unbroadcast`, for a store, which also drops leading axes of length 1."""
+    extra = np.ndim(value) - np.ndim(value_b)
+    return unbroadcast(np.reshape(value_b, (1,) * extra + np.shape(value_b)) if extra > 0 else value_b, value)
+
+
+def rebuild(cls: Any, fields: dict[Any, Any]) -> Any:
+    """An object with these attributes, made without running `__init__`."""
+    if issubclass(cls, tuple):
+        return tuple.__new__(cls, fields.values())
+    clone = object.__new__(cls)
+    for name, value in fields.items():
+        object.__setattr__(clone, name, value)
+    return clone
+
+
+def fits(x: Any, pattern: Any, dtypes: str = "biuf") -> bool:
+    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
+    if type(x) is np.ndarray or isinstance(x, np.generic):
+        return x.dtype.kind in dtypes
+    if type(x) in (list, tuple):
+        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
+    if type(x) is dict:
+        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
+    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+
+
+def overlaps(written: Any, *others: Any) -> bool:
+    """Whether an array that the function writes to may share memory with another input."""
+    if isinstance(written, list | tuple | dict):
+        return True
+    for x in others:
+        if isinstance(x, list | tuple | dict):
+            if overlaps(written, *(x.values() if isinstance(x, dict) else x)):
+                return True
+        elif isinstance(x, np.ndarray) and np.may_share_memory(written, x):
+            return True
+    return False

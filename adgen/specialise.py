@@ -1,0 +1,118 @@
+"""Compiles a live function for the types of one call, behind guards that say when the result applies."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from adgen import cache
+from adgen.backends.module import Module
+from adgen.backends.python.statements import Interface
+from adgen.errors import NotStatic
+from adgen.frontend.inputs import LiveInputs
+from adgen.ir.types import Kind
+from adgen.pipeline import Call, Request, derive, write_function
+from adgen.runtime import helpers
+
+MISSING: Any = inspect.Parameter.empty  # an argument that was left to its default
+SUFFIXES = {"tangent": "_d", "adjoint": "_b", "gradient": "_b", "pullback": "_b"}
+
+
+@dataclass
+class Specialisation:
+    """Both functions take one argument for each parameter; `run` then takes the seeds."""
+
+    applies: Callable[..., bool]
+    run: Callable[..., Any] | None  # None if these types need the general form
+    source: str = ""
+    reason: NotStatic | None = None
+
+
+def split_arguments(
+    parameters: Sequence[inspect.Parameter], values: Sequence[Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """One value for each parameter, as the arguments of a call. Variadic values are a tuple and a dict."""
+    args: list[Any] = []
+    kwargs: dict[str, Any] = {}
+    skipped = False
+    for parameter, value in zip(parameters, values, strict=True):
+        if value is MISSING:
+            skipped = True
+        elif parameter.kind is parameter.VAR_POSITIONAL:
+            args += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            kwargs |= value
+        elif skipped or parameter.kind is parameter.KEYWORD_ONLY:
+            kwargs[parameter.name] = value
+        else:
+            args.append(value)
+    return args, kwargs
+
+
+def _compile_guards(names: list[str], inputs: LiveInputs) -> Callable[..., bool]:
+    conditions = " and ".join(inputs.guards) or "True"
+    text = f"def applies({', '.join(names)}):\n try:\n  return {conditions}\n except {inputs.keep(Exception)}:\n  return False"
+    namespace: dict[str, Any] = dict(inputs.kept)
+    exec(text, namespace)
+    return namespace["applies"]  # type: ignore[no-any-return]
+
+
+def specialise(
+    function: Callable[..., Any],
+    parameters: Sequence[inspect.Parameter],
+    values: Sequence[Any],
+    request: Request,
+) -> Specialisation:
+    names = [parameter.name for parameter in parameters]
+    attempts: list[LiveInputs] = []
+
+    def make_call() -> Call:
+        attempts.append(inputs := LiveInputs([*names, *request.seeds]))
+        lowered = []
+        for name, value in zip(names, values, strict=True):
+            if value is MISSING:
+                inputs.guard(f"{name} is {inputs.keep(MISSING, 'missing')}")
+            lowered.append(value if value is MISSING else inputs.wrap(value, name, name))
+        plain = [
+            v.cell.value if p.kind is p.VAR_KEYWORD else v for p, v in zip(parameters, lowered, strict=True)
+        ]
+        callee = inputs.wrap(function, inputs.keep(function))
+        return Call(
+            callee, *split_arguments(parameters, plain), dict(zip(names, lowered, strict=True)), inputs
+        )
+
+    try:
+        derived = derive(make_call, request)
+        inputs = derived.inputs
+        title = getattr(function, "__name__", "")
+        title = title if title.isidentifier() else "function"
+        every = [*names, *request.seeds]
+        mode = "Tangent" if request.mode == "tangent" else "Adjoint"
+        summary = f"{mode} of `{title}` with respect to {', '.join(request.wrt_names)}."
+        interface = Interface(title + SUFFIXES[request.mode], ", ".join(every), set(every), summary)
+        module = new_module(request.backend, inputs.keep)
+        module.names.update(inputs.kept)
+        write_function(module, derived, request, interface)
+    except NotStatic as reason:
+        return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
+    inputs.guard_distinct_objects()
+    arrays = {
+        var: path for var, path in inputs.paths.items() if var.type.is_array or var.type.items is not None
+    }
+    for var in derived.admitted.written:
+        others = [path for other, path in arrays.items() if other is not var]
+        if others and var.type.kind is not Kind.OTHER:
+            inputs.guard(f"not {inputs.keep(helpers.overlaps)}({inputs.paths[var]}, {', '.join(others)})")
+    applies = _compile_guards(names, inputs)
+    if not applies(*values):
+        return Specialisation(
+            applies, None, reason=NotStatic("it writes to an array that overlaps another input")
+        )
+    source = module.text()
+    is_step = not request.checks_seeds
+    loaded = cache.load(source, title, inputs.kept, on_disk=not is_step)
+    return Specialisation(applies, getattr(loaded, interface.name), source)
+
+
+def new_module(backend: str, keep: Callable[[object], str] | None = None) -> Module:
+    return Module(keep)

@@ -1,0 +1,112 @@
+"""Nested arguments at run time: lists, tuples, dicts and plain objects, with numbers and arrays as leaves."""
+
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from adgen.errors import DifferentiationError
+from adgen.frontend.inputs import attributes_of, is_array, is_plain_class
+from adgen.runtime.helpers import rebuild
+
+_NUMBERS = (int, float, complex, np.generic, np.ndarray)
+
+
+def children(tree: Any) -> dict[Any, Any] | None:
+    """The parts of a container or a plain object, or None for a leaf."""
+    if isinstance(tree, _NUMBERS):
+        return None
+    if isinstance(tree, dict):
+        return tree
+    if isinstance(tree, list | tuple):
+        return dict(enumerate(tree))
+    return (
+        attributes_of(tree)
+        if is_plain_class(type(tree)) or type(tree).__name__ == "SimpleNamespace"
+        else None
+    )
+
+
+def leaves(tree: Any, seen: set[int] | None = None) -> Iterator[Any]:
+    seen = set() if seen is None else seen
+    if (parts := children(tree)) is None:
+        yield tree
+    elif id(tree) not in seen:
+        seen.add(id(tree))
+        for part in parts.values():
+            yield from leaves(part, seen)
+
+
+def dtype_kind(leaf: Any) -> str:
+    if isinstance(leaf, np.generic | np.ndarray) or is_array(leaf):
+        return str(leaf.dtype.kind)
+    return {bool: "b", int: "i", float: "f", complex: "c"}.get(type(leaf), "O")
+
+
+def is_float(leaf: Any) -> bool:
+    return dtype_kind(leaf) in "fc"
+
+
+def has_floats(tree: Any) -> bool:
+    return any(map(is_float, leaves(tree)))
+
+
+def map_tree(
+    change: Callable[[Any, tuple[Any, ...]], Any],
+    tree: Any,
+    made: dict[int, Any],
+    route: tuple[Any, ...] = (),
+) -> Any:
+    """A copy with `change(leaf, route)` at each leaf. `made` keeps an object that is reached twice as one."""
+    parts = children(tree)
+    if parts is None:
+        return change(tree, route)
+    if id(tree) in made:
+        return made[id(tree)]
+    if isinstance(tree, tuple):
+        return rebuild(
+            type(tree), {key: map_tree(change, part, made, (*route, key)) for key, part in parts.items()}
+        )
+    clone = made[id(tree)] = (
+        copy.copy(tree)
+        if isinstance(tree, list | dict)
+        else type(tree).__new__(type(tree))
+        if type(tree).__name__ == "SimpleNamespace"
+        else object.__new__(type(tree))
+    )
+    for key, part in parts.items():
+        put(clone, key, map_tree(change, part, made, (*route, key)))
+    return clone
+
+
+def put(container: Any, key: Any, value: Any) -> None:
+    if isinstance(container, list | dict):
+        container[key] = value
+    else:
+        object.__setattr__(container, key, value)
+
+
+def follow(tree: Any, route: tuple[Any, ...]) -> Any:
+    for key in route:
+        tree = tree[key] if isinstance(tree, list | tuple | dict | np.ndarray) else getattr(tree, key)
+    return tree
+
+
+def integers_as_floats(tree: Any, name: str) -> Any:
+    """A `wrt` argument that holds no floats, with its integers as float64."""
+    if not any(dtype_kind(leaf) in "iu" for leaf in leaves(tree)):
+        converts = any(hasattr(leaf, "to_numpy") for leaf in leaves(tree))
+        remedy = (
+            "Pass `.to_numpy()` instead." if converts else "Choose another `wrt`, or pass floats or arrays."
+        )
+        raise DifferentiationError(
+            f"`{name}` is a {type(tree).__name__} that holds no numbers to differentiate by", remedy
+        )
+
+    def convert(leaf: Any, _: object) -> Any:
+        return (
+            leaf if dtype_kind(leaf) not in "iu" else float(leaf) if np.isscalar(leaf) else leaf.astype(float)
+        )
+
+    return map_tree(convert, tree, {})
