@@ -17,7 +17,7 @@ STORES = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
 COPIES = {np.copy, helpers.snapshot}
 IN_PLACE: dict[Callee, Callee] = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
-    for name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
+    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
 }
 COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 OPERATORS = {*IN_PLACE, *IN_PLACE.values(), *COMPARISONS, operator.neg, operator.pos, operator.invert}
@@ -34,13 +34,13 @@ SHAPE_ONLY: dict[Callee, int] = {
 _EFFECTS = {print, setattr, intrinsics.call_method, intrinsics.throw, intrinsics.push, intrinsics.pop}
 _EFFECTS |= {helpers.check_scalar, helpers.check_seed, intrinsics.unpack, intrinsics.pause}
 _PURE_LIBRARIES = ("numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft")
-_IMPURE = """copyto put place putmask fill_diagonal put_along_axis shuffle nditer nested_iters ndenumerate
-ndindex broadcast errstate seterr seterrcall geterr setbufsize set_printoptions printoptions memmap ndarray
-frombuffer from_dlpack matrix asmatrix bmat load loadtxt genfromtxt fromfile save savez savez_compressed
-savetxt vectorize frompyfunc poly1d info""".split()
+_PURE_LIBRARIES += ("scipy.signal", "scipy.ndimage", "scipy.spatial.distance")
+_IMPURE = ["at", "copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis", "shuffle", "nditer", "nested_iters", "ndenumerate", "ndindex", "broadcast", "errstate", "seterr", "seterrcall", "geterr", "setbufsize", "set_printoptions", "printoptions", "memmap", "ndarray", "frombuffer", "from_dlpack", "matrix", "asmatrix", "bmat", "load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savez_compressed", "savetxt", "vectorize", "frompyfunc", "poly1d", "info"]
 
 
 def module_of(function: Any) -> str:
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return module_of(owner)
     module = getattr(function, "__module__", None)
     if module is None and isinstance(function, np.ufunc):
         return "numpy" if getattr(np, function.__name__, None) is function else "scipy.special"

@@ -34,18 +34,24 @@ from adgen.frontend.values import (
 )
 from adgen.ir.nodes import Var
 from adgen.ir.types import Size, Type, array, other, type_of_constant
-from adgen.rules.registry import has_rule, load_library_rules
+from adgen.rules.registry import has_rule
 
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
-LIBRARIES = """numpy scipy math cmath operator _operator builtins itertools functools _functools copy dataclasses
-numba cupy cupyx adgen""".split()
+LIBRARIES = ["numpy", "scipy", "math", "cmath", "operator", "_operator", "builtins", "itertools", "functools", "_functools", "copy", "dataclasses", "numba", "cupy", "cupyx", "adgen"]
 _HEAP_TYPE = 1 << 9
 
 
 def is_array(value: object) -> bool:
     cls = type(value)
     return cls is np.ndarray or (cls.__name__ == "ndarray" and cls.__module__ == "cupy")
+
+
+def is_library_object(thing: object) -> bool:
+    """Such as `np.c_` or `scipy.stats.norm`, whose methods may have rules."""
+    return in_library(type(thing).__module__, "numpy", "scipy") and not isinstance(
+        thing, np.ndarray | np.generic
+    )
 
 
 def is_plain_class(cls: type) -> bool:
@@ -55,7 +61,8 @@ def is_plain_class(cls: type) -> bool:
         name in vars(base) for base in cls.__mro__[:-1] for name in ("__getattr__", "__getattribute__")
     )
     has_state = any(base.__basicsize__ > 32 + 8 * len(slot_names(base)) for base in cls.__mro__)
-    return written_in_python and not (hooked or has_state or in_library(cls.__module__, *LIBRARIES))
+    is_foreign = in_library(cls.__module__, *LIBRARIES) and not in_library(cls.__module__, "adgen.rules")
+    return written_in_python and not (hooked or has_state or is_foreign)
 
 
 def slot_names(cls: type) -> list[str]:
@@ -139,6 +146,8 @@ class LiveInputs:
         if isinstance(thing, ModuleType):
             self._fixed(thing, path)
             return thing if in_library(thing.__name__, *LIBRARIES) else _LiveModule(self, thing)
+        if thing is np.c_ or thing is np.r_:
+            return self._fixed(thing, path)
         if callable(thing) and (found := self._wrap_callable(thing, path)) is not None:
             return found
         self._guard_type(thing, path)
@@ -216,7 +225,6 @@ class LiveInputs:
         return value
 
     def _wrap_callable(self, thing: Any, path: str) -> Value:
-        load_library_rules()
         if isinstance(thing, MethodType) and not in_library(module_of(thing), *LIBRARIES):
             self._guard_type(thing, path)
             receiver = self.wrap(thing.__self__, f"{path}.__self__", "self")

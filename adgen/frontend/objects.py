@@ -13,7 +13,7 @@ from types import MemberDescriptorType, ModuleType
 import numpy as np
 
 from adgen.frontend.builder import Builder
-from adgen.frontend.inputs import LiveInputs, is_plain_class
+from adgen.frontend.inputs import LiveInputs, is_library_object, is_plain_class
 from adgen.frontend.operations import Operations, is_constant, items_of
 from adgen.frontend.state import NeedsUnrolling, is_number
 from adgen.frontend.values import (
@@ -38,7 +38,7 @@ from adgen.frontend.values import (
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Operand, Var, type_of
 from adgen.ir.types import Kind
-from adgen.rules.registry import ATTRIBUTES
+from adgen.rules.registry import ATTRIBUTES, has_rule
 
 MOST_UNROLLED = 64
 
@@ -106,7 +106,8 @@ class Objects(Operations):
 
     def special_method(self, receiver: Value, name: str) -> Value | None:
         if not isinstance(receiver, ObjectValue | Record):
-            return None
+            found = getattr(receiver, name, None) if is_library_object(receiver) else None
+            return found if found and has_rule(found) else None
         method = self._class_attribute(receiver, receiver.cls, name)
         return None if method is UNBOUND else method
 
@@ -140,6 +141,8 @@ class Objects(Operations):
         if isinstance(value, ListValue | DictValue | tuple | str):
             return Method(value, name)
         if isinstance(value, np.ufunc) and name in ("reduce", "accumulate", "outer", "at", "reduceat"):
+            return getattr(value, name)
+        if is_library_object(value) and has_rule(getattr(value, name, None)):
             return getattr(value, name)
         if is_constant(value) or isinstance(value, np.finfo | np.iinfo | ModuleType):
             found = getattr(value, name, UNBOUND)

@@ -140,9 +140,9 @@ class Operations(State):
             isinstance(function, np.ufunc) and isinstance(target, Var) and not kwargs
         ):
             self.refuse("it passes `out`")
-        if any(name.startswith("overwrite") or name == "copy" for name in kwargs) or _may_pass_out(
-            function, args
-        ):
+        if any(
+            name.startswith("overwrite") or name in ("copy", "output") for name in kwargs
+        ) or _may_pass_out(function, args):
             self.refuse("this call may write to its arguments")
         result = self.apply(function, *args, **kwargs)
         if target is None:
@@ -186,7 +186,7 @@ class Operations(State):
         left, right = items_of(a), items_of(b)
         if (left is not None or right is not None) and not any(type_of(x).is_array for x in (a, b)):
             return self._on_sequences(function, a, b)
-        if isinstance(a, str) and function is not operator.mod and not (function in traits.COMPARISONS):
+        if isinstance(a, str) and function is not operator.mod and function not in traits.COMPARISONS:
             self.refuse("it computes with text")
         a, b = (
             self.apply(np.array, x) if items_of(x) is not None and not isinstance(a, str) else x
@@ -359,5 +359,5 @@ def _may_pass_out(function: Callee, args: list[Value]) -> bool:
     except (TypeError, ValueError):
         return len(args) > 2 and function not in CONSTANTS and function is not np.arange
     return any(
-        name in ("out", "copy") or name.startswith("overwrite") for name in names[: len(args)]
+        name in ("out", "output", "copy") or name.startswith("overwrite") for name in names[: len(args)]
     ) and not any(p.kind is p.VAR_POSITIONAL for p in inspect.signature(function).parameters.values())

@@ -1,5 +1,7 @@
 """Derivatives of NumPy, SciPy and `math`, each written once for both modes and every backend."""
 
-from adgen.rules import constants, elementwise, linalg, methods, products, reductions, shapes
+import importlib
+import pkgutil
 
-__all__ = ["constants", "elementwise", "linalg", "methods", "products", "reductions", "shapes"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

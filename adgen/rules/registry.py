@@ -15,6 +15,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 from adgen.ir.nodes import Alias, Callee
@@ -54,13 +55,20 @@ CONSTANTS: set[Callee] = set()
 METHODS: dict[str, Callee] = {}  # of arrays and scalars; each takes the receiver first
 ATTRIBUTES: dict[str, Callee] = {}
 
-# Rules for an optional library load once the user's code has imported it.
-LAZY_RULES: dict[str, str] = {}
+
+@functools.cache
+def _optional_libraries() -> dict[str, str]:
+    """`rules/scipy/special.py` and `special_*.py` hold the rules for `scipy.special`, and so on."""
+    stems = sorted(path.stem for path in Path(__file__).with_name("scipy").glob("[a-z]*.py"))
+    return {f"scipy.{stem.partition('_')[0]}/{stem}": f"adgen.rules.scipy.{stem}" for stem in stems}
 
 
 def load_library_rules() -> None:
-    for library in [name for name in LAZY_RULES if name in sys.modules]:
-        importlib.import_module(LAZY_RULES[library])
+    """The rules for a part of SciPy load once the user's code has imported it."""
+    pending = _optional_libraries()
+    for key in [key for key in pending if key.partition("/")[0] in sys.modules]:
+        importlib.import_module(pending[key])
+        pending.pop(key, None)
 
 
 def _each(functions: Callees) -> tuple[Callee, ...]:
@@ -170,6 +178,7 @@ def method(*names: str) -> Callable[[F], F]:
 
 
 def has_rule(function: Any) -> bool:
+    load_library_rules()
     try:
         return function in PRIMITIVES or function in COMPOSITES or function in CONSTANTS
     except TypeError:  # an unhashable callable

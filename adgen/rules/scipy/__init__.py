@@ -1,0 +1,1 @@
+"""Rules for SciPy. Each file loads once the part of SciPy that it is named after has been imported."""
