@@ -1,0 +1,37 @@
+"""What the tables in `cases_*.py` are written with. Each has a list, `CASES`."""
+
+import functools
+import importlib
+import linecache
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Case:
+    f: Callable
+    values: tuple
+    options: dict
+
+    @property
+    def label(self):
+        """The function's name, or a lambda's line of source."""
+        if self.f.__name__ != "<lambda>":
+            return self.f.__name__
+        line = linecache.getline(self.f.__code__.co_filename, self.f.__code__.co_firstlineno)
+        return line.partition(": ")[2].strip().removesuffix("),")
+
+
+def case(f, *values, **options):
+    """`verify_call(f, *values, **options)`, under every setting."""
+    return Case(f, values, options)
+
+
+@functools.cache
+def tables():
+    files = sorted(Path(__file__).parent.glob("cases_*.py"))
+    return {
+        file.stem.removeprefix("cases_"): importlib.import_module(f"rules.{file.stem}").CASES
+        for file in files
+    }
