@@ -294,6 +294,11 @@ def write_function(module: Module, derived: Derived, request: Request, interface
         from adgen.backends.numba import write_with_kernels
 
         write_with_kernels(module, derived.function, interface, quotes=quotes)
+    elif request.backend == "cupy":
+        from adgen.backends.cupy.printer import CupyPrinter
+
+        printer = CupyPrinter(module, derived.function, interface, derived.admitted.written, quotes=quotes)
+        module.functions.append(printer.definition())
     else:
         module.functions.append(
             FunctionPrinter(module, derived.function, interface, quotes=quotes).definition()

@@ -115,4 +115,8 @@ def specialise(
 
 
 def new_module(backend: str, keep: Callable[[object], str] | None = None) -> Module:
+    if backend == "cupy":
+        from adgen.backends.cupy.module import CupyModule
+
+        return CupyModule(keep)
     return Module(keep)

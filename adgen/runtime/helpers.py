@@ -164,6 +164,6 @@ def overlaps(written: Any, *others: Any) -> bool:
         if isinstance(x, list | tuple | dict):
             if overlaps(written, *(x.values() if isinstance(x, dict) else x)):
                 return True
-        elif isinstance(x, np.ndarray) and np.may_share_memory(written, x):
+        elif isinstance(x, type(written)) and np.may_share_memory(written, x):
             return True
     return False

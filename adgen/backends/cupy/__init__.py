@@ -1,0 +1,1 @@
+"""Prints the IR as Python that calls CuPy, and means what the NumPy code means."""

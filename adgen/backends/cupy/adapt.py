@@ -1,0 +1,326 @@
+"""Inserts the copies, conversions and checks that give CuPy code NumPy's meaning.
+
+old = x[i]              old = x[i].copy()
+x[1:] = x[:-1]          x[1:] = x[:-1].copy()
+for _ in range(k):      for _ in range(int(k)):
+y = x[indices]          check_index(valid, x, indices); y = x[indices]
+"""
+
+import operator
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.backends.cupy import helpers as device
+from adgen.backends.cupy.placement import Place, Placement, is_draw, is_library_call
+from adgen.backends.python.folding import is_barrier
+from adgen.ir import intrinsics
+from adgen.ir.nodes import (
+    Alias,
+    Block,
+    Callee,
+    Context,
+    Function,
+    If,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Var,
+    all_blocks,
+    all_ops,
+    map_leaves,
+    substitute,
+    type_of,
+    variables,
+    walk,
+)
+from adgen.ir.types import BOOL, INT, Kind, Type, array
+from adgen.rules.registry import PRIMITIVES
+from adgen.runtime import helpers
+
+_CREATORS = {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.tri, np.arange, np.linspace}
+_CONVERTERS = {np.array, np.asarray, np.asanyarray}
+_JOINERS = {np.concatenate, np.stack, np.hstack, np.vstack, np.dstack, np.column_stack}
+_TAKE_ONLY_ARRAYS = {np.dot, np.vdot, np.inner, np.outer, np.kron, np.convolve, np.correlate, np.meshgrid}
+_TAKE_ONLY_ARRAYS |= {np.linalg.solve, np.broadcast_arrays, np.searchsorted, np.isin}
+_TAKE_LISTS = {np.pad, np.percentile, np.quantile, np.histogram, np.select, np.ravel_multi_index}
+_LINALG_CHECKS: dict[Callee, Callee] = {
+    np.linalg.cholesky: device.check_factored,
+    **dict.fromkeys((np.linalg.solve, np.linalg.inv), device.check_solved),
+    **dict.fromkeys((np.linalg.tensorsolve, np.linalg.tensorinv), device.check_solved),
+}
+
+
+def _only_computes(node: Node) -> bool:
+    """Whether it reads its operands at once, and returns none of them."""
+    return isinstance(node, Op) and (node.function in traits.OPERATORS or isinstance(node.function, np.ufunc))
+
+
+def _may_return_a_view(op: Op) -> bool:
+    if op.function in PRIMITIVES:
+        return op.function in (min, max) or PRIMITIVES[op.function].alias is not Alias.FRESH
+    is_helper = traits.in_library(traits.module_of(op.function), "adgen.rules")
+    return is_helper or op.alias is not Alias.FRESH or op.function in (operator.getitem, intrinsics.unpack)
+
+
+class Adapter:
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.placement = Placement(function)
+        self.on_host: set[Op] = set()  # the library calls that NumPy and SciPy still make
+        self._valid = Var(array(bool, ()), "valid", named=True)
+        self._checks = False
+        self._uses = Counter(var for node in walk(function.body) for var in node.operands())
+        self._uses.update(var for block in all_blocks(function.body) for var in variables(block.results))
+        self._delivered: set[Var] = set()
+        self._nodes: list[Node] = []
+        self._context = Context()
+
+    def run(self) -> None:
+        body = self.function.body
+        self._drop_idle_errstate()
+        for block in all_blocks(body):
+            self._fetch_conditions(block)
+        self.placement = Placement(self.function)
+        for block in all_blocks(body):
+            self._adapt(block)
+        self._deliver(body)
+        if self._checks:
+            self._valid.op = Op(np.ones, ((), bool), {}, [self._valid], Context(derivative=True))
+            body.nodes.insert(0, self._valid.op)
+
+    def _emit(self, function: Callee, *args: Operand, own: Type, place: Place = Place.DEVICE) -> Var:
+        op = Op(function, args, {}, [], self._context)
+        op.outs = [Var(own, op=op)]
+        self._nodes.append(op)
+        self.placement.places[op.out] = place
+        return op.out
+
+    def _check(self, function: Callee, *args: Operand, **kwargs: Operand) -> None:
+        self._checks = True
+        self._nodes.append(Op(function, (self._valid, *args), kwargs, [], self._context))
+
+    def _drop_idle_errstate(self) -> None:
+        """Only arithmetic on the host can warn."""
+        for op in all_ops(self.function.body):
+            in_doubt = (out for out in op.outs if not self.placement.is_on_device(out))
+            computes = traits.is_elementwise(op.function)
+            if computes and any(out.type.may_be_inexact for out in in_doubt):
+                return
+        for node in walk(self.function.body):
+            if all(action == "ignore" for _, action in node.context.errstate):
+                node.context = replace(node.context, errstate=())
+
+    def _fetch_conditions(self, block: Block) -> None:
+        """A branch waits for its condition once, and its reverse reuses the answer."""
+        fetched: dict[Var, Operand] = {}
+        self._nodes = []
+        for node in block.nodes:
+            if isinstance(node, If) and self.placement.may_be_device_scalar(node.condition):
+                if node.condition not in fetched and not node.reverses:
+                    self._context = node.context
+                    fetched[node.condition] = self._emit(bool, node.condition, own=BOOL, place=Place.HOST)
+                node.condition = substitute(node.condition, fetched)
+            elif isinstance(node, Op) and node.function is intrinsics.push:
+                node.args = substitute(node.args, fetched)
+            self._nodes.append(node)
+        block.nodes = self._nodes
+
+    def _adapt(self, block: Block) -> None:
+        self._nodes = []
+        for position, node in enumerate(block.nodes):
+            self._context = node.context
+            if isinstance(node, Op):
+                self._prepare(node)
+            elif isinstance(node, Loop) and node.bounds:
+                node.bounds = map_leaves(self._as_int, node.bounds)
+            self._nodes.append(node)
+            if isinstance(node, Op):
+                self._finish(node, block, position)
+        block.nodes = self._nodes
+
+    def _as_int(self, x: Operand) -> Operand:
+        is_on_device = self.placement.may_be_device_scalar(x)
+        return self._emit(int, x, own=INT, place=Place.HOST) if is_on_device else x
+
+    def _sizes_on_host(self, operand: Operand) -> Operand:
+        return map_leaves(lambda x: self._as_int(x) if type_of(x).is_integer else x, operand)
+
+    def _as_array(self, x: Operand) -> Operand:
+        own = type_of(x)
+        is_sequence = own.cls in (list, tuple, range)
+        if self.placement.is_on_device(x) or (own.kind is Kind.OTHER and not is_sequence):
+            return x
+        mixes = is_sequence and not self.placement.is_on_host(x)
+        return self._emit(device.device_array if mixes else np.asarray, x, own=array(own.dtype, own.shape))
+
+    def _copy(self, x: Var) -> Var:
+        is_sure = self.placement.is_on_device(x)
+        own = array(x.type.dtype, x.type.shape) if is_sure else x.type
+        return self._emit(helpers.snapshot, x, own=own, place=self.placement.of(x))
+
+    def _prepare(self, op: Op) -> None:
+        function, placement = op.function, self.placement
+        if op.args and _may_return_a_view(op) and placement.is_written(op.outs):
+            first = op.args[0]
+            if placement.may_be_device_scalar(first):  # NumPy's view of a scalar is a new array
+                own = self._emit(device.own_scalar, first, own=first.type, place=placement.of(first))
+                op.args = (own, *op.args[1:])
+        if function is operator.getitem or function in traits.STORES:
+            self._prepare_subscript(op)
+        elif is_draw(op) or function is round:
+            self.on_host.add(op)
+            op.args, op.kwargs = map_leaves(self._to_host, (op.args, op.kwargs))
+        elif is_library_call(op):
+            self._prepare_library_call(op)
+        elif traits.in_library(traits.module_of(function), "adgen.rules"):
+            op.args = tuple(
+                self._as_array(x) if type(x) is Var and (i == 0 or x.type.has_dtype("fc")) else x
+                for i, x in enumerate(op.args)
+            )
+
+    def _to_host(self, x: Operand) -> Operand:
+        if self.placement.is_on_host(x):
+            return x
+        return self._emit(device.to_host, x, own=x.type, place=Place.HOST)
+
+    def _prepare_subscript(self, op: Op) -> None:
+        target, index, *value = op.args
+        placement = self.placement
+        # An index on the device is an index array, which gives a copy and cannot pick from a list.
+        must_be_basic = type_of(target).kind is Kind.OTHER or (
+            not value and not op.out.type.is_scalar and placement.is_written(target)
+        )
+
+        def convert(part: Operand) -> Operand:
+            if type(part) is slice:
+                return map_leaves(self._as_int, part)
+            if type(part) in (list, tuple) and not placement.is_on_host(part):
+                return self._as_array(part)
+            return self._sizes_on_host(part) if must_be_basic else part
+
+        index = tuple(map(convert, index)) if type(index) is tuple else convert(index)
+        may_wrap = any(
+            not type_of(part).has_dtype("b")
+            and type(part) is not slice
+            and not (traits.is_basic((part,)) and placement.is_on_host(part))
+            for part in traits.index_parts(index)
+        )
+        if may_wrap and not op.context.derivative:
+            self._check(device.check_index, target, index)
+        if op.function is operator.setitem and traits.is_basic(index):
+            value = [self._copy(x) if placement.may_overlap(target, x) else x for x in value]
+        op.args = (target, index, *value)
+
+    def _prepare_library_call(self, op: Op) -> None:
+        function, placement = op.function, self.placement
+        if placement.is_on_host(op.operands()) and function not in _CREATORS | _CONVERTERS:
+            self.on_host.add(op)
+            return
+        if not op.args or (op.outs and placement.is_on_host(op.outs)):
+            return
+        first, *rest = op.args
+        if isinstance(function, np.ufunc):
+            op.args = tuple(self._as_array(x) if type_of(x).kind is Kind.OTHER else x for x in op.args)
+        elif isinstance(function, type):
+            op.function, op.args = np.asarray, (first, function)
+        elif function in _CONVERTERS:
+            is_flat = type(first) in (list, tuple) and all(map(placement.is_on_device, first))
+            if type_of(first).kind is Kind.OTHER and not (is_flat or placement.is_on_host(first)):
+                op.function = device.device_array
+        elif function in _CREATORS:
+            op.args = (
+                self._sizes_on_host(first),
+                *(rest if function is np.full else self._sizes_on_host(rest)),
+            )
+        elif function in _TAKE_ONLY_ARRAYS:
+            op.args = tuple(map(self._as_array, op.args))
+        else:
+            self._prepare_arguments(op)
+        if function in (np.take, np.take_along_axis) and not op.context.derivative:
+            axis = op.kwargs.get("axis", op.args[2] if len(op.args) > 2 else None)
+            self._check(device.check_taken, op.args[0], op.kwargs.get("indices", *op.args[1:2]), axis)
+
+    def _prepare_arguments(self, op: Op) -> None:
+        """CuPy's functions want an array first, and take no list in the place of one."""
+        function, (first, *rest) = op.function, op.args
+        if function in _JOINERS or function in _TAKE_LISTS and type(first) in (list, tuple):
+            first = list(map(self._as_array, first)) if type(first) in (list, tuple) else first
+        else:
+            first = self._as_array(first)
+
+        def convert(x: Operand) -> Operand:
+            holds_data = function is np.where or type_of(x).may_be_inexact and type_of(x).items
+            if type(x) in (list, tuple) and holds_data and function not in _TAKE_LISTS:
+                is_shape = type(x) is tuple and not any(type_of(item).has_dtype("fc") for item in x)
+                return x if is_shape or function in (np.reshape, np.tile) else self._as_array(x)
+            return x if traits.is_elementwise(function) else self._sizes_on_host(x)
+
+        op.args = (first, *map(convert, rest))
+        op.kwargs = {name: convert(x) for name, x in op.kwargs.items()}
+
+    def _replace_result(self, op: Op, position: int, function: Callee, own: Type | None = None) -> None:
+        """Passes a result through a function before anything else sees it."""
+        out = op.outs[position]
+        op.outs[position] = raw = Var(own or out.type, op=op)
+        self.placement.places[raw] = self.placement.of(out)
+        out.op = Op(function, (raw,), {}, [out], op.context)
+        self._nodes.append(out.op)
+
+    def _finish(self, op: Op, block: Block, position: int) -> None:
+        placement = self.placement
+        if op.function in _LINALG_CHECKS and not op.context.derivative and op not in self.on_host:
+            self._check(_LINALG_CHECKS[op.function], op.out, *op.args[:2])
+        viewed = op.args[:1] if op.function is operator.getitem else op.operands()
+        for i, out in enumerate(op.outs):
+            if op in self.on_host:
+                if not placement.is_on_host(out) or isinstance(out.type.items, Type | tuple):
+                    self._replace_result(op, i, device.to_device)
+            elif (
+                placement.may_be_device_scalar(out)
+                and _may_return_a_view(op)
+                and placement.is_written(viewed)
+            ):
+                if self._is_spent_at_once(out, block, position):
+                    continue
+                if out.type.is_scalar and placement.is_on_device(out):
+                    self._replace_result(op, i, helpers.snapshot, array(out.type.dtype, ()))
+                else:
+                    self._replace_result(op, i, device.own_scalar)
+
+    def _is_spent_at_once(self, var: Var, block: Block, position: int) -> bool:
+        """Whether only arithmetic reads it, and before the next store."""
+        remaining = self._uses[var]
+        for index in range(position + 1, len(block.nodes)):
+            node = block.nodes[index]
+            if not remaining or is_barrier(node):
+                break
+            remaining -= node.operands().count(var) if _only_computes(node) else 0
+        return not remaining
+
+    def _deliver(self, body: Block) -> None:
+        self._nodes = []
+        for node in body.nodes:
+            if isinstance(node, Op) and node.context.derivative and node.function is helpers.rebuild:
+                self._context = node.context
+                node.args = (*node.args[:-1], map_leaves(self._result, node.args[-1]))
+            self._nodes.append(node)
+        self._context = Context(derivative=True)
+        body.results = map_leaves(self._result, body.results)
+        body.nodes = self._nodes
+
+    def _result(self, x: Operand) -> Operand:
+        """What the caller gets: NaN if a check failed, and no 0-d array that something else holds."""
+        if not isinstance(x, Var) or (x.op and x.op.function is helpers.rebuild):
+            return x
+        if self._checks and x.type.may_be_inexact:
+            return self._emit(device.nan_unless, self._valid, x, own=x.type)
+        is_new = x.op and x.op.function is not helpers.check_seed and not _may_return_a_view(x.op)
+        is_shared = x in self._delivered or not is_new
+        self._delivered.add(x)
+        if is_shared and self.placement.may_be_device_scalar(x):
+            return self._emit(device.own_scalar, x, own=x.type)
+        return x

@@ -1,0 +1,226 @@
+"""The helpers of a CuPy module. One that shares a name with a NumPy helper takes its place.
+
+They run only as copies inside generated modules, so generating needs no CuPy.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import cupy as cp
+
+
+def to_device(x: Any) -> Any:
+    """`x` with its NumPy arrays copied to the device. Numbers stay on the host."""
+    if type(x) is dict:
+        return {key: to_device(item) for key, item in x.items()}
+    if type(x) in (list, tuple):
+        return type(x)(map(to_device, x))
+    if not isinstance(x, np.ndarray):
+        return x
+    if not cp.is_available():
+        raise RuntimeError("CuPy finds no CUDA device: install NVIDIA's driver, or use the NumPy backend")
+    return cp.asarray(x)
+
+
+def to_host(x: Any) -> Any:
+    return x.get()[()] if isinstance(x, cp.ndarray) else x
+
+
+def require_device(x: Any, name: str) -> Any:
+    """For an input that is written to, where a copy would hide the writes from the caller."""
+    if isinstance(x, np.ndarray):
+        raise TypeError(f"the function writes to {name}, so it must be a CuPy array: use cupy.asarray")
+    return x
+
+
+def device_array(items: Any, dtype: Any = None, order: str = "K") -> Any:
+    """`np.array`, for nested lists that may mix numbers and device arrays."""
+    if isinstance(items, list | tuple) and items:
+        items = cp.stack([device_array(item) for item in items])
+    return cp.array(items, dtype, order=order)
+
+
+def own_scalar(x: Any) -> Any:
+    """An element of a device array is a live view of it, where NumPy's is a copy."""
+    return x.copy() if isinstance(x, cp.ndarray) and not x.ndim else x
+
+
+def chain(derivative: Any, partial: Any) -> Any:
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    return zero_where((derivative == 0) | (partial == 0), derivative * partial)
+
+
+def chain_over(derivative: Any, divisor: Any) -> Any:
+    """`chain(derivative, 1 / divisor)`."""
+    would_raise = type(divisor) in (int, float, complex) and not divisor
+    result = np.divide(derivative, divisor) if would_raise else derivative / divisor
+    return zero_where((derivative == 0) | (abs(divisor) == np.inf), result)
+
+
+def zero_where(condition: Any, x: Any) -> Any:
+    if isinstance(condition, cp.ndarray):
+        return cp.where(condition, 0, x)
+    return type(x)(0) if condition else x
+
+
+def spread(value: Any, x: Any) -> Any:
+    """`value`, broadcast to the shape of `x`."""
+    return cp.full(cp.shape(x), value, cp.result_type(value, x))
+
+
+def cast(value: Any, x: Any) -> Any:
+    """`value` in the dtype of `x`."""
+    dtype = cp.result_type(x)
+    value = value if dtype.kind == "c" else value.real
+    return cp.asarray(value, dtype) if isinstance(value, cp.ndarray) else dtype.type(value)
+
+
+def snapshot(x: Any) -> Any:
+    """A copy that later stores leave alone."""
+    return x.copy() if isinstance(x, cp.ndarray | np.ndarray) else x
+
+
+def outline(x: Any) -> Any:
+    """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
+    return cp.broadcast_to(cp.empty((), x.dtype), x.shape) if isinstance(x, cp.ndarray) else x
+
+
+def zeros_for(x: Any) -> Any:
+    """Room for the derivative of `x`. A list becomes a host array of objects, whose slices are views."""
+    if isinstance(x, dict):
+        return {key: zeros_for(item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        room = np.empty(len(x), object)
+        for i, item in enumerate(x):
+            room[i] = zeros_for(item)
+        return room
+    return cp.zeros(cp.shape(x), cp.result_type(x, 0.0))
+
+
+def mirror(x_b: Any, x: Any) -> Any:
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)(mirror(x_b[i], item) for i, item in enumerate(x))
+    return cp.array(x_b, cp.result_type(x))
+
+
+def check_seed(seed: Any, x: Any) -> Any:
+    """The seed in the dtype and place of the value that it belongs to, whose shape it must have."""
+    if isinstance(x, dict):
+        return {key: check_seed(seed[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        if len(seed) != len(x):
+            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        return [check_seed(seed[i], item) for i, item in enumerate(x)]
+    if np.shape(seed) != np.shape(x):
+        raise ValueError(
+            f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
+        )
+    dtype = cp.result_type(x, 0.0)
+    if isinstance(x, cp.ndarray):
+        return cp.asarray(seed, dtype)
+    seed = dtype.type(to_host(seed))
+    return seed if isinstance(x, np.generic) else seed.item()
+
+
+def index_arrays(index: Any) -> list[Any]:
+    parts = index if isinstance(index, tuple) else (index,)
+    return [part for part in parts if isinstance(part, cp.ndarray | list | tuple | range)]
+
+
+def scatter_add(x_b: Any, index: Any, y_b: Any) -> None:
+    """`x_b[index] += y_b`, counting an index as often as it is repeated."""
+    if not index_arrays(index):
+        x_b[index] += y_b
+    elif x_b.dtype.kind == "c":  # there is no atomic addition of complex numbers
+        cp.add.at(x_b.real, index, y_b.real)
+        cp.add.at(x_b.imag, index, y_b.imag)
+    else:
+        cp.add.at(x_b, index, y_b)
+
+
+def last_writers(x: Any, index: Any) -> Any:
+    """For each element of `x[index]`, the flat position of the last one that is the same element of `x`."""
+    places = cp.arange(x.size).reshape(x.shape)[index]
+    order = cp.arange(places.size, dtype=cp.int32 if places.size < 2**31 else cp.int64)
+    last = cp.zeros(x.size, order.dtype)
+    cp.maximum.at(last, places.ravel(), order)
+    return last[places]
+
+
+def store_in_order(target: Any, index: Any, value: Any) -> None:
+    """`target[index] = value`, where the last of a repeated index wins, as in NumPy."""
+    value = snapshot(value)  # it may overlap the target
+    if cp.ndim(value) and any(getattr(part, "dtype", int) != np.bool_ for part in index_arrays(index)):
+        last = last_writers(target, index)
+        values = cp.empty(last.shape, target.dtype)
+        values[...] = value
+        value = values.ravel()[last]
+    target[index] = value
+
+
+def last_writes(x_b: Any, index: Any) -> Any:
+    """A copy of `x_b[index]`, with zero where a repeated index is overwritten by a later one."""
+    if not index_arrays(index):
+        return snapshot(x_b[index])
+    last = last_writers(x_b, index)
+    return cp.where(last == cp.arange(last.size).reshape(last.shape), x_b[index], 0)
+
+
+def check_index(valid: Any, x: Any, index: Any) -> None:
+    """Clears `valid` if an index array is out of range. CuPy would wrap it around."""
+    if not index_arrays(index):
+        return
+    parts = [part for part in (index if isinstance(index, tuple) else (index,)) if part is not None]
+    parts = [cp.asarray(part) if isinstance(part, list | tuple | range) else part for part in parts]
+    widths = [part.ndim if getattr(part, "dtype", int) == np.bool_ else 1 for part in parts]
+    axis = 0
+    for part, width in zip(parts, widths, strict=True):
+        if isinstance(part, cp.ndarray) and part.dtype.kind in "iu" and axis < x.ndim:
+            valid &= ((part >= -x.shape[axis]) & (part < x.shape[axis])).all()
+        axis += x.ndim - sum(widths) + 1 if part is ... else width
+
+
+def check_taken(valid: Any, a: Any, indices: Any, axis: Any = None) -> None:
+    """`check_index`, for `take` and its like."""
+    length = a.size if axis is None else a.shape[axis]
+    check_index(valid, cp.broadcast_to(valid, (length,)), cp.asarray(indices))
+
+
+def check_solved(valid: Any, result: Any, *operands: Any) -> None:
+    """Clears `valid` where NumPy would find a singular matrix."""
+    solved = cp.isfinite(result).all()
+    for operand in operands:
+        solved |= ~cp.isfinite(operand).all()
+    valid &= solved
+
+
+def check_factored(valid: Any, result: Any, matrix: Any) -> None:
+    """Clears `valid` where NumPy would find that a matrix is not positive definite."""
+    valid &= (result.diagonal(0, -2, -1).real > 0).all() | cp.isnan(cp.tril(matrix)).any()
+
+
+def nan_unless(valid: Any, x: Any) -> Any:
+    """Results are NaN where NumPy would have raised: to raise, the host would have to wait for the device."""
+    if type(x) is dict:
+        return {key: nan_unless(valid, item) for key, item in x.items()}
+    if type(x) in (list, tuple):
+        return type(x)(nan_unless(valid, item) for item in x)
+    if isinstance(x, cp.ndarray | np.generic | float | complex) and cp.result_type(x).kind in "fc":
+        return cp.where(valid, cp.asarray(x), np.nan)
+    return x
+
+
+def fits(x: Any, pattern: Any, dtypes: str = "biuf") -> bool:
+    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
+    if type(x) in (cp.ndarray, np.ndarray) or isinstance(x, np.generic):
+        return x.dtype.kind in dtypes
+    if type(x) in (list, tuple):
+        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
+    if type(x) is dict:
+        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
+    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))

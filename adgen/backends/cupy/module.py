@@ -1,0 +1,114 @@
+"""A generated module in which NumPy's and SciPy's names, in helpers too, become CuPy's."""
+
+import ast
+import sys
+from collections.abc import Callable, Iterable
+from types import ModuleType
+from typing import Any
+
+from adgen.analysis.traits import in_library, module_of
+from adgen.backends.cupy import helpers as device_helpers
+from adgen.backends.cupy import names
+from adgen.backends.module import Module, public_name
+from adgen.runtime import helpers
+
+# They compute nothing on arrays, and NumPy's take numbers and device arrays alike.
+STAY_ON_HOST = {"numpy.errstate", "numpy.size", "numpy.may_share_memory"}
+_SPECIAL_IN_HELPERS = {"numpy.add.at": "scatter_add", "numpy.array": "device_array"}
+_IMPORTS = """try:
+{}
+except ImportError as error:
+    raise ImportError("this derivative needs CuPy: pip install 'adgen[cupy]'") from error"""
+
+
+class NotInCupy(Exception):
+    """Says what CuPy lacks. The printer adds the user's line."""
+
+
+def is_retargeted(dotted: str) -> bool:
+    is_utility = in_library(dotted, "numpy.lib.array_utils")
+    return in_library(dotted, "numpy", "scipy") and dotted not in STAY_ON_HOST and not is_utility
+
+
+def check_call(dotted: str, positional_count: int, keywords: Iterable[str]) -> None:
+    keywords = list(keywords)
+    if rejected := names.missing_keywords(dotted, keywords):
+        raise NotInCupy(f"CuPy's `{dotted.rpartition('.')[2]}` has no keyword `{rejected[0]}`")
+    if required := names.missing_arguments(dotted, positional_count, keywords):
+        raise NotInCupy(f"CuPy's `{dotted.rpartition('.')[2]}` has no default for `{required[0]}`")
+
+
+def _library_name(thing: Any) -> str | None:
+    """The dotted name of a module or function of NumPy or SciPy."""
+    is_module = isinstance(thing, ModuleType)
+    if not (is_module or callable(thing)):
+        return None
+    if not in_library(thing.__name__ if is_module else module_of(thing), "numpy", "scipy"):
+        return None
+    return str(thing.__name__) if is_module else public_name(thing)
+
+
+class _Retargeter(ast.NodeTransformer):
+    def __init__(self, module: "CupyModule", tree: ast.AST, namespace: dict[str, Any]) -> None:
+        bound = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
+        bound |= {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        self.module = module
+        self.namespace = {name: thing for name, thing in namespace.items() if name not in bound}
+
+    def _dotted(self, node: ast.AST) -> str | None:
+        if isinstance(node, ast.Attribute):
+            return (owner := self._dotted(node.value)) and f"{owner}.{node.attr}"
+        return _library_name(self.namespace.get(node.id)) if isinstance(node, ast.Name) else None
+
+    def visit(self, node: ast.AST) -> Any:
+        if isinstance(node, ast.Call) and (dotted := self._dotted(node.func)):
+            keywords = [keyword.arg for keyword in node.keywords if keyword.arg]
+            check_call(dotted, len(node.args), keywords)
+        if not (dotted := self._dotted(node)):
+            return self.generic_visit(node)
+        if dotted in _SPECIAL_IN_HELPERS:
+            return ast.Name(self.module.helper(device_helpers.__name__, _SPECIAL_IN_HELPERS[dotted]))
+        return ast.Name(self.module.library(dotted))
+
+
+class CupyModule(Module):
+    def __init__(self, keep: Callable[[object], str] | None = None) -> None:
+        super().__init__(keep)
+        self.names.update(("cp", "cupyx"))
+        self._cupy_imports = {"import cupy as cp"}
+
+    def on_host(self, dotted: str) -> str:
+        """The spelling of NumPy's or SciPy's own function."""
+        return super().library(dotted)
+
+    def library(self, dotted: str) -> str:
+        if not is_retargeted(dotted):
+            return self.on_host(dotted)
+        counterpart = names.counterpart(dotted)
+        if counterpart is None:
+            raise NotInCupy(f"CuPy has no counterpart of `{dotted}`")
+        if in_library(counterpart, "cupy"):
+            return "cp" + counterpart.removeprefix("cupy")
+        home = max((module for module in names.MODULES if in_library(dotted, module)), key=len)
+        self._cupy_imports.add(f"import cupyx.{home}")
+        return counterpart
+
+    def helper(self, module: str, name: str) -> str:
+        if module == helpers.__name__ and callable(vars(device_helpers).get(name)):
+            module = device_helpers.__name__
+        if module == device_helpers.__name__:
+            return super().helper(module, name)
+        namespace = vars(sys.modules[module])
+        if _library_name(namespace.get(name)):  # each use imports what it needs
+            return name
+        is_new = name not in self.helpers
+        super().helper(module, name)
+        if is_new and self._homes.get(name) == module:
+            tree = ast.parse(self.helpers[name])
+            self.helpers[name] = ast.unparse(_Retargeter(self, tree, namespace).visit(tree))
+        return name
+
+    def _ordered(self, parts: list[str]) -> list[str]:
+        top, *rest = super()._ordered(parts)
+        imports = _IMPORTS.format("\n".join(f"    {line}" for line in sorted(self._cupy_imports)))
+        return ["\n\n".join(filter(None, (top, imports))), *rest]

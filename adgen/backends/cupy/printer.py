@@ -1,0 +1,114 @@
+"""Prints a function of the IR as a Python function that runs on the device."""
+
+import operator
+from collections.abc import Collection
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.backends.cupy import helpers as device
+from adgen.backends.cupy.adapt import Adapter
+from adgen.backends.cupy.module import CupyModule, NotInCupy, check_call, is_retargeted
+from adgen.backends.cupy.placement import is_library_call
+from adgen.backends.module import Module, public_name
+from adgen.backends.python.expressions import Code, binary, string
+from adgen.backends.python.statements import Errstate, FunctionPrinter, Interface
+from adgen.errors import DifferentiationError
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Function, Node, Op, Operand, Var, all_ops, type_of
+from adgen.ir.types import Kind
+from adgen.runtime import helpers
+
+_UPDATES = {intrinsics.add_to: operator.add, intrinsics.subtract_from: operator.sub}
+_REMEDY = "Compute it outside the function and pass it in, write it another way, or use the NumPy backend."
+
+
+def _refusal(cause: str, node: Node) -> DifferentiationError:
+    origin = node.context.origin
+    span = node.span if isinstance(node, Op) and not node.context.derivative else None
+    return DifferentiationError(cause, _REMEDY, origin.chain(span) if origin else ())
+
+
+def _may_repeat(index: Operand) -> bool:
+    parts = traits.index_parts(index)
+    return not all(traits.is_basic((part,)) or type_of(part).has_dtype("b") for part in parts)
+
+
+class CupyPrinter(FunctionPrinter):
+    def __init__(
+        self,
+        module: Module,
+        function: Function,
+        interface: Interface,
+        written: Collection[Var],
+        *,
+        quotes: bool = True,
+    ) -> None:
+        """`written` holds the inputs that the function writes to."""
+        assert isinstance(module, CupyModule)
+        adapter = Adapter(function)
+        adapter.run()
+        super().__init__(module, function, interface, quotes=quotes)
+        self._host_spelling = module.on_host
+        self._placement, self._on_host, self._written = adapter.placement, adapter.on_host, written
+
+    def _prologue(self) -> list[str]:
+        """Inputs that may be NumPy arrays, such as globals, are moved to the device."""
+        lines, arguments = super()._prologue(), []
+        seeds = {op.args[0] for op in all_ops(self.function.body) if op.function is helpers.check_seed}
+        for var, path in self.function.paths.items():
+            if not self.folding.uses[var] or self._placement.is_on_host(var) or var in seeds:
+                continue
+            name = self.names[var]
+            if var in self._written:
+                moved = f"{self.reference(device.require_device)}({path}, {string(var.name or path)})"
+            else:
+                moved = f"{self.reference(device.to_device)}({path})"
+            if name == path:
+                arguments.append(f"{name} = {moved}")
+            else:
+                lines[lines.index(f"{name} = {path}")] = f"{name} = {moved}"
+        return arguments + lines
+
+    def statement(self, node: Node, errstate: Errstate) -> list[str]:
+        if any(action == "raise" for _, action in errstate):
+            raise _refusal("CuPy cannot raise on floating-point errors", node)
+        try:
+            return super().statement(node, errstate)
+        except NotInCupy as lack:
+            raise _refusal(str(lack), node) from None
+
+    def operation(self, op: Op) -> Code:
+        dotted = public_name(op.function) if is_library_call(op) else None
+        if dotted and op in self._on_host:
+            return Code(f"{self.visible(self._host_spelling(dotted))}({self.arguments(op.args, op.kwargs)})")
+        if op.function is np.isscalar and self._placement.may_be_device_scalar(op.args[0]):
+            return Code(f"({self.library('numpy.ndim')}({self.text(op.args[0])}) == 0)")
+        try:
+            if dotted and is_retargeted(dotted):
+                check_call(dotted, len(op.args), op.kwargs)
+            elif not dotted and is_library_call(op) and op not in self._on_host:
+                raise NotInCupy(f"CuPy has no counterpart of `{op.function.__name__}`")
+            return super().operation(op)
+        except NotInCupy as lack:
+            raise _refusal(str(lack), op) from None
+
+    def _assignment(self, name: str, op: Op) -> str:
+        """On a 0-d array, `s += x` would also change every other holder of `s`."""
+        first = op.args[0] if op.args else None
+        if type_of(first).kind is Kind.ARRAY or self._placement.is_on_host(first):
+            return super()._assignment(name, op)
+        return f"{name} = {self.operation(op).text}"
+
+    def simple_statement(self, op: Op) -> list[str]:
+        if op.function is helpers.scatter_add and not op.args[0].type.has_dtype("f"):
+            return [self.call(op.function, op.args, {}).text]
+        if op.function in (operator.setitem, *_UPDATES) and _may_repeat(op.args[1]):
+            target, index, value = op.args
+            stored = self.code(value)
+            if op.function in _UPDATES:
+                stored = binary(_UPDATES[op.function], Code(self.subscript(target, index)), stored)
+            elif type_of(value).is_scalar:
+                return super().simple_statement(op)
+            return [f"{self.reference(device.store_in_order)}({self.listed((target, index))}, {stored.text})"]
+        return super().simple_statement(op)

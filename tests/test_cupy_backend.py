@@ -1,0 +1,238 @@
+"""The CuPy backend, on the strict double: the harness judges it as it does NumPy."""
+
+import re
+import sys
+from pathlib import Path
+
+import cupy_double
+import numpy as np
+import pytest
+from cupy_double import to_device, to_host
+from harness import derivatives, import_file, is_refusal, verify, verify_call
+from harness.trees import children
+from test_programs import SIZES, cases_in
+
+import adgen
+
+workloads = import_file(Path(__file__).parents[1] / "benchmarks" / "workloads.py")
+TABLE = np.array([1.0, 2.0, 3.0])
+
+
+def converted(tree, change, seen):
+    """Changes the leaves of containers in place, so that writes to them are seen afterwards."""
+    if not (parts := children(tree)) or isinstance(tree, cupy_double.ndarray):
+        return change(tree)
+    if isinstance(tree, tuple):
+        return getattr(tree, "_make", tuple)([converted(part, change, seen) for part in tree])
+    if id(tree) not in seen:
+        seen.add(id(tree))
+        store = type(tree).__setitem__ if isinstance(tree, dict | list) else object.__setattr__
+        for key, part in list(parts.items()):
+            store(tree, key, converted(part, change, seen))
+    return tree
+
+
+class OnDevice:
+    """A derivative that is given the harness's own memory as device arrays."""
+
+    def __init__(self, derivative):
+        self.derivative = derivative
+
+    def _run(self, function, args):
+        def wrap(x):
+            is_numeric = type(x) is np.ndarray and x.dtype.kind in "biufc"
+            return cupy_double.ndarray._around(x) if is_numeric else x
+
+        def unwrap(x):
+            return x._host if isinstance(x, cupy_double.ndarray) else x
+
+        try:
+            return converted(function(**converted(args, wrap, set())), unwrap, set())
+        finally:
+            converted(args, unwrap, set())
+
+    def __call__(self, **args):
+        return self._run(self.derivative, args)
+
+    def form(self, **args):
+        return self._run(self.derivative.form, args)
+
+
+@pytest.fixture(autouse=True)
+def device(monkeypatch):
+    for name in ("from_api", "from_command_line"):
+        build = getattr(derivatives, name)
+        monkeypatch.setattr(derivatives, name, lambda *a, build=build, **k: OnDevice(build(*a, **k)))
+    with cupy_double.installed() as device:
+        yield device
+
+
+@pytest.fixture(params=["api", "cli"])
+def on_cupy(request):
+    return {"backend": "cupy", "way": request.param}
+
+
+def small_inputs(name):
+    size = [min(n, 6) if isinstance(n, int) else n for n in workloads.SIZES[name][0]]
+    size = (40,) if name == "predator_prey" else size
+    return getattr(workloads, f"{name}_inputs")(np.random.default_rng(0), *size)
+
+
+@pytest.mark.parametrize("name", workloads.SIZES)
+def test_workloads_are_right_and_never_wait(name, on_cupy, device):
+    f = getattr(workloads, name)
+    verify_call(f, *small_inputs(name), wrt=f.__code__.co_varnames[0], **on_cupy)
+    assert device.wait_reasons == []
+
+
+@pytest.mark.parametrize(("module", "name"), list(cases_in("conformance")))
+def test_conformance_programs_are_right_or_refused(module, name):
+    args, wrt = getattr(module, f"{name}_case")(np.random.default_rng(0), SIZES[0])
+    try:
+        verify(getattr(module, name), args, wrt, exact=getattr(module, f"{name}_exact", None), backend="cupy")
+    except Exception as error:
+        if not is_refusal(error):
+            raise
+        pytest.skip(f"refused: {error.cause}")
+
+
+def swaps_elements(x):
+    u = x * x
+    u[0], u[1] = u[1], u[0]
+    old = u[2]
+    u[2] = 5.0
+    return old * u[0] + u[1] ** 2 + u[2]
+
+
+def accumulates(x):
+    total = np.sum(x)
+    first = total
+    total = total + x[0]
+    for i in range(len(x)):
+        total += x[i] * total
+    return first * total
+
+
+def shifts(x):
+    u = np.sin(x)
+    u[1:] = u[:-1]
+    return u @ x
+
+
+def repeats_indices(x):
+    u, slots = x * x, np.array([0, 0, 2])
+    u[slots] = np.exp(x)
+    u[slots] += x
+    return u @ x + np.sum(x[slots] ** 2)
+
+
+def gathers_complex(x):
+    return np.sum(np.abs(np.exp(1j * x)[np.array([0, 0, 1])] + x))
+
+
+def writes_through_chosen_row(x):
+    table = np.outer(x, x)
+    row = table[np.argmax(x)]
+    row[0] = 3.0 * x[1]
+    return np.sum(table**2)
+
+
+def mixes_numbers_and_elements(x):
+    return np.array([x[0] * x[1], 1.0, np.sqrt(2.0)]) @ (x * TABLE)
+
+
+def draws(x):
+    rng = np.random.default_rng(3)
+    return np.sum(x * rng.normal(size=len(x))) * rng.uniform()
+
+
+def guards_a_root(x):
+    return np.sum(np.where(x > 0, np.sqrt(x), x * x))
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(swaps_elements, accumulates, shifts, repeats_indices, gathers_complex),
+        *(mixes_numbers_and_elements, draws, guards_a_root),
+    ],
+)
+def test_numpys_meaning_is_kept_without_waiting(f, on_cupy, device):
+    verify_call(f, np.array([0.3, -0.7, 1.1]), **on_cupy)
+    assert device.wait_reasons == []
+
+
+def test_a_row_chosen_on_the_device_is_still_a_view():
+    assert verify_call(writes_through_chosen_row, np.array([0.3, 1.7, 1.1]), backend="cupy") == "static"
+
+
+def test_a_branch_waits_once(device):
+    def f(x):
+        total = 0.0
+        for i in range(len(x)):
+            if x[i] > 0:
+                total = total + np.sin(x[i])
+        return total
+
+    gradient = adgen.grad(f)(to_device(np.array([0.5, -1.0, 2.0])))
+    assert device.waits == 3
+    np.testing.assert_allclose(to_host(gradient), [np.cos(0.5), 0, np.cos(2.0)])
+
+
+@pytest.mark.parametrize(
+    ("f", "good", "bad"),
+    [
+        (lambda x, i: np.sum(x[i]), np.array([0, -2]), np.array([0, 2])),
+        (lambda x, a: np.sum(x) + np.sum(np.linalg.solve(a, x)), np.eye(2), np.ones((2, 2))),
+        (lambda x, a: np.sum(x) * np.linalg.cholesky(a)[0, 0], np.eye(2), -np.eye(2)),
+    ],
+)
+def test_results_are_nan_where_numpy_would_raise(f, good, bad, device):
+    derivative, x = adgen.value_and_grad(f), to_device(np.ones(2))
+    assert all(np.isfinite(part).all() for part in to_host(derivative(x, to_device(good))))
+    assert all(np.isnan(part).all() for part in to_host(derivative(x, to_device(bad))))
+    assert device.waits == 0
+
+
+def test_device_arguments_select_the_backend(device):
+    derivative, args = adgen.grad(workloads.regression), small_inputs("regression")
+    gradient = derivative(*to_device(args))
+    assert isinstance(gradient, cupy_double.ndarray)
+    assert device.uploads == 0
+    np.testing.assert_allclose(to_host(gradient), derivative(*args))
+    body = derivative.specialisation(*to_device(args)).source.split("\ndef ")[1]
+    assert not re.search(r"\bnp\.", body)
+
+
+def test_a_host_array_that_is_written_is_not_copied():
+    def f(x, state):
+        state[0] = x[0]
+        return np.sum(state * x)
+
+    with pytest.raises(TypeError, match="writes to state"):
+        adgen.grad(f)(to_device(np.ones(2)), np.ones(2))
+    x = to_device(np.ones(2))
+    with pytest.raises(adgen.DifferentiationError, match="overlaps"):
+        adgen.grad(f)(x, x[::-1])
+
+
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (lambda x, y: np.sum(x * np.spacing(y)), "no counterpart of `numpy.spacing`"),
+        (lambda x, y: np.sum(x) * np.count_nonzero(y, keepdims=True)[0], "no keyword `keepdims`"),
+    ],
+)
+def test_what_cupy_lacks_is_refused_at_its_line(f, message):
+    with pytest.raises(adgen.DifferentiationError, match=message) as caught:
+        adgen.grad(f, backend="cupy")(np.ones(2), np.ones(2))
+    assert caught.value.chain[0].line == f.__code__.co_firstlineno
+
+
+def test_a_missing_package_or_device_is_named(monkeypatch):
+    monkeypatch.setattr(sys.modules["cupy"], "is_available", lambda: False)
+    with pytest.raises(RuntimeError, match="no CUDA device"):
+        adgen.grad(shifts, backend="cupy")(np.ones(3))
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(ImportError, match=r"pip install 'adgen\[cupy\]'"):
+        adgen.grad(shifts, backend="cupy")(np.ones(3))
