@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import inspect
 import threading
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -99,9 +100,9 @@ class Derivative:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
         if form not in (None, "static", "general"):
             raise ValueError(f"form must be 'static' or 'general', not {form!r}")
-        self._receiver: tuple[Any, ...] = ()
+        self.receiver: tuple[Any, ...] = ()
         if inspect.ismethod(function):
-            self._receiver, function = (function.__self__,), function.__func__
+            self.receiver, function = (function.__self__,), function.__func__
         is_jitted = type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
         self._backend = backend or ("numba" if is_jitted else None)
         self.function = function = getattr(function, "py_func", function)
@@ -110,7 +111,7 @@ class Derivative:
         self.__name__ = self.__qualname__ = title + {"tangent": "_d", "adjoint": "_b"}.get(mode, "_grad")
         self._parameters = _parameters_of(function)
         names = [parameter.name for parameter in self._parameters]
-        known = ["self", *names[1:]] if self._receiver else names
+        known = ["self", *names[1:]] if self.receiver else names
         wrt_names, out_names = (_renamed(c, known, names, title, o) for c, o in ((wrt, "wrt"), (out, "out")))
         assert wrt_names is not None
         request = Request(mode, wrt_names, (), out_names, has_aux, "numpy", optimise)
@@ -118,12 +119,13 @@ class Derivative:
         default = 1.0 if mode == "adjoint" else _Parameter.empty
         seeds = [_Parameter(name, _Parameter.KEYWORD_ONLY, default=default) for name in self.request.seeds]
         self._bind = _make_binder(self.__name__, self._parameters, seeds)
-        shown = self._parameters[len(self._receiver) :] + seeds
+        shown = self._parameters[len(self.receiver) :] + seeds
         self.__signature__ = inspect.Signature(sorted(shown, key=lambda parameter: parameter.kind))
         kind = {"tangent": "Tangent", "adjoint": "Adjoint"}.get(
             mode, "Value and gradient" if with_value else "Gradient"
         )
         self.__doc__ = f"{kind} of `{title}` with respect to {', '.join(request.wrt_names)}."
+        self._plain: Derivative | None = None
         self._specialisations: list[Specialisation] = []
 
     def __repr__(self) -> str:
@@ -133,7 +135,7 @@ class Derivative:
         return Derivative, self._options
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        everything = self._bind(*self._receiver, *args, **kwargs)
+        everything = self._bind(*self.receiver, *args, **kwargs)
         values = everything[: len(self._parameters)]
         for found in self._specialisations:
             if found.applies(*values):
@@ -141,7 +143,21 @@ class Derivative:
         else:
             prepared = self._prepared(values)
             found, values, everything = self._find(prepared), prepared, prepared + everything[len(values) :]
-        result = found.run(*everything) if found.run else self._run_general(values, everything[len(values) :])
+        try:
+            result = (
+                found.run(*everything) if found.run else self._run_general(values, everything[len(values) :])
+            )
+        except NotImplementedError as error:
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            if (
+                found.run and frame.f_code is not found.run.__code__
+            ):  # a rule's helper, not the user's own `raise`
+                raise DifferentiationError(str(error)) from error
+            raise
+        return result if self._with_value else self.deliver(result)
+
+    def deliver(self, result: tuple[Any, Any]) -> Any:
+        """What the caller gets of the generated code's `(value, derivative)`."""
         if self._with_value:
             return result
         return (result[1], result[0][1]) if self.request.has_aux else result[1]
@@ -201,8 +217,20 @@ class Derivative:
     def specialisation(self, /, *args: Any, **kwargs: Any) -> Specialisation:
         """What a call with these arguments would run. Seeds may be left out."""
         seeds = dict.fromkeys(self.request.seeds)
-        values = self._bind(*self._receiver, *args, **seeds | kwargs)[: len(self._parameters)]
+        values = self._bind(*self.receiver, *args, **seeds | kwargs)[: len(self._parameters)]
         return self._find(self._prepared(values))
+
+    def as_plain_code(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        """The NumPy code for a call, and its arguments, for another derivative to differentiate."""
+        if self._plain is None:
+            self._plain = Derivative(*self._options[:4], "numpy", *self._options[5:7], "static")
+        everything = self._bind(*self.receiver, *args, **kwargs)
+        values = self._prepared(everything[: len(self._parameters)])
+        run = self._plain._find(values).run
+        assert run
+        return run, values + everything[len(values) :]
 
     def form(self, /, *args: Any, **kwargs: Any) -> str:
         """Which form a call with these arguments gets: "static" or "general"."""

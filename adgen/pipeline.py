@@ -47,7 +47,7 @@ class Request:
     has_aux: bool = False
     backend: str = "numpy"
     optimise: bool = True
-    checks_seeds: bool = True
+    is_step: bool = False  # for the general form, whose own seeds need no check
 
     @property
     def wrt_names(self) -> tuple[str, ...]:
@@ -64,6 +64,7 @@ class Call:
     named: dict[str, Value]  # the same arguments, by the names that the request uses
     inputs: LiveInputs
     all_real: bool = False  # inputs of unknown type are known not to be complex
+    finish: Callable[[Value], Value] = lambda result: result
 
 
 @dataclass
@@ -74,13 +75,13 @@ class Derived:
     inputs: LiveInputs = field(repr=False)
 
 
-def _verify_in_tests(stage: str, function: Function) -> None:
+def verify_in_tests(stage: str, function: Function) -> None:
     # Until the tapes are added, the reverse sweep reads variables that are out of its scope.
     if os.environ.get("ADGEN_VERIFY"):
         verify(function, scoped=stage.partition(":")[0] != "untaped")
 
 
-def derive(make_call: Callable[[], Call], request: Request, observe: Observer = _verify_in_tests) -> Derived:
+def derive(make_call: Callable[[], Call], request: Request, observe: Observer = verify_in_tests) -> Derived:
     """Raises `NotStatic` if the function needs the general form. `observe` sees the IR after each stage."""
     try:
         try:
@@ -127,7 +128,7 @@ class _Derivation:
     def _lower(self, wrt: list[Var]) -> tuple[Tree, Operand]:
         call, request, lowering = self.call, self.request, self.lowering
         lowering.varied.update(wrt)
-        result, extras = lowering.call(call.callee, call.args, call.kwargs), None
+        result, extras = call.finish(lowering.call(call.callee, call.args, call.kwargs)), None
         if request.out is not None:
             result = (
                 call.named[request.out]
@@ -167,7 +168,7 @@ class _Derivation:
 
     def _seed(self, path: str, x: Operand, name: str) -> Operand:
         given = self.call.inputs.add(Type(), path, name)
-        if not self.request.checks_seeds:
+        if self.request.is_step:
             given.type = type_of(x)
             return given
         checked = self.builder.emit(helpers.check_seed, given, x)

@@ -109,8 +109,7 @@ def specialise(
             applies, None, reason=NotStatic("it writes to an array that overlaps another input")
         )
     source = module.text()
-    is_step = not request.checks_seeds
-    loaded = cache.load(source, title, inputs.kept, on_disk=not is_step)
+    loaded = cache.load(source, title, inputs.kept)
     return Specialisation(applies, getattr(loaded, interface.name), source)
 
 

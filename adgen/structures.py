@@ -1,6 +1,7 @@
 """Nested arguments at run time: lists, tuples, dicts and plain objects, with numbers and arrays as leaves."""
 
 import copy
+import enum
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +16,7 @@ _NUMBERS = (int, float, complex, np.generic, np.ndarray)
 
 def children(tree: Any) -> dict[Any, Any] | None:
     """The parts of a container or a plain object, or None for a leaf."""
-    if isinstance(tree, _NUMBERS):
+    if isinstance(tree, (*_NUMBERS, enum.Enum, type)):
         return None
     if isinstance(tree, dict):
         return tree

@@ -13,9 +13,9 @@ from collections import defaultdict
 import numpy as np
 
 from adgen.analysis import traits
-from adgen.analysis.activity import active_variables
 from adgen.analysis.aliasing import Memory, holds_memory
 from adgen.analysis.index_types import indexed_type
+from adgen.autodiff.admission import admit
 from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel, split_sign
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -357,9 +357,8 @@ class Adjoint:
             results = self.algebra.expand(rule, direction, out, *args, **kwargs)
         fragment.results = list(results) if type(out) is tuple else [results]
         fragment.params = free_variables(fragment)
-        memory = Memory(fragment)
-        active = active_variables(fragment, memory, variables(direction), variables(fragment.results))
-        inner = Adjoint(self.algebra, fragment, memory, active)
+        admitted = admit(fragment, variables(direction), variables(fragment.results))
+        inner = Adjoint(self.algebra, fragment, admitted.memory, admitted.active)
         with self.builder.inside(Block()) as reverse:
             for result, adjoint in zip(fragment.results, adjoints, strict=True):
                 if adjoint is not None:

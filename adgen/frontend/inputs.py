@@ -39,7 +39,7 @@ from adgen.rules.registry import has_rule
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
 LIBRARIES = ["numpy", "scipy", "math", "cmath", "operator", "_operator", "builtins", "itertools", "functools", "_functools", "copy", "dataclasses", "numba", "cupy", "cupyx", "adgen"]
-_HEAP_TYPE = 1 << 9
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 def is_array(value: object) -> bool:
@@ -56,7 +56,7 @@ def is_library_object(thing: object) -> bool:
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    written_in_python = all(base.__flags__ & _HEAP_TYPE for base in cls.__mro__[:-1])
+    written_in_python = all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1])
     hooked = any(
         name in vars(base) for base in cls.__mro__[:-1] for name in ("__getattr__", "__getattribute__")
     )

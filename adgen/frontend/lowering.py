@@ -103,6 +103,9 @@ class Lowering(Statements):
         if not isinstance(receiver, Var):
             return call_container_method(self, receiver, name, args, kwargs)
         if receiver.type.cls in (np.random.Generator, np.random.RandomState):
+            unbound = getattr(receiver.type.cls, name, None)
+            if unbound in COMPOSITES and (self.inline_all or self.is_varied((*args, *kwargs.values()))):
+                return self.call_rule(COMPOSITES[unbound], [receiver, *args], kwargs)
             if name in ("shuffle", "spawn") or "out" in kwargs or len(args) > 3:
                 self.refuse("this call may write to its arguments")
             operands = self.operand((receiver, name, *args))

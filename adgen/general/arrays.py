@@ -1,0 +1,270 @@
+"""The numerical half of a trace: steps, reads and stores of elements, and derivatives that are not known."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.errors import DifferentiationError, Location, NotStatic
+from adgen.frontend.inputs import attributes_of
+from adgen.frontend.source import PACKAGE
+from adgen.general.instrument import HOOK
+from adgen.general.modes import Backward, Forward
+from adgen.general.shadows import Fault, Region, Shadow, Shadows, overlaps_itself, owner_of, region_of
+from adgen.general.steps import SCALARS, Step, compile_step, describe
+from adgen.ir.nodes import Callee
+from adgen.runtime import helpers
+from adgen.structures import follow, is_float
+
+INERT = {str, int, bool, type(None), type(...), range, slice, type, ModuleType, np.ufunc}
+_INSTALLED = (PACKAGE, "<frozen", *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+def is_installed(code: CodeType) -> bool:
+    return code.co_filename.startswith(_INSTALLED) or "site-packages" in code.co_filename
+
+
+def _location(code: CodeType, offset: int) -> Location:
+    line, last, start, end = list(code.co_positions())[offset // 2]
+    text = linecache.getline(code.co_filename, line or 0).rstrip("\n")
+    start, end = (
+        len(text.encode()[:n].decode(errors="ignore")) for n in (start or 0, end if last == line else None)
+    )
+    return Location(code.co_filename, line or code.co_firstlineno, start, end, text, code.co_name)
+
+
+def fault_here(cause: str, remedy: str = "") -> Fault:
+    """An error at the user's line that is now running, built only if it is raised."""
+    places: list[tuple[CodeType, int]] = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if HOOK in frame.f_code.co_freevars and not frame.f_code.co_filename.startswith(PACKAGE):
+            places.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    own = [place for place in places if not is_installed(place[0])] or places
+    return lambda: DifferentiationError(cause, remedy, [_location(*place) for place in own[:8]])
+
+
+def renewed(x: Any) -> Any:
+    """An equal scalar with an identity of its own."""
+    return -(-x)  # noqa: B002
+
+
+def reachable(value: Any) -> Iterator[Any]:
+    """Everything that a callee could get at from its argument."""
+    pending, seen = [value], set()
+    while pending:
+        item = pending.pop()
+        cls = type(item)
+        if cls in INERT or id(item) in seen:
+            continue
+        yield item
+        if cls in SCALARS or (cls is np.ndarray and not item.dtype.hasobject) or isinstance(item, type):
+            continue
+        seen.add(id(item))
+        if isinstance(item, np.ndarray):
+            pending += item.ravel().tolist() if item.dtype.hasobject else ()
+        elif isinstance(item, dict):
+            pending += [*item.values(), *item]
+        elif isinstance(item, list | tuple | set | frozenset) or cls.__name__ in (
+            "deque",
+            "dict_values",
+            "dict_items",
+        ):
+            pending += item
+        elif cls is FunctionType:
+            pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
+            if not is_installed(item.__code__):
+                pending += [item.__globals__.get(name) for name in item.__code__.co_names]
+        elif cls is CellType:
+            pending += [item.cell_contents] if item != CellType() else []
+        elif cls is MethodType:
+            pending += [item.__self__, item.__func__]
+        elif cls.__name__ == "partial":
+            pending += [item.func, item.args, item.keywords]
+        elif cls.__name__ in ("builtin_function_or_method", "flatiter"):
+            pending.append(getattr(item, "__self__", getattr(item, "base", None)))
+        if hasattr(cls, "__slots__") or (cls.__dictoffset__ and cls is not FunctionType):
+            pending += attributes_of(item).values() if not isinstance(item, ArrayTrace) else ()
+
+
+class ArrayTrace:
+    def __init__(self, mode: Forward | Backward) -> None:
+        self.mode, self.shadows = mode, Shadows()
+        self._operands: list[Any] = []
+
+    def holds_active(self, value: Any) -> bool:
+        return any(map(self.shadows.has, reachable(value)))
+
+    def fault_in(self, value: Any) -> Fault | None:
+        shadows = (self.shadows.find(item) for item in reachable(value))
+        return next((shadow.fault for shadow in shadows if shadow is not None and shadow.fault), None)
+
+    def spoil(self, value: Any, fault: Fault, *, deep: bool = True) -> Any:
+        """Marks a result whose derivative is not known. That is an error only if the function's own depends on it."""
+        value = renewed(value) if type(value) in SCALARS and is_float(value) else value
+        for item in itertools.islice(reachable(value), None if deep else 1):
+            is_container = (
+                type(item) in (list, tuple, dict) or callable(item) and not hasattr(item, "__dict__")
+            )
+            is_data = (
+                is_float(item) if isinstance(item, np.ndarray) or type(item) in SCALARS else not is_container
+            )
+            if (
+                is_data
+                and not isinstance(item, np.dtype | type | FunctionType)
+                and not self.shadows.has(item)
+            ):
+                region_of(self.shadows.add(item)).fault = fault
+        return value
+
+    def step(
+        self, function: Callee, args: tuple[Any, ...], kwargs: dict[str, Any], plain: Callable[[], Any]
+    ) -> Any:
+        """Runs a call that has a rule, which `plain` makes as written. Raises `NoStep` or `NotStatic` if it cannot be one step."""
+        leaves: list[Any] = []
+        fixes_integers = not (function in traits.OPERATORS or type(function) is np.ufunc)
+        positional = tuple([describe(arg, leaves, fixes_integers) for arg in args])
+        keywords = (
+            tuple([(name, describe(value, leaves, True)) for name, value in kwargs.items()]) if kwargs else ()
+        )
+        found = list(map(self.shadows.find, leaves))
+        sources = [shadow for shadow in found if shadow is not None]
+        if not sources:
+            return plain()
+        key = function, self.mode.name, positional, keywords, tuple([s is not None for s in found])
+        step = compile_step(*key)
+        if isinstance(step, NotStatic):
+            raise type(step)(step.cause, step.remedy)
+        for source in sources:
+            if source.fault:
+                return self.spoil(plain(), source.fault)
+        self._operands = leaves
+        try:
+            return self.mode.step(step, leaves, sources, self._adopt)
+        except NotImplementedError as error:  # a rule finds no derivative at this point
+            fault, whole = fault_here(str(error)), plain()
+        if len(step.routes) < 2:
+            return self.spoil(whole, fault)
+        parts = list(whole)
+        for i, part in enumerate(parts):
+            try:
+                single = compile_step(*key, i)
+                assert isinstance(single, Step)
+                parts[i] = self.mode.step(single, leaves, sources, self._adopt)
+            except NotImplementedError:
+                parts[i] = self.spoil(part, fault)
+        return helpers.rebuild(type(whole), dict(enumerate(parts)))
+
+    def _adopt(self, step: Step, value: Any) -> tuple[Any, list[Shadow | None]]:
+        results: list[Shadow | None] = []
+        made: set[int] = set()
+        for route in step.routes:
+            result = old = follow(value, route) if route else value
+            if type(result) is np.ndarray:
+                owner = id(result if result.base is None else owner_of(result))
+                if result.dtype.kind not in "fc" or (owner in self.shadows.table and owner not in made):
+                    results.append(None)  # a view of an operand already has its shadow
+                    continue
+                if result.base is not None or owner in made or any(result is leaf for leaf in self._operands):
+                    if any(
+                        type(leaf) is np.ndarray and id(owner_of(leaf)) == owner for leaf in self._operands
+                    ):
+                        results.append(None)
+                        continue
+                    result = result.copy() if owner in made or overlaps_itself(result) else result
+                made.add(owner)
+            elif type(result) not in SCALARS:
+                raise fault_here(f"cannot differentiate a result of type {type(result).__name__}")()
+            elif not is_float(result):
+                results.append(None)
+                continue
+            else:
+                result = renewed(result)
+            value = value if result is old else _replaced(value, route, result)
+            results.append(self.shadows.add(result))
+        return step.record(*value) if step.record else value, results
+
+    def as_array(self, items: Any) -> Any:
+        """`np.array` of nested lists of any length, item by item."""
+        result = np.array(items)
+
+        def fill(part: Any, index: tuple[int, ...]) -> None:
+            if isinstance(part, list | tuple):
+                for i, item in enumerate(part):
+                    fill(item, (*index, i))
+            elif self.shadows.has(part):
+                self._record_store(result, index or ..., part, adds=False)
+
+        fill(items, ())
+        return result
+
+    def read(self, x: Any, index: Any) -> Any:
+        result = x[index]
+        is_view = type(result) is np.ndarray and result.base is not None and owner_of(result) is owner_of(x)
+        if is_view or (source := self.shadows.find(x)) is None or not is_float(result):
+            return result
+        if source.fault:
+            return self.spoil(result, source.fault)
+        self.mode.read(source, index, self.shadows.add(result))
+        return result
+
+    def store(self, x: Any, index: Any, value: Any, write: Callable[[], object], adds: bool = False) -> None:
+        """Records the store that `write` makes."""
+        if (
+            type(value) not in SCALARS
+            and type(value) is not np.ndarray
+            and x.dtype.kind != "O"
+            and self.holds_active(value)
+        ):
+            value = (
+                self.as_array(value)
+                if isinstance(value, list | tuple)
+                else self.spoil(np.array(value), self._foreign(value))
+            )
+        shadow = self.shadows.find(x)
+        if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
+            region.on_write()
+        write()
+        if x.dtype.kind in "fcV" and (shadow is not None or self.shadows.has(value)):
+            self._record_store(x, index, value, adds)
+
+    def _record_store(self, x: Any, index: Any, value: Any, adds: bool) -> None:
+        if x.dtype.kind not in "fcV":
+            return
+        source, target = self.shadows.find(value), self.shadows.add(x)
+        if (
+            x.dtype.kind == "V"
+            or type(x) is not np.ndarray
+            or (source and type(value) not in (np.ndarray, *SCALARS))
+        ):
+            region_of(target).fault = self._foreign(x if type(x) is not np.ndarray else value)
+        elif source is not None and source.fault:
+            region_of(target).fault = source.fault
+        else:
+            self.mode.store(target, index, source, value, adds)
+
+    def _foreign(self, value: Any) -> Fault:
+        remedy = "Convert it first, with `.to_numpy()` or `np.asarray`."
+        return self.fault_in(value) or fault_here(
+            f"cannot differentiate an operation on a {type(value).__name__}", remedy
+        )
+
+    def scatter_add(self, x: Any, index: Any, value: Any) -> None:
+        self.store(x, index, value, lambda: helpers.scatter_add(x, index, value), adds=True)
+
+
+def _replaced(value: Any, route: tuple[int, ...], new: Any) -> Any:
+    if not route:
+        return new
+    return type(value)(
+        _replaced(item, route[1:], new) if i == route[0] else item for i, item in enumerate(value)
+    )

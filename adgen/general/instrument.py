@@ -1,0 +1,252 @@
+"""Rewrites a function so that every operation that could touch a number goes through a trace.
+
+y = self.W @ x[1:]      y = ad.binary("matmul", ad.attribute(self, "W"), ad.item(x, ad.slice(1, None, None)))
+
+Control flow, scoping and exceptions stay Python's own. The code keeps the user's file name and positions,
+so a traceback shows the user's lines. Nested functions are left alone, and rewritten when they are called.
+"""
+
+import ast
+import functools
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from adgen.frontend import syntax
+from adgen.frontend.expressions import OPERATOR_NAMES
+from adgen.frontend.source import FunctionNode, NoSource, find_source
+
+HOOK = "_ad_"
+_LONGEST_CHAIN = 30
+_SEE_THEIR_CALLER = ("super", "locals", "globals", "vars", "dir")
+Pattern = tuple[Any, ...] | None  # the nesting of an assignment's targets; "*" marks a starred one
+
+
+def _hook(name: str, *args: ast.expr | str | Pattern, at: ast.AST) -> ast.expr:
+    operands = [arg if isinstance(arg, ast.expr) else ast.Constant(arg) for arg in args]  # type: ignore[arg-type]
+    function = ast.Attribute(ast.Name(HOOK, ast.Load()), name, ast.Load())
+    call = ast.copy_location(ast.Call(function, operands, []), at)
+    for part in (function, function.value, *operands):
+        if not hasattr(part, "lineno"):
+            ast.copy_location(part, at)
+    return call
+
+
+def _pattern(target: ast.expr) -> Any:
+    if isinstance(target, ast.Tuple | ast.List):
+        return tuple(map(_pattern, target.elts))
+    return "*" if isinstance(target, ast.Starred) else None
+
+
+class _Rewriter:
+    """Builds a new tree, since the parsed one is shared."""
+
+    def __init__(self, owner: str) -> None:
+        self.owner = owner  # the class whose private names are in scope
+        self.temporaries = 0
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, list):
+            return [self.visit(item) for item in node]
+        if not isinstance(node, ast.AST) or isinstance(node, ast.pattern | ast.arg):
+            return node
+        return getattr(self, f"_visit_{type(node).__name__}", self._copy)(node)
+
+    def _copy(self, node: Any, **changed: Any) -> Any:
+        fields = {
+            name: changed[name] if name in changed else self.visit(value)
+            for name, value in ast.iter_fields(node)
+        }
+        return ast.copy_location(type(node)(**fields), node)
+
+    def _visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value: ast.expr = self.visit(chain[-1].left)
+        steps: list[ast.expr] = []
+        self.temporaries += 1
+        name = f"{HOOK}{self.temporaries}"
+        for count, link in enumerate(reversed(chain), 1):
+            value = _hook("binary", OPERATOR_NAMES[type(link.op)], value, self.visit(link.right), at=link)
+            if count % _LONGEST_CHAIN == 0:  # Python cannot compile calls that nest a thousand deep
+                steps.append(ast.NamedExpr(ast.Name(name, ast.Store()), value))
+                value = ast.Name(name, ast.Load())
+        if not steps:
+            return value
+        return ast.copy_location(
+            ast.Subscript(ast.Tuple([*steps, value], ast.Load()), ast.Constant(-1), ast.Load()), node
+        )
+
+    def _visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
+            return self._copy(node)
+        return _hook("unary", OPERATOR_NAMES[type(node.op)], self.visit(node.operand), at=node)
+
+    def _visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) > 1 or type(node.ops[0]) not in OPERATOR_NAMES:
+            return self._copy(node)
+        operands = self.visit([node.left, *node.comparators])
+        return _hook("compare", OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)
+
+    def _visit_Call(self, node: ast.Call) -> Any:
+        if (
+            isinstance(node.func, ast.Name)
+            and node.func.id in _SEE_THEIR_CALLER
+            and not node.args
+            and not node.keywords
+        ):
+            return node
+        return self._copy(node, func=_hook("callee", self.visit(node.func), at=node))
+
+    def _visit_Attribute(self, node: ast.Attribute) -> Any:
+        if not isinstance(node.ctx, ast.Load):
+            return self._copy(node, value=_hook("fields", self.visit(node.value), at=node))
+        is_private = self.owner.strip("_") and node.attr.startswith("__") and not node.attr.endswith("__")
+        name = f"_{self.owner.lstrip('_')}{node.attr}" if is_private else node.attr
+        return _hook("attribute", self.visit(node.value), name, at=node)
+
+    def _visit_Subscript(self, node: ast.Subscript) -> Any:
+        if not isinstance(node.ctx, ast.Load):
+            return self._copy(node, value=_hook("items", self.visit(node.value), at=node))
+        return _hook("item", self.visit(node.value), self.visit(node.slice), at=node)
+
+    def _visit_Slice(self, node: ast.Slice) -> ast.expr:
+        return _hook("slice", *self.visit([node.lower, node.upper, node.step]), at=node)
+
+    def _iterated(self, node: ast.expr, target: ast.expr | None = None) -> ast.expr:
+        pattern = target and _pattern(target)
+        return _hook("iterate", self.visit(node), *([pattern] if pattern else []), at=node)
+
+    def _visit_Starred(self, node: ast.Starred) -> Any:
+        return (
+            self._copy(node, value=self._iterated(node.value))
+            if isinstance(node.ctx, ast.Load)
+            else self._copy(node)
+        )
+
+    def _visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
+        return self._copy(node, value=self._iterated(node.value))
+
+    def _visit_For(self, node: ast.For | ast.comprehension) -> Any:
+        return self._copy(node, iter=self._iterated(node.iter, node.target))
+
+    _visit_comprehension = _visit_For
+
+    def _visit_Assign(self, node: ast.Assign) -> Any:
+        value, patterns = self.visit(node.value), [_pattern(target) for target in node.targets]
+        if not any(patterns):
+            return self._copy(node, value=value)
+        if len(patterns) == 1:
+            return self._copy(node, value=_hook("unpack", value, patterns[0], at=node))
+        each = ast.copy_location(ast.Tuple(self.visit(node.targets), ast.Store()), node)
+        return self._copy(node, targets=[each], value=_hook("unpack_each", value, tuple(patterns), at=node))
+
+    def _visit_AnnAssign(self, node: ast.AnnAssign) -> Any:
+        return self._copy(node, annotation=node.annotation)
+
+    def _visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        target = node.target
+        if isinstance(target, ast.Name):
+            current = ast.copy_location(ast.Name(target.id, ast.Load()), target)
+            value = _hook("update", OPERATOR_NAMES[type(node.op)], current, self.visit(node.value), at=node)
+            return ast.copy_location(ast.Assign([target], value), node)
+        return self._copy(node)  # the proxy that stands for the target's owner does the rest
+
+    def _visit_withitem(self, node: ast.withitem) -> Any:
+        pattern = node.optional_vars and _pattern(node.optional_vars)
+        manager = _hook("context", self.visit(node.context_expr), pattern, at=node.context_expr)
+        return self._copy(node, context_expr=manager)
+
+    def _decorators(self, node: ast.FunctionDef | ast.ClassDef) -> list[ast.expr]:
+        return [_hook("callee", self.visit(decorator), at=decorator) for decorator in node.decorator_list]
+
+    def _visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
+        return self._copy(node, body=node.body, returns=node.returns, decorator_list=self._decorators(node))
+
+    _visit_AsyncFunctionDef = _visit_FunctionDef
+
+    def _visit_Lambda(self, node: ast.Lambda) -> Any:
+        return self._copy(node, body=node.body)
+
+    def _visit_ClassDef(self, node: ast.ClassDef) -> Any:
+        decorators, outer, self.owner = self._decorators(node), self.owner, node.name
+        rewritten = self._copy(node, decorator_list=decorators)
+        self.owner = outer
+        return rewritten
+
+
+def _owner(code: CodeType) -> str:
+    parts = code.co_qualname.split(".")
+    classes = [
+        name for name, after in zip(parts, parts[1:], strict=False) if "<" not in name and after != "<locals>"
+    ]
+    return classes[-1] if classes else ""
+
+
+def _rewritten(node: FunctionNode, code: CodeType) -> ast.FunctionDef:
+    spec = node.args
+
+    def bare(arg: ast.arg | None) -> Any:
+        return arg and ast.arg(arg.arg)
+
+    groups = ([bare(arg) for arg in group] for group in (spec.posonlyargs, spec.args, spec.kwonlyargs))
+    first, second, keywords = groups
+    arguments = ast.arguments(
+        first, second, bare(spec.vararg), keywords, [None] * len(keywords), bare(spec.kwarg), []
+    )
+    definition = ast.parse(f"def {HOOK}function(): pass").body[0]
+    assert isinstance(definition, ast.FunctionDef)
+    definition.args, definition.body = arguments, _Rewriter(_owner(code)).visit(syntax.body_of(node))
+    return ast.fix_missing_locations(ast.copy_location(definition, node))
+
+
+def _compile(node: FunctionNode, code: CodeType) -> CodeType:
+    """Compiles inside a function that binds the free variables, and a class for the private names."""
+    inside = f"class {_owner(code)}: pass" if _owner(code) else "pass"
+    module = ast.parse(
+        f"def factory({', '.join((HOOK, *(n for n in code.co_freevars if n != HOOK)))}):\n {inside}"
+    )
+    holder: Any = module.body[0]
+    if _owner(code) and _owner(code) not in code.co_freevars:
+        holder.body.insert(0, ast.fix_missing_locations(ast.Global([_owner(code)])))
+    (holder.body[-1] if _owner(code) else holder).body = [_rewritten(node, code)]
+    flags = code.co_flags & 0x1000000  # from __future__ import annotations
+    found = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    while found.co_name != f"{HOOK}function":
+        found = next(const for const in found.co_consts if isinstance(const, CodeType))
+    return found.replace(co_name=code.co_name, co_qualname=code.co_qualname)
+
+
+_CODES: dict[tuple[CodeType, str], CodeType | NoSource] = {}
+
+
+def instrumented(function: FunctionType, hook: CellType) -> FunctionType:
+    """The function, with its own globals and cells, calling the trace in `hook`. Raises `NoSource`."""
+    code = function.__code__
+    if (new := _CODES.get((code, code.co_filename))) is None:
+        try:
+            new = _compile(find_source(function)[0], code)
+        except NoSource as error:
+            new = error
+        except RecursionError:
+            raise NoSource(
+                f"`{code.co_name}` is nested too deeply", "Split its longest expression."
+            ) from None
+        _CODES[code, code.co_filename] = new
+    if isinstance(new, NoSource):
+        raise NoSource(new.cause, new.remedy)
+    cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
+    closure = tuple(hook if name == HOOK else cells[name] for name in new.co_freevars)
+    twin = FunctionType(new, function.__globals__, function.__name__, function.__defaults__, closure)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def instrumented_source(function: Any) -> str:
+    while isinstance(function, functools.partial) or not isinstance(function, FunctionType):
+        function = (
+            getattr(function, "func", None) or getattr(function, "__func__", None) or type(function).__call__
+        )
+    definition = _rewritten(find_source(function)[0], function.__code__)
+    definition.name = function.__name__.strip("<>").replace("lambda", "function")
+    return f"# The general form: `{HOOK}` runs each operation through a generated derivative step.\n{ast.unparse(definition)}\n"

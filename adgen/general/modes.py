@@ -1,0 +1,129 @@
+"""What the two modes do at a step, at a read of elements, and at a store."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adgen.general.shadows import Region, Shadow, Slot, Window
+from adgen.general.steps import Step
+from adgen.pipeline import Mode
+from adgen.runtime import helpers
+from adgen.structures import follow
+
+# Gives the shadow of each result that a step has just made, or None for one that needs no record.
+Adopt = Callable[[Step, Any], tuple[Any, list[Shadow | None]]]
+
+
+def _frozen(index: Any) -> Any:
+    """An index that later changes leave alone."""
+    if type(index) is tuple:
+        return tuple(map(_frozen, index))
+    return (
+        np.array(index, None if len(index) else int) if isinstance(index, list) else helpers.snapshot(index)
+    )
+
+
+def _real_unless(is_complex: bool, derivative: Any) -> Any:
+    return derivative if is_complex else derivative.real
+
+
+class Forward:
+    """Tangents are computed at once."""
+
+    name: Mode = "tangent"
+
+    def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
+        value, tangents = step.run(*leaves, *[source.get() for source in sources])
+        value, results = adopt(step, value)
+        for result, route in zip(results, step.routes, strict=True):
+            if result is not None:
+                result.add(follow(tangents, route) if route else tangents)
+        return value
+
+    def read(self, source: Shadow, index: Any, result: Shadow) -> None:
+        result.add(source.get()[index])
+
+    def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
+        tangent = 0 if source is None else _real_unless(target.is_complex, source.get())
+        if adds:
+            helpers.scatter_add(target.get(), index, tangent)
+        else:
+            target.get()[index] = tangent
+
+
+class Backward:
+    """Each completed operation appends its reverse to one chronological tape.
+
+    Shadows hold `dL/dx + i dL/dy`, so that the real and imaginary views of one are right as they are.
+    Steps work with the conjugate.
+    """
+
+    name: Mode = "pullback"
+
+    def __init__(self) -> None:
+        self.tape: list[tuple[Any, ...]] = []
+
+    def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
+        value, pullback = step.run(*leaves)
+        value, results = adopt(step, value)
+        # A result that gets no adjoint still needs a zero of its shape.
+        blanks = [helpers.outline(follow(value, route)) for route in step.routes] if len(results) > 1 else ()
+        self.tape.append((_reverse_step, pullback, sources, results, blanks))
+        return value
+
+    def read(self, source: Shadow, index: Any, result: Shadow) -> None:
+        self.tape.append((_reverse_read, source, index if type(index) is int else _frozen(index), result))
+
+    def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
+        self.tape.append((_reverse_store, target, _frozen(index), source, helpers.outline(value), adds))
+
+    def sweep(self) -> None:
+        with np.errstate(all="ignore"):
+            while self.tape:
+                reverse, *operands = self.tape.pop()
+                reverse(*operands)
+
+
+def _reverse_step(
+    pullback: Callable[..., Any], sources: Sequence[Shadow], results: list[Shadow | None], blanks: Any
+) -> None:
+    seeds, is_reached = [], False
+    for position, result in enumerate(results):
+        seed = None if result is None else result.peek()
+        if result is None or seed is None:
+            seed = np.zeros_like(blanks[position])[()] if blanks else None
+        else:
+            is_reached = True
+            seed = np.conj(seed) if result.is_complex else seed
+        seeds.append(seed)
+    if is_reached:
+        for source, term in zip(sources, pullback(*seeds), strict=True):
+            if term is not None:
+                source.add(np.conj(term) if source.is_complex else term)
+
+
+def _reverse_read(source: Region | Window, index: Any, result: Shadow) -> None:
+    if (adjoint := result.peek()) is None:
+        return
+    if isinstance(source, Window) and source.overlaps_itself:
+        helpers.scatter_add(whole := np.zeros(*source.layout[:2]), index, adjoint)
+        source.add(whole)
+    elif type(index) is int:
+        source.get()[index] += adjoint
+    else:
+        helpers.scatter_add(source.get(), index, adjoint)
+
+
+def _reverse_store(
+    target: Region | Window, index: Any, source: Slot | Region | Window | None, value: Any, adds: bool
+) -> None:
+    if (shadow := target.peek()) is None:
+        return
+    adjoint = (
+        None if source is None else np.array(shadow[index]) if adds else helpers.last_writes(shadow, index)
+    )
+    if not adds:
+        shadow[index] = 0
+    if source is not None:
+        source.add(_real_unless(source.is_complex, helpers.unbroadcast_stored(adjoint, value)))

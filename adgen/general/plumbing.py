@@ -1,0 +1,264 @@
+"""Built-in functions that only move references, and those whose arithmetic the trace must do itself."""
+
+import bisect
+import collections
+import dataclasses
+import functools
+import heapq
+import itertools
+import math
+import operator
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adgen.analysis.traits import IN_PLACE
+from adgen.general.arrays import fault_here
+from adgen.general.trace import OPERATORS, Trace, python_method
+from adgen.runtime import helpers
+
+Handler = Callable[..., Any]
+HANDLERS: dict[Any, Handler] = {}
+_ALL, _FIRST, _SECOND, _REST = slice(None), slice(1), slice(1, 2), slice(1, None)
+
+# They run as written, whatever they are given.
+TRANSPARENT = {
+    print,
+    len,
+    isinstance,
+    issubclass,
+    type,
+    id,
+    callable,
+    range,
+    slice,
+    super,
+    vars,
+    dir,
+    hash,
+    delattr,
+}
+TRANSPARENT |= {
+    str,
+    repr,
+    format,
+    bool,
+    int,
+    property,
+    staticmethod,
+    classmethod,
+    functools.partial,
+    functools.wraps,
+}
+TRANSPARENT |= {
+    functools.update_wrapper,
+    functools.lru_cache,
+    functools.cache,
+    itertools.repeat,
+    warnings.warn,
+}
+TRANSPARENT |= {
+    operator.itemgetter,
+    operator.attrgetter,
+    operator.methodcaller,
+    types.SimpleNamespace,
+    np.errstate,
+}
+TRANSPARENT |= {
+    dataclasses.fields,
+    dataclasses.is_dataclass,
+    dataclasses.dataclass,
+    dataclasses.field,
+    sys.exc_info,
+}
+TRANSPARENT |= {
+    bisect.bisect_left,
+    bisect.bisect_right,
+    bisect.insort_left,
+    bisect.insort_right,
+    types.MethodType,
+}
+TRANSPARENT |= {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop}
+# Their compiled methods do too.
+TRANSPARENT_CLASSES = {
+    object,
+    type,
+    list,
+    tuple,
+    dict,
+    str,
+    collections.deque,
+    collections.OrderedDict,
+    property,
+}
+TRANSPARENT_CLASSES |= {
+    collections.defaultdict,
+    types.GeneratorType,
+    types.FunctionType,
+    types.MappingProxyType,
+}
+
+
+def _handles(*functions: Any) -> Callable[[Handler], Handler]:
+    def register(handler: Handler) -> Handler:
+        HANDLERS.update(dict.fromkeys(functions, handler))
+        return handler
+
+    return register
+
+
+def _moves_items(*functions: Any, iterates: slice = _FIRST, calls: slice = slice(0)) -> None:
+    """These iterate over some of their arguments and call others."""
+    for function in functions:
+
+        def handler(trace: Trace, /, *args: Any, _function: Any = function, **kwargs: Any) -> Any:
+            changed = list(args)
+            changed[iterates] = map(trace.iterate, args[iterates])
+            changed[calls] = [f if f is None else trace.callee(f) for f in args[calls]]
+            if kwargs.get("key") is not None:
+                kwargs["key"] = trace.callee(kwargs["key"])
+            return _function(*changed, **kwargs)
+
+        HANDLERS[function] = handler
+
+
+_moves_items(list, tuple, enumerate, sorted, any, all, collections.deque, itertools.islice, itertools.cycle)
+_moves_items(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
+_moves_items(itertools.pairwise, itertools.tee, itertools.compress, itertools.groupby)
+_moves_items(zip, itertools.zip_longest, itertools.chain, itertools.product, iterates=_ALL)
+_moves_items(
+    map, filter, itertools.takewhile, itertools.dropwhile, itertools.filterfalse, iterates=_REST, calls=_FIRST
+)
+_moves_items(functools.reduce, iterates=_SECOND, calls=_FIRST)
+_moves_items(collections.defaultdict, iterates=slice(0), calls=_FIRST)
+_moves_items(
+    list.extend, list.__iadd__, collections.deque.extend, collections.deque.extendleft, iterates=_SECOND
+)
+
+for _name, _function in OPERATORS.items():
+    _method = Trace.unary if _name in ("neg", "pos", "invert", "abs") else Trace.binary
+    HANDLERS[_function] = lambda trace, *args, _method=_method, _name=_name: _method(trace, _name, *args)
+for _function in IN_PLACE:
+    HANDLERS[_function] = lambda trace, a, b, _name=_function.__name__[1:]: trace.update(_name, a, b)
+
+HANDLERS[operator.abs] = lambda trace, x: trace.unary("abs", x)
+HANDLERS[divmod] = lambda trace, a, b: (trace.binary("floordiv", a, b), trace.binary("mod", a, b))
+HANDLERS[pow] = lambda trace, a, b, *modulus: pow(a, b, *modulus) if modulus else trace.binary("pow", a, b)
+HANDLERS[operator.getitem] = Trace.item
+HANDLERS[operator.setitem] = Trace.set_item
+HANDLERS[helpers.scatter_add] = Trace.scatter_add
+HANDLERS[setattr] = Trace.set_attribute
+HANDLERS[object.__setattr__] = lambda trace, x, name, value: trace.set_attribute(
+    x, name, value, checked=False
+)
+HANDLERS[object.__getattribute__] = lambda trace, x, name: trace.plain_attribute(x, name)
+HANDLERS[itertools.chain.from_iterable] = lambda trace, x: (
+    b for a in trace.iterate(x) for b in trace.iterate(a)
+)
+HANDLERS[itertools.starmap] = lambda trace, f, x: (
+    trace.callee(f)(*trace.iterate(a)) for a in trace.iterate(x)
+)
+HANDLERS[np.ndenumerate] = lambda trace, x: ((index, trace.item(x, index)) for index in np.ndindex(x.shape))
+
+
+def _folded(trace: Trace, name: str, items: Any, start: Any) -> Any:
+    return functools.reduce(functools.partial(trace.binary, name), trace.iterate(items), start)
+
+
+HANDLERS[sum] = lambda trace, items, start=0: _folded(trace, "add", items, start)
+HANDLERS[math.prod] = lambda trace, items, start=1: _folded(trace, "mul", items, start)
+
+
+@_handles(math.fsum)
+def _fsum(trace: Trace, items: Any) -> Any:
+    items = list(trace.iterate(items))
+    rounded = trace.call_rule(float, _folded(trace, "add", items, 0.0))
+    exact = math.fsum(items)
+    return (
+        trace.binary("add", trace.binary("sub", rounded, rounded * 1), exact)
+        if math.isfinite(exact)
+        else rounded
+    )
+
+
+@_handles(itertools.accumulate)
+def _accumulate(trace: Trace, items: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return itertools.accumulate(trace.iterate(items), trace.callee(func or operator.add), initial=initial)
+
+
+def _extreme(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs.get("key") is not None:
+        kwargs["key"] = trace.callee(kwargs["key"])
+    return function(trace.iterate(args[0]), **kwargs) if len(args) == 1 else function(*args, **kwargs)
+
+
+HANDLERS[min], HANDLERS[max] = functools.partial(_extreme, min), functools.partial(_extreme, max)
+
+
+def _mapping(cls: type, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    return cls(*(x if hasattr(x, "keys") else trace.iterate(x, (None, None)) for x in args), **kwargs)
+
+
+for _class in (dict, collections.OrderedDict):
+    HANDLERS[_class] = functools.partial(_mapping, _class)
+
+
+@_handles(iter)
+def _iter(trace: Trace, x: Any, *sentinel: Any) -> Any:
+    return iter(trace.callee(x), *sentinel) if sentinel else iter(trace.iterate(x))
+
+
+@_handles(next)
+def _next(trace: Trace, iterator: Any, *default: Any) -> Any:
+    return next(trace.advancing(iterator), *default)
+
+
+@_handles(reversed)
+def _reversed(trace: Trace, x: Any) -> Any:
+    if method := python_method(x, "__reversed__"):
+        return trace.callee(method)(x)
+    if isinstance(x, np.ndarray) or python_method(x, "__getitem__"):
+        return (trace.item(x, i) for i in reversed(range(len(x))))
+    return reversed(x)
+
+
+@_handles(getattr)
+def _getattr(trace: Trace, x: Any, name: str, *default: Any) -> Any:
+    try:
+        return trace.attribute(x, name)
+    except AttributeError:
+        if default:
+            return default[0]
+        raise
+
+
+@_handles(hasattr)
+def _hasattr(trace: Trace, x: Any, name: str) -> bool:
+    return _getattr(trace, x, name, _hasattr) is not _hasattr
+
+
+@_handles(float)
+def _float(trace: Trace, x: Any = 0.0) -> Any:
+    if method := python_method(x, "__float__"):
+        return trace.callee(method)(x)
+    return trace.call_rule(float, x)
+
+
+def _evaluate(function: Any, trace: Trace, /, code: Any, *namespaces: Any) -> Any:
+    caller = sys._getframe(1)
+    namespaces = namespaces or (caller.f_globals, caller.f_locals)
+    compiled = compile(code.strip(), "<string>", function.__name__) if isinstance(code, str) else code
+    if trace.holds_active(
+        [namespace.get(name) for namespace in namespaces if namespace for name in compiled.co_names]
+    ):
+        raise fault_here(
+            f"cannot differentiate through `{function.__name__}`", "Write the code out as a function."
+        )()
+    return function(compiled, *namespaces)
+
+
+HANDLERS[eval], HANDLERS[exec] = functools.partial(_evaluate, eval), functools.partial(_evaluate, exec)

@@ -1,0 +1,220 @@
+"""One call in the general form: marks `wrt`, runs the function under a trace, and collects the derivative."""
+
+import contextlib
+import copy
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from adgen.errors import DifferentiationError
+from adgen.general.arrays import fault_here, reachable, renewed
+from adgen.general.calls import CallTrace
+from adgen.general.modes import Backward, Forward
+from adgen.general.shadows import Region, Shadow, overlaps_itself, region_of
+from adgen.pipeline import Request
+from adgen.runtime import helpers
+from adgen.structures import children, follow, is_float, leaves, map_tree, put
+
+_objects_in_use = threading.RLock()
+_SHARED = "it writes to memory that a `wrt` array shares with another array", "Pass a copy of one of them."
+
+
+class _Borrowed:
+    """Lends an array's memory to a new owner, which makes it a separate input at no cost."""
+
+    def __init__(self, lender: Any) -> None:
+        self.lender, self.__array_interface__ = lender, lender.__array_interface__
+
+
+class _Inputs:
+    """Gives each leaf of `wrt` an identity of its own while the function runs.
+
+    Lists and dicts are copied and written back. Objects stay themselves, so their attributes are swapped.
+    """
+
+    def __init__(self, trace: CallTrace) -> None:
+        self.trace = trace
+        self.originals: dict[int, tuple[Any, Any]] = {}  # by the id of a stand-in: it, and what it stands for
+        self.objects: dict[int, Any] = {}
+        self.copies: list[tuple[Any, Any, list[Any]]] = []
+        self.unwritten: dict[int, tuple[Any, Any]] = {}  # each array, and its contents on entry
+        self.arrays: list[Any] = []
+        self.written: list[Any] = []
+
+    def mark(self, tree: Any) -> Any:
+        parts = children(tree)
+        if parts is None:
+            new = self._mark_leaf(tree) if is_float(tree) else tree
+        elif isinstance(tree, tuple):
+            new = helpers.rebuild(type(tree), {key: self.mark(part) for key, part in parts.items()})
+        elif id(tree) in self.objects:
+            return tree
+        else:
+            new = (
+                copy.copy(tree) if isinstance(tree, list | dict) else self.objects.setdefault(id(tree), tree)
+            )
+            for key, part in list(parts.items()):
+                put(new, key, self.mark(part))
+            if new is not tree:
+                self.copies.append((new, tree, _identities(new)))
+        self.originals[id(new)] = new, tree
+        return new
+
+    def _mark_leaf(self, leaf: Any) -> Any:
+        if not isinstance(leaf, np.ndarray):
+            self.trace.shadows.add(new := renewed(leaf))
+            return new
+        if type(leaf) not in (np.ndarray, np.memmap):
+            raise DifferentiationError(
+                f"cannot differentiate by a {type(leaf).__name__}", "Pass `np.asarray` of it."
+            )
+        new = leaf.copy() if overlaps_itself(leaf) else np.asarray(_Borrowed(leaf))
+        region = region_of(self.trace.shadows.add(new))
+        assert isinstance(region, Region)
+        region.on_write = lambda: self._note_write(new, region)
+        self.arrays.append(new)
+        self.unwritten[id(new)] = new, new.copy()
+        return new
+
+    def _note_write(self, array: Any, region: Region) -> None:
+        region.on_write = None
+        self.check_unchanged([self.unwritten.pop(id(array))])
+        if any(other is not array and np.shares_memory(other, array) for other in self.arrays):
+            raise fault_here(*_SHARED)()
+        self.written.append(array)
+        self.trace.shadows.on_passive_array = self._check_apart
+
+    def _check_apart(self, passive: Any) -> None:
+        if passive.dtype.kind in "fc" and any(np.shares_memory(passive, array) for array in self.written):
+            raise fault_here(*_SHARED)()
+
+    def check_unchanged(self, pairs: Any) -> None:
+        if any(not np.array_equal(array, before, equal_nan=True) for array, before in pairs):
+            raise fault_here(*_SHARED)()
+
+    def original(self, value: Any) -> Any:
+        return self.originals.get(id(value), (None, value))[1]
+
+
+def _identities(container: Any) -> list[Any]:
+    return [(key, id(part)) for key, part in (children(container) or {}).items()]
+
+
+@contextlib.contextmanager
+def _marked(
+    trace: CallTrace, named: dict[str, Any], wrt: Sequence[str]
+) -> Iterator[tuple[dict[str, Any], _Inputs]]:
+    inputs = _Inputs(trace)
+    has_objects = any(
+        children(x) is not None and not isinstance(x, list | tuple | dict)
+        for n in wrt
+        for x in reachable(named[n])
+    )
+    with _objects_in_use if has_objects else contextlib.nullcontext():
+        try:
+            yield (
+                {name: inputs.mark(value) if name in wrt else value for name, value in named.items()},
+                inputs,
+            )
+        finally:
+            changed = [(new, old) for new, old, entry in inputs.copies if _identities(new) != entry]
+            for holder in (*inputs.objects.values(), *(new for new, _ in changed)):
+                for key, part in list((children(holder) or {}).items()):
+                    put(holder, key, inputs.original(part))
+            for new, old in changed:
+                old.clear()
+                (old.extend if isinstance(old, list) else old.update)(new)
+    others = (
+        {id(x) for x in reachable([value for name, value in named.items() if name not in wrt])}
+        if changed
+        else ()
+    )
+    if any(id(old) in others for _, old in changed):
+        raise DifferentiationError(
+            "it changes a list or dict that is both in `wrt` and in another argument", "Pass a copy."
+        )
+    inputs.check_unchanged(inputs.unwritten.values())
+
+
+class _Leaf:
+    """Holds the place of a leaf in the structure that an argument had on entry."""
+
+    def __init__(self, value: Any, shadow: Shadow | None) -> None:
+        self.like, self.shadow = helpers.outline(value), shadow
+
+    def derivative(self) -> Any:
+        found = self.shadow and self.shadow.peek()
+        if isinstance(self.like, np.ndarray) and found is None:
+            return np.zeros(self.like.shape, self.like.dtype)
+        return helpers.mirror(0.0 if found is None else found, self.like)
+
+
+def _outline(trace: CallTrace, tree: Any) -> Any:
+    return map_tree(lambda x, _: _Leaf(x, trace.shadows.find(x)) if is_float(x) else None, tree, {})
+
+
+def _derivatives(outline: Any) -> Any:
+    return map_tree(lambda leaf, _: leaf and leaf.derivative(), outline, {})
+
+
+def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
+    def add(x: Any, route: tuple[Any, ...]) -> None:
+        if is_float(x):
+            term, shadow = helpers.check_seed(follow(seed, route), x), trace.shadows.find(x)
+            if shadow is not None:
+                shadow.add(term)
+
+    map_tree(add, tree, {})
+
+
+def run_general(
+    function: Callable[..., Any],
+    named: dict[str, Any],
+    as_call: Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]],
+    request: Request,
+    seeds: Sequence[Any],
+) -> Any:
+    mode = Forward() if request.mode == "tangent" else Backward()
+    trace = CallTrace(mode)
+    with _marked(trace, named, request.wrt_names) as (marked, inputs):
+        wrt = tuple(marked[name] for name in request.wrt_names)
+        outline = _outline(trace, wrt)
+        if isinstance(mode, Forward):
+            _seed(trace, wrt, seeds)
+        args, kwargs = as_call(list(marked.values()))
+        value = result = trace.callee(function)(*args, **kwargs)
+        if request.out is not None:
+            value = result = (
+                marked[request.out] if isinstance(request.out, str) else tuple(marked[n] for n in request.out)
+            )
+        elif request.has_aux:
+            if not isinstance(value, tuple | list) or len(value) != 2:
+                raise TypeError("with has_aux, the function must return a pair: (value, extras)")
+            result = value[0]
+        if fault := trace.fault_in(result):
+            raise fault()
+        if unseen := [
+            x for x in leaves(result) if not is_float(x) and trace.holds_active(x) or isinstance(x, Iterator)
+        ]:
+            raise DifferentiationError(
+                f"cannot differentiate a result that is a {type(unseen[0]).__name__}",
+                "Return numbers or arrays.",
+            )
+        if isinstance(mode, Forward):
+            derivative = (
+                0.0 if isinstance(result, int | np.integer) else _derivatives(_outline(trace, result))
+            )
+        else:
+            if request.mode == "gradient":
+                helpers.check_scalar(result)
+            _seed(trace, result, seeds[0] if seeds else 1.0)
+    if isinstance(mode, Backward):
+        try:
+            mode.sweep()
+        except NotImplementedError as error:
+            raise DifferentiationError(str(error)) from error
+        derivative = _derivatives(outline)[0 if isinstance(request.wrt, str) else slice(None)]
+    restored = tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value)
+    return restored, derivative

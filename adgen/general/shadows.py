@@ -1,0 +1,201 @@
+"""Finds a value's derivative by identity, so that code which only moves references needs no rules.
+
+A scalar is found by its `id`. An array is found by the owner of its memory, and its derivative is the
+owner's at the same offset and strides, so values that share memory share a shadow.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from adgen.errors import DifferentiationError
+
+Fault = Callable[[], DifferentiationError]
+_FIRST_PRUNING = 2**24
+_ENTRY_BYTES = 256
+
+
+class Slot:
+    """The derivative of a scalar."""
+
+    __slots__ = ("value", "fault", "is_complex")
+
+    def __init__(self, x: Any) -> None:
+        self.value: Any = None
+        self.fault: Fault | None = None  # set if the derivative is not known
+        self.is_complex = isinstance(x, complex | np.complexfloating)
+
+    def peek(self) -> Any:
+        return self.value
+
+    def get(self) -> Any:
+        return 0.0 if self.value is None else self.value
+
+    def add(self, term: Any) -> None:
+        if type(term) is np.ndarray:
+            term = term[()]
+        self.value = term if self.value is None else self.value + term
+
+
+class Region:
+    """The derivative of an array that owns its memory."""
+
+    __slots__ = ("buffer", "fault", "shape", "dtype", "is_complex", "start", "nbytes", "is_plain", "on_write")
+
+    def __init__(self, owner: Any) -> None:
+        self.buffer: Any = None
+        self.fault: Fault | None = None
+        self.on_write: Callable[[], None] | None = None
+        self.shape, self.dtype, self.is_complex = owner.shape, owner.dtype, owner.dtype.kind == "c"
+        self.is_plain = owner.flags.c_contiguous and owner.dtype.kind in "fc"
+        self.start, self.nbytes = None, owner.nbytes
+        if not self.is_plain:
+            self.start, end = byte_bounds(owner)
+            self.nbytes = max(end - self.start, 0)
+
+    def peek(self) -> Any:
+        return self.buffer
+
+    def get(self) -> Any:
+        if self.buffer is None:
+            self.buffer = (
+                np.zeros(self.shape, self.dtype) if self.is_plain else np.zeros(self.nbytes, np.uint8)
+            )
+        return self.buffer
+
+    def add(self, term: Any) -> None:
+        if self.buffer is None and getattr(term, "shape", None) == self.shape:
+            self.buffer = np.array(term, self.dtype, order="C")
+        else:
+            np.add(self.get(), term, out=self.buffer)
+
+
+class Window:
+    """The derivative of a view."""
+
+    __slots__ = ("region", "layout", "is_complex", "overlaps_itself")
+
+    def __init__(self, region: Region, owner: Any, x: Any) -> None:
+        if region.start is None:
+            region.start = owner.__array_interface__["data"][0]
+        offset = x.__array_interface__["data"][0] - region.start if x.size else 0
+        self.region, self.layout, self.is_complex = (
+            region,
+            (x.shape, x.dtype, offset, x.strides),
+            x.dtype.kind == "c",
+        )
+        self.overlaps_itself = overlaps_itself(x)
+
+    @property
+    def fault(self) -> Fault | None:
+        return self.region.fault
+
+    def peek(self) -> Any:
+        return None if self.region.buffer is None else self.get()
+
+    def get(self) -> Any:
+        shape, dtype, offset, strides = self.layout
+        return (
+            np.ndarray(shape, dtype, self.region.get(), offset, strides)
+            if 0 not in shape
+            else np.zeros(shape, dtype)
+        )
+
+    def add(self, term: Any) -> None:
+        if not self.overlaps_itself:
+            np.add(view := self.get(), term, out=view)
+            return
+        shape, dtype, offset, strides = self.layout
+        cells = self.region.get().reshape(-1).view(np.uint8)[offset % dtype.itemsize :]
+        positions = offset + sum(
+            i * stride for i, stride in zip(np.indices(shape, sparse=True), strides, strict=True)
+        )
+        np.add.at(
+            cells[: len(cells) // dtype.itemsize * dtype.itemsize].view(dtype),
+            positions // dtype.itemsize,
+            term,
+        )
+
+
+Shadow = Slot | Region | Window
+
+
+def overlaps_itself(x: Any) -> bool:
+    if x.flags.forc:
+        return False
+    reach = x.itemsize
+    for stride, length in sorted((abs(s), n) for s, n in zip(x.strides, x.shape, strict=True) if n > 1):
+        if stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False
+
+
+def owner_of(x: Any) -> Any:
+    owner, base = x, x.base
+    while base is not None:
+        if isinstance(base, np.ndarray):
+            owner = base
+        base = base.obj if type(base) is memoryview else getattr(base, "base", None)
+    return owner
+
+
+class Shadows:
+    def __init__(self) -> None:
+        # Each entry keeps its value alive, so that the `id` is not used again.
+        self.table: dict[int, tuple[Any, Slot | Region]] = {}
+        self.on_passive_array: Callable[[Any], None] | None = None
+        self._held, self._limit = 0, _FIRST_PRUNING
+
+    def has(self, x: Any) -> bool:
+        if not isinstance(x, np.ndarray):
+            return id(x) in self.table
+        if x.dtype.kind in "fcV" and id(x if x.base is None else owner_of(x)) in self.table:
+            return True
+        if self.on_passive_array:
+            self.on_passive_array(x)
+        return False
+
+    def find(self, x: Any) -> Shadow | None:
+        if not self.has(x):
+            return None
+        if not isinstance(x, np.ndarray):
+            return self.table[id(x)][1]
+        owner = x if x.base is None else owner_of(x)
+        region = self.table[id(owner)][1]
+        assert isinstance(region, Region)
+        return (
+            region if owner is x and region.is_plain and x.shape == region.shape else Window(region, owner, x)
+        )
+
+    def add(self, x: Any) -> Shadow:
+        """Makes a value active, if it is not yet."""
+        is_array = isinstance(x, np.ndarray)
+        key = x if not is_array or x.base is None else owner_of(x)
+        if id(key) not in self.table:
+            self._held += _ENTRY_BYTES + (key.nbytes if is_array else 0)
+            if self._held > self._limit:
+                self._prune()
+            shadow = Region(key) if is_array else Slot(x)
+            self.table[id(key)] = key, shadow
+            if key is x and (not is_array or shadow.is_plain):  # type: ignore[union-attr]
+                return shadow
+        return self.find(x) or self.table[id(key)][1]
+
+    def _prune(self) -> None:
+        """Forgets the values that only this table still refers to."""
+        probe = (object(), None)
+        alone = sys.getrefcount(probe[0])
+        for key in [key for key, entry in self.table.items() if sys.getrefcount(entry[0]) <= alone]:
+            del self.table[key]
+        self._held = sum(_ENTRY_BYTES + getattr(entry[1], "nbytes", 0) for entry in self.table.values())
+        self._limit = max(_FIRST_PRUNING, 2 * self._held)
+
+
+def region_of(shadow: Shadow) -> Slot | Region:
+    return shadow.region if isinstance(shadow, Window) else shadow

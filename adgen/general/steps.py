@@ -1,0 +1,134 @@
+"""Derivative steps: single library calls, compiled by the static pipeline for the types that they meet."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adgen import cache
+from adgen.backends.module import Module
+from adgen.backends.python.statements import Interface
+from adgen.errors import NotStatic
+from adgen.frontend.inputs import LiveInputs
+from adgen.frontend.operations import is_constant, items_of
+from adgen.frontend.values import Cell, ListValue, Record, Value
+from adgen.ir.nodes import Callee, Operand, Var
+from adgen.ir.types import Size, array, type_of_constant
+from adgen.pipeline import Call, Mode, Request, derive, write_function
+from adgen.trees import is_float_leaf
+
+SCALARS = {
+    int,
+    float,
+    complex,
+    bool,
+    *(np.dtype(code).type for code in np.typecodes["All"] if code not in "SUVOMm"),
+}
+_LARGEST_FIXED_INTEGER = 8  # axes and offsets are compiled in, and sizes are not
+_MOST_LEAVES = 64
+
+
+class NoStep(Exception):
+    """The arguments are not all numbers, arrays, constants and short sequences of them."""
+
+
+@dataclass
+class Step:
+    """`run` takes the leaves. A tangent step then takes the active ones' tangents, and returns the results'."""
+
+    run: Callable[..., Any]
+    routes: list[tuple[int, ...]]  # to each result that has a derivative
+    record: Any  # the named tuple that the results belong in, if any
+
+
+def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> Hashable:
+    """What a step is specialised on. The numbers and arrays are appended to `leaves`."""
+    cls = type(value)
+    if cls is np.ndarray and not value.dtype.hasobject:
+        leaves.append(value)
+        return cls, value.dtype, value.ndim if 1 not in value.shape else tuple(n == 1 for n in value.shape)
+    if cls in SCALARS and not (
+        fixes_integers and (cls is bool or (cls is int and abs(value) <= _LARGEST_FIXED_INTEGER))
+    ):
+        leaves.append(value)
+        return cls
+    if (cls is list or isinstance(value, tuple)) and len(value) + len(leaves) <= _MOST_LEAVES:
+        return list if cls is list else tuple, *[describe(item, leaves, fixes_integers) for item in value]
+    if cls is slice:
+        return slice, *[
+            describe(item, leaves, fixes_integers) for item in (value.start, value.stop, value.step)
+        ]
+    if (
+        is_constant(value)
+        and (not callable(value) or isinstance(value, type | np.ufunc))
+        and not isinstance(value, float)
+    ):
+        return None, cls, value
+    raise NoStep
+
+
+def _lowered(description: Any, inputs: LiveInputs, names: Iterator[str]) -> Value:
+    if isinstance(description, type):
+        return inputs.add(type_of_constant(description(0)), name := next(names), name)
+    kind, *parts = description
+    if kind is np.ndarray:
+        ones = parts[1] if isinstance(parts[1], tuple) else (False,) * parts[1]
+        own = array(parts[0], tuple(1 if one else Size(may_be_one=False) for one in ones))
+        return inputs.add(own, name := next(names), name)
+    if kind is None:
+        return parts[1]
+    items = tuple(_lowered(part, inputs, names) for part in parts)
+    return (
+        ListValue(Cell(items), external=True) if kind is list else slice(*items) if kind is slice else items
+    )
+
+
+def _routes(result: Operand) -> list[tuple[int, ...]]:
+    if type(result) in (tuple, list):
+        return [(i, *route) for i, item in enumerate(result) for route in _routes(item)]
+    if type(result) is dict:
+        raise NotStatic("it returns a dict")
+    return [()] if is_float_leaf(result) else []
+
+
+@functools.lru_cache(maxsize=8192)
+def compile_step(
+    function: Callee, mode: Mode, args: Any, kwargs: Any, active: tuple[bool, ...], only: int | None = None
+) -> Step | NotStatic:
+    """With `only`, the step gives that one of the call's several results."""
+    names = [f"x{i}" for i in range(len(active))]
+    wrt = tuple(name for name, moves in zip(names, active, strict=True) if moves)
+    seeds = tuple(f"{name}_d" for name in wrt) if mode == "tangent" else ()
+    request = Request(mode, wrt, seeds, is_step=True)
+    records: list[Any] = [None]
+
+    def flatten(result: Value) -> Value:
+        if only is not None:
+            return (items_of(result) or ())[only]
+        records.append(result.cls if isinstance(result, Record) else None)
+        return result.items if isinstance(result, Record) else result
+
+    def make_call() -> Call:
+        inputs, unused = LiveInputs([*names, *seeds]), iter(names)
+        positional = [_lowered(arg, inputs, unused) for arg in args]
+        keywords = {name: _lowered(value, inputs, unused) for name, value in kwargs}
+        named: dict[str, Var] = {path: var for var, path in inputs.paths.items()}
+        return Call(function, positional, keywords, named, inputs, finish=flatten)
+
+    try:
+        derived = derive(make_call, request)
+        if derived.admitted.written:
+            raise NotStatic("it writes to its arguments")
+        module = Module(derived.inputs.keep)
+        write_function(
+            module, derived, request, Interface("step", ", ".join([*names, *seeds]), {*names, *seeds})
+        )
+        routes = _routes(derived.result)
+    except NotStatic as reason:
+        return reason.with_traceback(None)
+    loaded = cache.load(
+        module.text(), getattr(function, "__name__", "step"), derived.inputs.kept, on_disk=False
+    )
+    return Step(loaded.step, routes, records[-1])

@@ -1,0 +1,376 @@
+"""What instrumented code calls for Python's operators, attributes, subscripts and iteration.
+
+Each follows Python's own protocol, and sends any Python code that it reaches back through `callee`.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adgen.frontend.expressions import OPERATOR_NAMES
+from adgen.general.arrays import ArrayTrace, fault_here
+from adgen.general.instrument import Pattern
+from adgen.general.steps import SCALARS
+from adgen.rules.registry import ATTRIBUTES
+
+OPERATORS = {name: getattr(operator, f"__{name}__") for name in OPERATOR_NAMES.values()} | {"abs": abs}
+_NUMBERS = {*SCALARS, np.ndarray}
+_CONTAINERS = {list, tuple, dict, str, bytes, set, frozenset, range, type(None)}
+_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_ABSENT: Any = object()
+
+
+def _class_attribute(order: Iterable[type], name: str) -> Any:
+    for base in order:
+        if name in base.__dict__:
+            return base.__dict__[name]
+    return _ABSENT
+
+
+def python_method(value: Any, name: str) -> FunctionType | None:
+    found = _class_attribute(type(value).__mro__, name)
+    return found if type(found) is FunctionType else None
+
+
+class Trace(ArrayTrace):
+    slice = slice
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    def call_rule(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def call_opaque(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def unary(self, name: str, x: Any) -> Any:
+        if method := type(x) not in _NUMBERS and python_method(x, f"__{name}__"):
+            return self.callee(method)(x)
+        return self.call_rule(OPERATORS[name], x)
+
+    def binary(self, name: str, a: Any, b: Any) -> Any:
+        if type(a) in _NUMBERS and type(b) in _NUMBERS:
+            if self.shadows.has(a) or self.shadows.has(b) or _has_objects(a) or _has_objects(b):
+                return self.call_rule(OPERATORS[name], a, b)
+            return OPERATORS[name](a, b)
+        if (result := self._overloaded(name, f"r{name}", a, b)) is not NotImplemented:
+            return result
+        if (
+            all(type(x) in _CONTAINERS or type(x) is int or isinstance(x, tuple) for x in (a, b))
+            or type(a) is str
+        ):
+            return OPERATORS[name](a, b)
+        if any(isinstance(x, np.integer) for x in (a, b)) and name == "mul":
+            return a * b
+        return self.call_rule(OPERATORS[name], a, b)
+
+    def compare(self, name: str, a: Any, b: Any) -> Any:
+        if type(a) not in _NUMBERS or type(b) not in _NUMBERS:
+            if (result := self._overloaded(name, _MIRRORED[name], a, b)) is not NotImplemented:
+                return result
+        return OPERATORS[name](a, b)
+
+    def _overloaded(self, name: str, reflected: str, a: Any, b: Any) -> Any:
+        forward, backward = python_method(a, f"__{name}__"), python_method(b, f"__{reflected}__")
+        if (
+            isinstance(a, np.ndarray)
+            and getattr(b, "__array_ufunc__", ...) is not None
+            and not hasattr(b, "__array_priority__")
+        ):
+            backward = None  # NumPy broadcasts over such an object instead of deferring to it
+        attempts = [
+            (forward, a, b),
+            (backward if type(a) is not type(b) or name in _MIRRORED else None, b, a),
+        ]
+        if (
+            backward
+            and type(a) in type(b).__mro__[1:]
+            and backward is not python_method(a, f"__{reflected}__")
+        ):
+            attempts.reverse()
+        for method, receiver, other in attempts:
+            if method and (result := self.callee(method)(receiver, other)) is not NotImplemented:
+                return result
+        return NotImplemented
+
+    def update(self, name: str, x: Any, value: Any) -> Any:
+        """`x op= value`, giving the value to assign."""
+        if type(x) in SCALARS:
+            return self.binary(name, x, value)
+        in_place = getattr(operator, f"__i{name}__")
+        if isinstance(x, np.ndarray):
+            if not (self.holds_active(x) or self.holds_active(value)):
+                return in_place(x, value)
+            return self.store_computed(x, self.binary(name, x, value))
+        if method := python_method(x, f"__i{name}__"):
+            if (result := self.callee(method)(x, value)) is not NotImplemented:
+                return result
+        elif hasattr(type(x), f"__i{name}__"):
+            return in_place(x, self.iterate(value) if name == "add" else value)
+        return self.binary(name, x, value)
+
+    def store_computed(self, x: Any, result: Any) -> Any:
+        if np.shape(result) != x.shape and np.broadcast_shapes(np.shape(result), x.shape) != x.shape:
+            raise ValueError(f"an output of shape {x.shape} cannot hold a result of shape {np.shape(result)}")
+        self.store(x, ..., result, lambda: np.copyto(x, result))
+        return x
+
+    def attribute(self, x: Any, name: str) -> Any:
+        cls = type(x)
+        if cls is ModuleType:
+            return getattr(x, name)
+        if cls in _NUMBERS:
+            if name == "flat" and cls is np.ndarray:
+                return _Flat(self, x)
+            if name in ATTRIBUTES and cls is not np.ndarray and self.shadows.has(x):
+                return self.call_rule(
+                    np.imag if name == "imag" else np.real if name == "real" else np.positive, x
+                )
+            if name in ("data", "ctypes") and self.shadows.has(x):
+                return self.spoil(
+                    getattr(x, name), fault_here("cannot differentiate through an array's raw memory")
+                )
+            return getattr(x, name)
+        if self.shadows.has(x):
+            found = getattr(x, name)
+            return found if callable(found) else self.spoil(found, self._foreign(x))
+        try:
+            return self._find_attribute(x, name)
+        except AttributeError:
+            if method := python_method(x, "__getattr__"):
+                return self.callee(method)(x, name)
+            raise
+
+    def _find_attribute(self, x: Any, name: str) -> Any:
+        if type(x) is not super and (method := python_method(x, "__getattribute__")):
+            return self.callee(method)(x, name)
+        return self.plain_attribute(x, name)
+
+    def plain_attribute(self, x: Any, name: str) -> Any:
+        owner, order = x, type(x).__mro__
+        if type(x) is super:
+            owner, order = x.__self__, x.__self_class__.__mro__  # type: ignore[attr-defined]
+            order = order[order.index(x.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        raw = _class_attribute(order, name)
+        if isinstance(raw, property) and raw.fget and not isinstance(owner, type):
+            return self.callee(raw.fget)(owner)
+        if (getter := python_method(raw, "__get__")) and (
+            hasattr(raw, "__set__") or name not in getattr(x, "__dict__", ())
+        ):
+            return self.callee(getter)(raw, owner, type(owner))
+        return (object if python_method(x, "__getattribute__") else type(x)).__getattribute__(x, name)
+
+    def set_attribute(self, x: Any, name: str, value: Any, *, checked: bool = True) -> None:
+        raw = _class_attribute(type(x).__mro__, name)
+        if isinstance(x, np.ndarray) and name in ("real", "imag", "flat"):
+            self.set_item(self.attribute(x, name), slice(None) if name == "flat" else ..., value)
+        elif method := checked and python_method(x, "__setattr__"):
+            self.callee(method)(x, name, value)
+        elif isinstance(raw, property) and raw.fset:
+            self.callee(raw.fset)(x, value)
+        elif method := python_method(raw, "__set__"):
+            self.callee(method)(raw, x, value)
+        else:
+            (setattr if checked else object.__setattr__)(x, name, value)
+
+    def _key(self, key: Any) -> Any:
+        if type(key) not in (int, str) and any(map(self.shadows.has, key if type(key) is tuple else (key,))):
+            remedy = "Equal keys would share one derivative. Pass the key through adgen.constant."
+            raise fault_here("cannot differentiate a lookup whose key depends on `wrt`", remedy)()
+        return key
+
+    def item(self, x: Any, index: Any) -> Any:
+        cls = type(x)
+        if cls is list or cls is tuple:
+            return x[index]
+        if cls is np.ndarray:
+            return self.read(x, index)
+        if cls in SCALARS:
+            return self.read(self.as_array(x), index) if isinstance(x, np.generic) else x[index]
+        if cls is _Flat or (
+            isinstance(x, dict)
+            and not python_method(x, "__missing__")
+            and not python_method(x, "__getitem__")
+        ):
+            return x[index if cls is _Flat else self._key(index)]
+        if not hasattr(cls, "__getitem__"):
+            return x[index]
+        return self.callee(x.__getitem__)(index)
+
+    def set_item(self, x: Any, index: Any, value: Any) -> None:
+        if isinstance(x, np.ndarray):
+            self.store(x, index, value, lambda: operator.setitem(x, index, value))
+        elif type(x) is list or type(x) is _Flat:
+            x[index] = self.iterate(value) if type(x) is list and isinstance(index, slice) else value
+        elif hasattr(type(x), "__setitem__"):
+            self.callee(x.__setitem__)(self._key(index) if isinstance(x, dict) else index, value)
+        else:
+            x[index] = value
+
+    def items(self, x: Any) -> Any:
+        return _Items(self, x)
+
+    def fields(self, x: Any) -> Any:
+        return _Fields(self, x)
+
+    def iterate(self, x: Any, pattern: Pattern = None) -> Any:
+        """Something to iterate over in place of `x`. Reading an array's elements is arithmetic."""
+        items = x
+        if isinstance(x, np.ndarray):
+            items = (self.item(x, i) for i in range(len(x))) if x.ndim and x.dtype.kind in "fcV" else x
+        elif type(x) not in _CONTAINERS and type(x) is not _Flat:
+            if self.shadows.has(x) and type(x) not in SCALARS:
+                items = (self.spoil(item, self._foreign(x)) for item in x)
+            elif method := python_method(x, "__iter__"):
+                items = self.advancing(self.callee(method)(x))
+            elif python_method(x, "__getitem__") and not hasattr(type(x), "__iter__"):
+                items = self._by_position(x)
+        return (self.unpack(item, pattern) for item in items) if pattern else items
+
+    def advancing(self, iterator: Any) -> Any:
+        method = python_method(iterator, "__next__")
+        return iter(functools.partial(self.callee(method), iterator), _ABSENT) if method else iterator
+
+    def _by_position(self, x: Any) -> Iterator[Any]:
+        try:
+            yield from (self.item(x, i) for i in itertools.count())
+        except IndexError:
+            return
+
+    def unpack(self, value: Any, pattern: Pattern) -> Any:
+        if not isinstance(pattern, tuple):
+            return value
+        if not any(isinstance(part, tuple) for part in pattern):
+            return self.iterate(value)
+        items = list(
+            self.iterate(value) if "*" in pattern else itertools.islice(self.iterate(value), len(pattern) + 1)
+        )
+        star = pattern.index("*") if "*" in pattern else len(pattern)
+        if len(items) >= len(pattern) - (star < len(pattern)):
+            for i, part in enumerate(pattern):
+                if isinstance(part, tuple):
+                    at = i if i < star else i - len(pattern)
+                    items[at] = self.unpack(items[at], part)
+        return items
+
+    def unpack_each(self, value: Any, patterns: tuple[Pattern, ...]) -> list[Any]:
+        return [self.unpack(value, pattern) for pattern in patterns]
+
+    def context(self, manager: Any, pattern: Pattern) -> Any:
+        return _Context(self, manager, pattern) if hasattr(type(manager), "__enter__") else manager
+
+
+def _has_objects(x: Any) -> bool:
+    return type(x) is np.ndarray and x.dtype.hasobject
+
+
+class _Pending:
+    """The target of an augmented assignment, between its read and its operator."""
+
+    __slots__ = ("trace", "value")
+
+    def __init__(self, trace: Trace, value: Any) -> None:
+        self.trace, self.value = trace, value
+
+
+for _name in OPERATOR_NAMES.values():
+    setattr(
+        _Pending, f"__i{_name}__", lambda self, other, name=_name: self.trace.update(name, self.value, other)
+    )
+
+
+class _Items:
+    """Stands for the owner of a subscript that is assigned to."""
+
+    __slots__ = ("trace", "owner")
+
+    def __init__(self, trace: Trace, owner: Any) -> None:
+        self.trace, self.owner = trace, owner
+
+    def __getitem__(self, index: Any) -> _Pending:
+        return _Pending(self.trace, self.trace.item(self.owner, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.trace.set_item(self.owner, index, value)
+
+    def __delitem__(self, index: Any) -> None:
+        del self.owner[index]
+
+
+class _Fields:
+    """Stands for the owner of an attribute that is assigned to."""
+
+    __slots__ = ("parts",)
+
+    def __init__(self, trace: Trace, owner: Any) -> None:
+        object.__setattr__(self, "parts", (trace, owner))
+
+    def __getattribute__(self, name: str) -> _Pending:
+        trace, owner = object.__getattribute__(self, "parts")
+        return _Pending(trace, trace.attribute(owner, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        trace, owner = object.__getattribute__(self, "parts")
+        trace.set_attribute(owner, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(object.__getattribute__(self, "parts")[1], name)
+
+
+class _Context:
+    def __init__(self, trace: Trace, manager: Any, pattern: Pattern) -> None:
+        self.trace, self.manager, self.pattern = trace, manager, pattern
+
+    def _method(self, name: str) -> Any:
+        method = getattr(self.manager, name)
+        return self.trace.callee(method) if python_method(self.manager, name) else method
+
+    def __enter__(self) -> Any:
+        return self.trace.unpack(self._method("__enter__")(), self.pattern)
+
+    def __exit__(self, *exception: object) -> Any:
+        return self._method("__exit__")(*exception)
+
+
+class _Flat:
+    """`x.flat`, in terms of ordinary indexing."""
+
+    def __init__(self, trace: Trace, base: Any) -> None:
+        self.trace, self.base = trace, base
+
+    def _index(self, flat: Any) -> Any:
+        return np.unravel_index(
+            flat % self.base.size
+            if type(flat) is int and -self.base.size <= flat < self.base.size
+            else np.arange(self.base.size)[flat],
+            self.base.shape,
+        )
+
+    def __len__(self) -> int:
+        return int(self.base.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(self.base.size))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.base.flat, dtype)
+
+    def __getitem__(self, flat: Any) -> Any:
+        return self.trace.read(self.base, self._index(flat))
+
+    def __setitem__(self, flat: Any, value: Any) -> None:
+        index = self._index(flat)
+        if np.ndim(value):  # a short value is repeated
+            value = self.trace.call_rule(np.ravel, value)
+            value = self.trace.read(
+                value, np.arange(np.size(index[0])).reshape(np.shape(index[0])) % value.size
+            )
+        self.trace.set_item(self.base, index, value)
