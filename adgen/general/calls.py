@@ -154,9 +154,9 @@ class CallTrace(Trace):
             return self.call_rule(np.copy, x) if type(x) is np.ndarray else x
         if name in ("__getitem__", "__setitem__"):
             return self.callee(getattr(operator, name))(x, *args)
-        if (rule := METHODS.get(name)) is None:
+        if (rule := METHODS.get(name)) is None or not (has_rule(rule) or isinstance(rule, FunctionType)):
             return self.call_opaque(method, *args, **kwargs)
-        if has_rule(rule) or not isinstance(rule, FunctionType):
+        if has_rule(rule):
             return self.callee(rule)(x, *args, **kwargs)
         return self._call_definition(rule, method, (x, *args), kwargs, skip=1)
 

@@ -65,6 +65,11 @@ def _optional_libraries() -> dict[str, str]:
 
 def load_library_rules() -> None:
     """The rules for a part of SciPy load once the user's code has imported it."""
+    _load_library_rules(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)  # there is nothing new to load until something more is imported
+def _load_library_rules(imported: int) -> None:
     pending = _optional_libraries()
     for key in [key for key in pending if key.partition("/")[0] in sys.modules]:
         importlib.import_module(pending[key])
