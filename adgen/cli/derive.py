@@ -1,0 +1,91 @@
+"""`adgen adjoint` and `adgen tangent`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from adgen.cli.output import DONE, STANDARD_OUTPUT, report, write
+from adgen.modules.options import Options, error_in, is_generated
+
+_MODES = {
+    "adjoint": ("reverse", "_b", "write reverse-mode derivatives: NAME_b gives the value and the gradient"),
+    "tangent": ("forward", "_d", "write forward-mode derivatives: NAME_d gives the value and one slope"),
+}
+
+
+def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    for mode, (alias, suffix, summary) in _MODES.items():
+        parser = commands.add_parser(mode, aliases=[alias], help=summary, description=summary)
+        add_options(parser)
+        default = f"generated/<stem>{suffix}.py"
+        parser.add_argument(
+            "-o",
+            "--output",
+            type=Path,
+            metavar="PATH",
+            help=f"the module to write, or - (default: {default})",
+        )
+        parser.set_defaults(run=run, mode=mode, suffix=suffix)
+
+
+def _names(text: str) -> tuple[str, ...]:
+    names = tuple(name.strip() for name in text.split(","))
+    if not all(names) or len(set(names)) < len(names):
+        raise argparse.ArgumentTypeError(f"expected distinct names with commas between them, not {text!r}")
+    return names
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """The options that say what to differentiate, and how."""
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a Python file, which is parsed and not run")
+    add(
+        "-f",
+        "--function",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="a function or Class.method; repeat it for more (default: every public function)",
+    )
+    add("--wrt", type=_names, default=(), metavar="a,b", help="differentiate by these (default: the first)")
+    add("--out", type=_names, default=(), metavar="u", help="parameters whose final contents are the result")
+    add("--backend", choices=("numpy", "numba", "cupy"), help="default: numpy; numba needs types")
+    add(
+        "--type",
+        action="append",
+        default=[],
+        metavar="NAME=TYPE",
+        help="such as 'w=float64[:]' or 'layers=list[tuple[float32[:, :], float32[:]]]'",
+    )
+    add("--example", metavar="FUNC", help="run FILE, and take types from the arguments that FUNC returns")
+    add("--module", metavar="NAME", help="the dotted name that imports FILE (default: from its package)")
+
+
+def options_from(arguments: argparse.Namespace) -> Options:
+    return Options(
+        mode=arguments.mode,
+        file=arguments.file,
+        functions=tuple(arguments.function),
+        wrt=arguments.wrt,
+        out=arguments.out,
+        backend=arguments.backend,
+        types=tuple(arguments.type),
+        example=arguments.example,
+        module=arguments.module,
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from adgen.modules.generate import generate
+
+    output = arguments.output or Path("generated", f"{arguments.file.stem}{arguments.suffix}.py")
+    is_printed = output == STANDARD_OUTPUT
+    if not is_printed and output.exists() and not is_generated(output):
+        remedy = "Choose another file with -o."
+        raise error_in(output, "adgen did not generate this, and will not write over it", remedy)
+    generated = generate(options_from(arguments), Path() if is_printed else output.resolve().parent)
+    for note in generated.notes:
+        report(note)
+    write(output, generated.text.encode())
+    return DONE

@@ -1,0 +1,1 @@
+"""Derivative modules made ahead of time, from files that are parsed and never run."""

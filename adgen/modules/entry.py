@@ -1,0 +1,170 @@
+"""Writes the start of a generated function: its signature, its checks, and its way out to `adgen.runtime`."""
+
+import ast
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adgen.backends.module import Module
+from adgen.backends.python.expressions import string
+from adgen.backends.python.statements import Interface, indented
+from adgen.frontend import syntax
+from adgen.frontend.inputs import LiveInputs
+from adgen.ir.types import Kind
+from adgen.modules import type_specs
+from adgen.modules.files import Project
+from adgen.modules.resolver import Resolver, Varies
+from adgen.modules.static import StaticForm
+from adgen.modules.targets import Target
+from adgen.runtime import entry, helpers
+
+_LONGEST_CONDITION = 95
+
+
+def _is_literal(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_literal, value))
+    return math.isfinite(value) if type(value) is float else type(value) in (int, bool, str, type(None))
+
+
+class EntryWriter:
+    def __init__(self, module: Module, project: Project, target: Target, backend: str | None) -> None:
+        """`backend` is the one that the user asked for, if any."""
+        self.module, self.project, self.target, self.backend = module, project, target, backend
+        self.hidden = {*target.parameter_names, *target.request.seeds}
+        self.defaults = {
+            name: self._default(node) for name, node in syntax.default_nodes(target.node).items()
+        }
+
+    def _visible(self, spelling: str) -> str:
+        top, dot, rest = spelling.partition(".")
+        return self.module.alias(top, self.hidden) + dot + rest if top in self.hidden else spelling
+
+    def _call(self, function: Callable[..., Any], *args: str) -> str:
+        return f"{self._visible(self.module.reference(function))}({', '.join(args)})"
+
+    def _text(self, value: Any) -> str:
+        """A literal, a pattern or a type spec."""
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{self._text(k)}: {self._text(v)}" for k, v in value.items()) + "}"
+        if isinstance(value, list | tuple):
+            items = ", ".join(map(self._text, value))
+            return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+        if isinstance(value, type):
+            return self._visible(self.module.reference(value))
+        return string(value) if isinstance(value, str) else "..." if value is ... else repr(value)
+
+    def source_module(self, name: str) -> str:
+        return self._call(entry.source_module, string(name))
+
+    def _default(self, node: ast.expr) -> Any:
+        """A default's value, or `...` if it must be fetched from the source."""
+        try:
+            value = Resolver(self.project, LiveInputs(), str).names(self.project.main).evaluate(node)
+        except Varies:
+            return ...
+        in_class = "." in self.target.name and any(isinstance(part, ast.Name) for part in ast.walk(node))
+        return value if _is_literal(value) and not in_class else ...
+
+    def _listed(self, spell: Callable[[str, bool], str], seeds: list[str], markers: bool) -> str:
+        """The parameters, with the seeds after the keyword-only ones. `spell` is told which those are."""
+        spec, given = self.target.node.args, self.target.parameters
+        only = [spell(each.arg, False) for each in spec.posonlyargs if each in given]
+        parts = [
+            *only,
+            *["/"] * bool(only and markers),
+            *(spell(p.arg, False) for p in spec.args if p in given),
+        ]
+        parts += [f"*{spec.vararg.arg}"] if spec.vararg else ["*"] * markers
+        parts += [*(spell(each.arg, True) for each in spec.kwonlyargs), *seeds]
+        return ", ".join(parts + ([f"**{spec.kwarg.arg}"] if spec.kwarg else []))
+
+    def interface(self, form: StaticForm | None) -> Interface:
+        """With no static form, the checks end by handing every call over."""
+        target, request = self.target, self.target.request
+
+        def declared(name: str, _: bool) -> str:
+            return f"{name}={self._text(self.defaults[name])}" if name in self.defaults else name
+
+        seeds = [seed + "=1.0" * (request.mode == "adjoint") for seed in request.seeds]
+        place = f"{self.project.file.name}:{target.location.line}"
+        summary = f"{request.mode.title()} of `{target.name}` ({place})"
+        summary += f" with respect to {', '.join(request.wrt_names)}."
+        lines = self._fetched_defaults() + self._conversions(form) + self._type_checks()
+        if form is None:
+            lines += self._hand_over()
+        elif conditions := self._conditions(form):
+            lines += [*_unless(conditions), *indented(self._hand_over())]
+        lines += [""] * bool(form and lines)
+        parameters = self._listed(declared, seeds, markers=True)
+        return Interface(target.derivative_name, parameters, self.hidden, summary, lines)
+
+    def _fetched_defaults(self) -> list[str]:
+        lines = []
+        for name in [name for name, value in self.defaults.items() if value is ...]:
+            function = f"{self.source_module(self.project.main.name)}.{self.target.name}"
+            lines += [
+                f"if {name} is ...:",
+                f"    {name} = {self._call(entry.default_of, function, string(name))}",
+            ]
+        return lines
+
+    def _conversions(self, form: StaticForm | None) -> list[str]:
+        def may_be_integer(name: str) -> bool:
+            spec = self.target.specs.get(name)
+            if spec is None:
+                return form is not None
+            return isinstance(spec, str) and type_specs.differentiable(spec) != spec
+
+        names = list(filter(may_be_integer, self.target.request.wrt_names))
+        converted = [self._call(entry.as_float, name) for name in names]
+        return [f"{', '.join(names)} = {', '.join(converted)}"] if names else []
+
+    def _type_checks(self) -> list[str]:
+        lines = []
+        for name, spec in self.target.specs.items():
+            spec = type_specs.differentiable(spec) if name in self.target.request.wrt_names else spec
+            check: Callable[..., Any] = entry.expect_nested
+            if isinstance(spec, str | type):
+                check = entry.expect if isinstance(spec, str) else entry.expect_number
+            converts = any(isinstance(leaf, type) for leaf in type_specs.leaves(spec))
+            lines.append(f"{name} = " * converts + self._call(check, name, self._text(spec), string(name)))
+        return lines
+
+    def _conditions(self, form: StaticForm) -> list[str]:
+        conditions = []
+        for each in form.assumptions:
+            dtypes = ['"f"'] * each.floating
+            conditions.append(self._call(helpers.fits, each.path, self._text(each.pattern), *dtypes))
+            if each.kind is Kind.SCALAR:
+                conditions.append(self._call(np.isscalar, each.path))
+            elif each.kind is Kind.ARRAY:
+                conditions.append(self._call(isinstance, each.path, self._text(np.ndarray)))
+        return conditions + [f"not {self._call(helpers.overlaps, *group)}" for group in form.apart]
+
+    def _hand_over(self) -> list[str]:
+        request = self.target.request
+        alias: str = request.mode
+        while alias in self.hidden:
+            alias += "_"
+        chosen = {"wrt": request.wrt, "out": request.out, "backend": self.backend}
+        options = [f"{key}={self._text(value)}" for key, value in chosen.items() if value]
+        derivative = ", ".join([string(self.project.main.name), string(self.target.name), *options])
+        seeds = [f"{seed}={seed}" for seed in request.seeds]
+        arguments = self._listed(lambda name, keyword: f"{name}=" * keyword + name, seeds, markers=False)
+        return [
+            f"from adgen.runtime import {request.mode}" + f" as {alias}" * (alias != request.mode),
+            "",
+            f"return {alias}({derivative})({arguments})",
+        ]
+
+
+def _unless(conditions: list[str]) -> list[str]:
+    first, *rest = conditions
+    if not rest:
+        return [f"if {first.removeprefix('not ')}:" if first.startswith("not ") else f"if not {first}:"]
+    if len(joined := " and ".join(conditions)) <= _LONGEST_CONDITION:
+        return [f"if not ({joined}):"]
+    return ["if not (", *indented([first, *(f"and {condition}" for condition in rest)]), "):"]

@@ -1,0 +1,122 @@
+"""Derives the static form of a function in a file, and works out what that assumes of its inputs."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adgen.autodiff.admission import MayBeScalar
+from adgen.errors import NotStatic
+from adgen.frontend import syntax
+from adgen.frontend.inputs import LiveInputs
+from adgen.frontend.values import Closure, Value
+from adgen.ir.nodes import Function, Var
+from adgen.ir.types import Kind, Type, array, scalar, unknown_shape
+from adgen.modules import type_specs
+from adgen.modules.files import Project
+from adgen.modules.patterns import Pattern, input_patterns, used_as_arrays
+from adgen.modules.resolver import Resolver
+from adgen.modules.targets import Target
+from adgen.pipeline import Call, Derived, derive, verify_in_tests
+
+
+@dataclass
+class Assumption:
+    """About one input whose type was not declared."""
+
+    path: str
+    pattern: Pattern
+    floating: bool
+    kind: Kind  # SCALAR or ARRAY, if the code is right only for one of them
+
+
+@dataclass
+class StaticForm:
+    derived: Derived
+    assumptions: list[Assumption]
+    apart: list[list[str]]  # in each, the first input is written and must not overlap the others
+
+
+def derive_static(project: Project, target: Target, spell_module: Callable[[str], str]) -> StaticForm:
+    """Raises `NotStatic` if the function must be left to run time."""
+    if any(module.bindings.declares_rules for module in project.reachable):
+        raise NotStatic("its file has rules of its own, which exist only once the file has run")
+    attempt = _Attempt(project, target, spell_module)
+    while True:
+        try:
+            return attempt.finish(derive(attempt.make_call, target.request, attempt.observe))
+        except MayBeScalar as error:
+            path = attempt.resolver.inputs.paths[error.input]
+            if path not in attempt.untyped or path in attempt.kinds:
+                raise
+            attempt.kinds[path] = Kind.ARRAY if error.input in attempt.arrays else Kind.SCALAR
+
+
+class _Attempt:
+    resolver: Resolver
+    patterns: dict[Var, Pattern]
+    arrays: set[Var]
+
+    def __init__(self, project: Project, target: Target, spell_module: Callable[[str], str]) -> None:
+        self.project, self.target, self.spell_module = project, target, spell_module
+        request, out = target.request, target.request.out
+        self.untyped: dict[str, Var] = {}
+        annotated = [each.arg for each in target.parameters if type_specs.names_array(each.annotation)]
+        self.kinds = dict.fromkeys(annotated, Kind.ARRAY)
+        self.outs = (out,) if isinstance(out, str) else out or ()
+        nodes = [node for statement in syntax.body_of(target.node) for node in ast.walk(statement)]
+        self.read = {*request.wrt_names, *self.outs, *(n.id for n in nodes if isinstance(n, ast.Name))}
+
+    def _argument(self, name: str) -> Value:
+        inputs, target = self.resolver.inputs, self.target
+        if name in target.specs:
+            spec = target.specs[name]
+            spec = type_specs.differentiable(spec) if name in target.request.wrt_names else spec
+            return type_specs.declare(spec, inputs, name, name)
+        assumed = {Kind.ARRAY: array(None, unknown_shape()), Kind.SCALAR: scalar(None, Kind.SCALAR)}
+        self.untyped[name] = inputs.add(assumed.get(self.kinds.get(name, Kind.ANY), Type()), name, name)
+        return self.untyped[name]
+
+    def make_call(self) -> Call:
+        target, spec = self.target, self.target.node.args
+        if "." in target.name:
+            raise NotStatic("it is a method")
+        if any(variadic and variadic.arg in self.read for variadic in (spec.vararg, spec.kwarg)):
+            raise NotStatic("the number of its arguments is known only at run time")
+        inputs = LiveInputs([*target.parameter_names, *target.request.seeds])
+        self.resolver = Resolver(self.project, inputs, self.spell_module)
+        callee = self.resolver.names(self.project.main).fixed(target.name)
+        if not isinstance(callee, Closure) or callee.node is not target.node:
+            raise NotStatic(f"`{target.name}` may be rebound")
+        positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)]
+        keywords = [parameter.arg for parameter in spec.kwonlyargs]
+        named = {name: self._argument(name) for name in positional + keywords}
+        args, kwargs = [named[name] for name in positional], {name: named[name] for name in keywords}
+        return Call(callee, args, kwargs, named, inputs, all_real=True)
+
+    def observe(self, stage: str, function: Function) -> None:
+        verify_in_tests(stage, function)
+        if stage == "lowered":
+            self.patterns = input_patterns(function.body)
+            self.arrays = used_as_arrays(function.body)
+            self.arrays.update(var for name, var in self.untyped.items() if name in self.outs)
+
+    def finish(self, derived: Derived) -> StaticForm:
+        admitted, paths = derived.admitted, derived.inputs.paths
+        if any(name in path for name in derived.inputs.kept for path in paths.values()):
+            raise NotStatic("it reads objects that exist only at run time")
+        if any(var.type.kind is Kind.OTHER for var in admitted.written):
+            raise NotStatic("it writes to the items of a list, which may overlap")
+        unknown = [var for name, var in self.untyped.items() if name in self.read] + self.resolver.variables
+        assumptions = [
+            Assumption(
+                paths[var],
+                ... if var in admitted.written else self.patterns.get(var, ...),
+                var in admitted.floating or paths[var] in self.target.request.wrt_names,
+                var.type.kind,
+            )
+            for var in unknown
+        ]
+        typed = [var for var in self.patterns if var.type.is_array or var.type.items is not None]
+        arrays = [var for var in dict.fromkeys(unknown + typed) if not var.type.is_scalar]
+        apart = [[paths[var], *(paths[x] for x in arrays if x is not var)] for var in admitted.written]
+        return StaticForm(derived, assumptions, [group for group in apart if group[1:]])
