@@ -8,11 +8,35 @@ from adgen.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from adgen.api import adjoint, grad, tangent, value_and_grad
+    from adgen.checking import check
+    from adgen.decorator import differentiable
+    from adgen.flattening import flatten
+    from adgen.listing import source
+    from adgen.runtime.helpers import constant
 
 # The compiler loads on first use, so that importing adgen or its runtime stays cheap.
-_HOMES = dict.fromkeys(("adjoint", "grad", "tangent", "value_and_grad"), "adgen.api")
+_HOMES = {
+    **dict.fromkeys(("adjoint", "grad", "tangent", "value_and_grad"), "adgen.api"),
+    "check": "adgen.checking",
+    "constant": "adgen.runtime.helpers",
+    "differentiable": "adgen.decorator",
+    "flatten": "adgen.flattening",
+    "source": "adgen.listing",
+}
 
-__all__ = ["DifferentiationError", "__version__", "adjoint", "grad", "tangent", "value_and_grad"]
+__all__ = [
+    "DifferentiationError",
+    "__version__",
+    "adjoint",
+    "check",
+    "constant",
+    "differentiable",
+    "flatten",
+    "grad",
+    "source",
+    "tangent",
+    "value_and_grad",
+]
 
 
 def __getattr__(name: str) -> Any:

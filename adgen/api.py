@@ -15,7 +15,7 @@ import numpy as np
 from adgen.errors import DifferentiationError, NotStatic
 from adgen.frontend.inputs import is_array
 from adgen.pipeline import Mode, Request
-from adgen.specialise import MISSING, Specialisation, specialise, split_arguments
+from adgen.specialise import MISSING, UNTYPED, Specialisation, specialise, split_arguments
 from adgen.structures import has_floats, integers_as_floats
 
 Wrt = int | str | tuple[int | str, ...]
@@ -57,6 +57,10 @@ def seed_names(mode: Mode, wrt: Sequence[str], parameters: Sequence[str]) -> tup
         names.append(next(name for n in range(1, 99) if (name := f"{stem}{n if n > 1 else ''}") not in taken))
         taken.add(names[-1])
     return tuple(names)
+
+
+def is_jitted(function: object) -> bool:
+    return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
 
 
 def _make_binder(
@@ -101,10 +105,11 @@ class Derivative:
         if form not in (None, "static", "general"):
             raise ValueError(f"form must be 'static' or 'general', not {form!r}")
         self.receiver: tuple[Any, ...] = ()
+        if inspect.ismethod(method := getattr(function, "py_func", None)):  # a decorated method
+            function = method
         if inspect.ismethod(function):
             self.receiver, function = (function.__self__,), function.__func__
-        is_jitted = type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
-        self._backend = backend or ("numba" if is_jitted else None)
+        self._backend = backend or ("numba" if is_jitted(function) else None)
         self.function = function = getattr(function, "py_func", function)
         self._form, self._with_value = form, with_value
         title = getattr(function, "__name__", type(function).__name__)
@@ -190,8 +195,11 @@ class Derivative:
                     )
                 request = replace(self.request, backend=self._backend or _backend_for(values))
                 found = specialise(self.function, self._parameters, values, request)
-                if found.reason and (self._form == "static" or request.backend == "cupy"):
+                if found.reason and self._form == "static":
                     raise found.reason
+                if found.reason and request.backend == "cupy":
+                    cause = f"the CuPy backend needs the static form, but {found.reason.cause}"
+                    raise NotStatic(cause, found.reason.remedy or "Use NumPy arrays.", found.reason.chain)
                 if found.applies(*values) and found.run:
                     self._specialisations = [found, *self._specialisations]
                 elif found.applies(*values):
@@ -219,6 +227,19 @@ class Derivative:
         seeds = dict.fromkeys(self.request.seeds)
         values = self._bind(*self.receiver, *args, **seeds | kwargs)[: len(self._parameters)]
         return self._find(self._prepared(values))
+
+    def untyped(self, /, *leading: Any) -> Specialisation:
+        """The code for any real arguments after the leading ones. It can be read, but not run."""
+        if self._backend == "numba":
+            raise DifferentiationError("the Numba backend needs types", "Pass sample arguments as well.")
+        if self._form == "general":
+            return Specialisation(lambda *values: False, None)
+        given = (*self.receiver, *leading)
+        empty: dict[Any, Any] = {_Parameter.VAR_POSITIONAL: (), _Parameter.VAR_KEYWORD: {}}
+        values = [*given, *(empty.get(p.kind, UNTYPED) for p in self._parameters[len(given) :])]
+        request = replace(self.request, backend=self._backend or "numpy")
+        with _compiling:
+            return specialise(self.function, self._parameters, values, request)
 
     def as_plain_code(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -10,11 +10,12 @@ from adgen.backends.module import Module
 from adgen.backends.python.statements import Interface
 from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
-from adgen.ir.types import Kind
+from adgen.ir.types import Kind, Type
 from adgen.pipeline import Call, Request, derive, write_function
 from adgen.runtime import helpers
 
 MISSING: Any = inspect.Parameter.empty  # an argument that was left to its default
+UNTYPED: Any = object()  # stands for any real argument, in code that is only to be read
 SUFFIXES = {"tangent": "_d", "adjoint": "_b", "gradient": "_b", "pullback": "_b"}
 
 
@@ -65,6 +66,7 @@ def specialise(
 ) -> Specialisation:
     names = [parameter.name for parameter in parameters]
     attempts: list[LiveInputs] = []
+    is_untyped = any(value is UNTYPED for value in values)
 
     def make_call() -> Call:
         attempts.append(inputs := LiveInputs([*names, *request.seeds]))
@@ -72,14 +74,16 @@ def specialise(
         for name, value in zip(names, values, strict=True):
             if value is MISSING:
                 inputs.guard(f"{name} is {inputs.keep(MISSING, 'missing')}")
-            lowered.append(value if value is MISSING else inputs.wrap(value, name, name))
+            if value is UNTYPED:
+                lowered.append(inputs.add(Type(), name, name))
+            else:
+                lowered.append(value if value is MISSING else inputs.wrap(value, name, name))
         plain = [
             v.cell.value if p.kind is p.VAR_KEYWORD else v for p, v in zip(parameters, lowered, strict=True)
         ]
         callee = inputs.wrap(function, inputs.keep(function))
-        return Call(
-            callee, *split_arguments(parameters, plain), dict(zip(names, lowered, strict=True)), inputs
-        )
+        named = dict(zip(names, lowered, strict=True))
+        return Call(callee, *split_arguments(parameters, plain), named, inputs, all_real=is_untyped)
 
     try:
         derived = derive(make_call, request)
@@ -95,6 +99,8 @@ def specialise(
         write_function(module, derived, request, interface)
     except NotStatic as reason:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
+    if is_untyped:
+        return Specialisation(lambda *values: False, None, module.text())
     inputs.guard_distinct_objects()
     arrays = {
         var: path for var, path in inputs.paths.items() if var.type.is_array or var.type.items is not None

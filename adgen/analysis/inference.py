@@ -187,7 +187,7 @@ def _converted(function: Callee, a: Operand, dtype: Operand = None, order: Opera
     return result if function is np.copy else array(_dtype(dtype, result.dtype), result.shape)
 
 
-@_types(helpers.snapshot, helpers.preserve, helpers.outline, helpers.zeros_for)
+@_types(helpers.constant, helpers.snapshot, helpers.preserve, helpers.outline, helpers.zeros_for)
 def _same(function: Callee, x: Operand) -> Type:
     own = type_of(x)
     if function is helpers.zeros_for and Kind.OTHER not in own.kind:

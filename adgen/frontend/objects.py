@@ -99,9 +99,10 @@ class Objects(Operations):
             return self.call(self.inputs.wrap(raw.fget, f"{path}.fget"), [receiver], {})
         if isinstance(raw, classmethod):
             return Bound(self.inputs.wrap(raw.__func__, f"{path}.__func__"), (cls,))
-        if inspect.isfunction(raw) or isinstance(raw, staticmethod) or not hasattr(type(raw), "__get__"):
+        binds = inspect.isfunction(raw) or (hasattr(raw, "py_func") and hasattr(type(raw), "__get__"))
+        if binds or isinstance(raw, staticmethod) or not hasattr(type(raw), "__get__"):
             value = self.inputs.wrap(getattr(owner, name), path, name)
-            return Bound(value, (receiver,)) if inspect.isfunction(raw) and receiver is not None else value
+            return Bound(value, (receiver,)) if binds and receiver is not None else value
         self.refuse(f"`{name}` is a descriptor")
 
     def special_method(self, receiver: Value, name: str) -> Value | None:

@@ -24,4 +24,4 @@ constant(np.shape, np.ndim, np.size, np.isscalar, np.result_type, np.linalg.matr
 constant(np.zeros, np.ones, np.empty, np.eye, np.identity, np.tri, np.indices)
 constant(np.zeros_like, np.ones_like, np.empty_like, np.may_share_memory, np.shares_memory)
 constant(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
-constant(helpers.zeros_for, helpers.outline, helpers.fits, helpers.overlaps)
+constant(helpers.constant, helpers.zeros_for, helpers.outline, helpers.fits, helpers.overlaps)

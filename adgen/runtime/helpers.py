@@ -1,5 +1,6 @@
 """The small functions that generated code calls. A module gets its own copy of those it uses."""
 
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -143,6 +144,31 @@ def rebuild(cls: Any, fields: dict[Any, Any]) -> Any:
     for name, value in fields.items():
         object.__setattr__(clone, name, value)
     return clone
+
+
+def constant(x: Any) -> Any:
+    """A deep copy of `x`, through which no derivative flows."""
+    copies: dict[int, Any] = {}
+    return with_new_numbers(deepcopy(x, copies), {id(made) for made in copies.values()})
+
+
+def with_new_numbers(x: Any, copied: set[int]) -> Any:
+    """`deepcopy` hands back the same numbers, and a derivative may follow a number by its identity."""
+    if type(x) in (float, complex):
+        return np.array(x).item()
+    if isinstance(x, np.inexact):
+        return np.array(x)[()]
+    if isinstance(x, tuple):
+        return tuple.__new__(type(x), [with_new_numbers(item, copied) for item in x])
+    if id(x) in copied:
+        copied.remove(id(x))
+        for key in range(len(x)) if isinstance(x, list) else list(x) if isinstance(x, dict) else ():
+            x[key] = with_new_numbers(x[key], copied)
+        slots = [name for cls in type(x).__mro__ for name in vars(cls).get("__slots__", ())]
+        for name in [*getattr(x, "__dict__", ()), *slots]:
+            if not name.startswith("__") and hasattr(x, name):
+                object.__setattr__(x, name, with_new_numbers(getattr(x, name), copied))
+    return x
 
 
 def fits(x: Any, pattern: Any, dtypes: str = "biuf") -> bool:

@@ -96,7 +96,7 @@ class CupyModule(Module):
     def helper(self, module: str, name: str) -> str:
         if module == helpers.__name__ and callable(vars(device_helpers).get(name)):
             module = device_helpers.__name__
-        if module == device_helpers.__name__:
+        if module == device_helpers.__name__ or name == helpers.with_new_numbers.__name__:
             return super().helper(module, name)
         namespace = vars(sys.modules[module])
         if _library_name(namespace.get(name)):  # each use imports what it needs

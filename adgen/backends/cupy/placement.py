@@ -33,7 +33,12 @@ _FETCHES |= {operator.not_, operator.truth, operator.contains}
 _ARITHMETIC = {*traits.OPERATORS, abs, divmod, helpers.chain, helpers.chain_over}
 # The position of the operand in whose place the result is.
 _FOLLOWS = dict.fromkeys((helpers.snapshot, helpers.preserve, helpers.outline, helpers.cast), 0)
-_FOLLOWS |= {helpers.unbroadcast: 0, helpers.unbroadcast_stored: 0, helpers.check_seed: 1}
+_FOLLOWS |= {
+    helpers.constant: 0,
+    helpers.unbroadcast: 0,
+    helpers.unbroadcast_stored: 0,
+    helpers.check_seed: 1,
+}
 
 
 def is_library_call(op: Op) -> bool:

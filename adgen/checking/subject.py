@@ -1,0 +1,104 @@
+"""One call of a function, as a map from vectors to vectors that can be run any number of times."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from adgen import api
+from adgen.checking.replay import checkpoint
+from adgen.errors import DifferentiationError
+from adgen.flattening import Vector, flatten, float_leaves, to_vector
+from adgen.frontend.inputs import is_array
+from adgen.structures import follow, integers_as_floats, is_float, map_tree
+
+
+def _widened(leaf: Any, _: object) -> Any:
+    """Differences in float32 keep too few digits to tell a wrong derivative from a right one."""
+    if is_array(leaf) and not isinstance(leaf, np.ndarray):
+        raise TypeError("adgen.check takes NumPy arrays: pass `array.get()`")
+    is_narrow = is_float(leaf) and isinstance(leaf, np.ndarray | np.generic) and _epsilon(leaf) > 1e-15
+    return leaf.astype(np.result_type(leaf, np.float64)) if is_narrow else leaf
+
+
+def _epsilon(leaf: Any) -> float:
+    return float(np.finfo(getattr(leaf, "dtype", float)).eps)
+
+
+def _like(tree: Any, pattern: Any) -> Vector:
+    """The entries of `tree` at the float leaves of `pattern`."""
+    parts = []
+    for route, leaf in float_leaves(pattern):
+        part = follow(tree, route)
+        parts.append(part + 0j if np.iscomplexobj(leaf) else part)
+    return to_vector(parts)
+
+
+class Subject:
+    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: api.Wrt):
+        own = api.tangent(f, wrt).__signature__.parameters
+        options = {
+            name: kwargs.pop(name) for name in ("out", "backend") if name in kwargs and name not in own
+        }
+        request = api.tangent(f, wrt, **options).request
+        self.names, self._out = request.wrt_names, request.out
+        self.title = getattr(f, "__name__", type(f).__name__)
+        if inspect.ismethod(f) or inspect.ismethod(getattr(f, "py_func", None)):
+            f, args = f.__func__, (f.__self__, *args)  # type: ignore[attr-defined]
+        self._f = getattr(f, "py_func", f)
+        self._tangent = api.tangent(f, self.names, **options | {"out": self._out})
+        self._adjoint = api.adjoint(f, self.names, **options | {"out": self._out})
+        self._call = self._tangent.__signature__.bind_partial(*args, **kwargs)
+        self._call.apply_defaults()
+        if missing := [name for name in self.names if name not in self._call.arguments]:
+            raise TypeError(f"{self.title}() is missing the argument {missing[0]!r}")
+        self.arguments = map_tree(_widened, dict(self._call.arguments), {})
+        for name in self.names:
+            if not float_leaves(self.arguments[name]):
+                self.arguments[name] = integers_as_floats(self.arguments[name], name)
+        self.restore = checkpoint(self._f, self.arguments)
+        self.value = self._evaluate({})
+        if not (floats := float_leaves(self.value)):
+            remedy = "For a function that works in place, name its outputs with `out=`."
+            raise DifferentiationError(f"`{self.title}` returns no floats to check", remedy)
+        self.centre = _like(self.value, self.value)
+        self.precision = max(_epsilon(leaf) for _, leaf in floats)
+
+    def _run(self, function: Callable[..., Any], changed: dict[str, Any], **seeds: Any) -> Any:
+        """Arrays are put back afterwards, and containers and objects are copied, so every run starts alike."""
+        self._call.arguments = map_tree(lambda leaf, _: leaf, self.arguments | changed, {})
+        try:
+            result = function(*self._call.args, **self._call.kwargs, **seeds)
+            if function is self._f and self._out is not None:
+                final = self._call.arguments
+                result = final[self._out] if isinstance(self._out, str) else tuple(map(final.get, self._out))
+            return map_tree(lambda leaf, _: leaf.copy() if is_array(leaf) else leaf, result, {})
+        finally:
+            self.restore()
+
+    def _evaluate(self, changed: dict[str, Any]) -> Any:
+        return self._run(self._f, changed)
+
+    def is_repeatable(self) -> bool:
+        return np.allclose(self.value_at({}), self.centre, 100 * self.precision, 0, equal_nan=True)
+
+    def value_at(self, changed: dict[str, Any]) -> Vector:
+        """NaN where the function is undefined, or its result has another structure."""
+        try:
+            values = _like(self._evaluate(changed), self.value)
+        except (ArithmeticError, ValueError, LookupError, AssertionError, TypeError):
+            return np.full_like(self.centre, np.nan)
+        return values if values.shape == self.centre.shape else np.full_like(self.centre, np.nan)
+
+    def tangent(self, name: str, direction: Vector) -> Vector:
+        seeds = {}
+        for other, seed in zip(self.names, self._tangent.request.seeds, strict=True):
+            point, unflatten = flatten(self.arguments[other])
+            seeds[seed] = unflatten(direction if other == name else np.zeros_like(point))
+        return _like(self._run(self._tangent, {}, **seeds)[1], self.value)
+
+    def gradients(self, weights: Vector) -> dict[str, Vector]:
+        seed = {self._adjoint.request.seeds[0]: flatten(self.value)[1](weights)}
+        found = self._run(self._adjoint, {}, **seed)[1]
+        return {name: _like(x_b, self.arguments[name]) for name, x_b in zip(self.names, found, strict=True)}

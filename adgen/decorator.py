@@ -1,0 +1,155 @@
+"""`@adgen.differentiable`: a function or method that carries its own derivatives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, overload
+
+from adgen import api
+from adgen.errors import DifferentiationError
+from adgen.frontend.source import find_source
+
+DERIVATIVES = ("grad", "value_and_grad", "tangent", "adjoint")
+
+
+def _admit(function: Any) -> None:
+    """Refuses, while the module is still being imported, what no call could differentiate."""
+    if not isinstance(function, FunctionType):
+        raise TypeError(
+            f"@adgen.differentiable goes directly on a function, not on a {type(function).__name__} object; "
+            'options are keywords, as in wrt="x"'
+        )
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        code = function.__code__
+        raise DifferentiationError(
+            f"{code.co_filename}:{code.co_firstlineno}:1: `{function.__name__}` is an async function",
+            "Move the arithmetic into a plain function.",
+        )
+    node, source = find_source(function)
+    if inspect.isgeneratorfunction(function):
+        raise DifferentiationError(
+            f"`{function.__name__}` is a generator, so it has no result to differentiate",
+            "Differentiate the function that consumes it.",
+            [source.locate(node, function.__name__)],
+        )
+
+
+class Differentiable:
+    """Calls the function itself. Each derivative is made on first use, and kept."""
+
+    __qualname__: str
+    __name__: str
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        wrt: api.Wrt,
+        out: api.Wrt | None,
+        backend: str | None,
+        has_aux: bool,
+    ) -> None:
+        self.py_func: Any = getattr(function, "py_func", function)
+        _admit(self.py_func)
+        functools.update_wrapper(self, self.py_func, updated=())
+        self._function, self._wrt, self._out, self._has_aux = function, wrt, out, has_aux
+        self._backend = backend or ("numba" if api.is_jitted(function) else None)
+        self._choose_parameters(self.py_func)
+
+    def _choose_parameters(self, like: Callable[..., Any]) -> None:
+        request = api.adjoint(like, self._wrt, out=self._out, backend=self._backend).request
+        self._names = request.wrt, request.out
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        # Positions do not count a method's first parameter, whatever it is called.
+        self._choose_parameters(MethodType(self.py_func, owner))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Differentiable | BoundDifferentiable:
+        return self if instance is None else BoundDifferentiable(self, instance)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<differentiable function {self.__qualname__}>"
+
+    def _derivative(self, mode: api.Mode, with_value: bool = True) -> api.Derivative:
+        has_aux = self._has_aux and mode == "gradient"
+        return api.Derivative(self, mode, *self._names, self._backend, has_aux, with_value)
+
+    @functools.cached_property
+    def grad(self) -> api.Derivative:
+        return self._derivative("gradient", with_value=False)
+
+    @functools.cached_property
+    def value_and_grad(self) -> api.Derivative:
+        return self._derivative("gradient")
+
+    @functools.cached_property
+    def tangent(self) -> api.Derivative:
+        return self._derivative("tangent")
+
+    @functools.cached_property
+    def adjoint(self) -> api.Derivative:
+        return self._derivative("adjoint")
+
+
+class BoundDifferentiable:
+    """A decorated method of one object. All objects of a class share the compiled derivatives."""
+
+    def __init__(self, function: Differentiable, instance: object) -> None:
+        self.__func__, self.__self__ = function, instance
+        self.__name__, self.__doc__ = function.__name__, function.__doc__
+        self.py_func = self.__wrapped__ = MethodType(function.py_func, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.__func__(self.__self__, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if name not in DERIVATIVES:
+            raise AttributeError(f"a differentiable method has no attribute {name!r}")
+        return functools.partial(getattr(self.__func__, name), self.__self__)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *DERIVATIVES]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BoundDifferentiable) and self.py_func == other.py_func
+
+    def __hash__(self) -> int:
+        return hash(self.py_func)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BoundDifferentiable, (self.__func__, self.__self__)
+
+    def __repr__(self) -> str:
+        return f"<differentiable method {self.__func__.__qualname__} of {self.__self__!r}>"
+
+
+@overload
+def differentiable(f: Callable[..., Any], /) -> Differentiable: ...
+
+
+@overload
+def differentiable(
+    *, wrt: api.Wrt = 0, out: api.Wrt | None = None, backend: str | None = None, has_aux: bool = False
+) -> Callable[[Callable[..., Any]], Differentiable]: ...
+
+
+def differentiable(
+    f: Callable[..., Any] | None = None,
+    /,
+    *,
+    wrt: api.Wrt = 0,
+    out: api.Wrt | None = None,
+    backend: str | None = None,
+    has_aux: bool = False,
+) -> Differentiable | Callable[[Callable[..., Any]], Differentiable]:
+    """Gives a function or method `.grad`, `.value_and_grad`, `.tangent` and `.adjoint`."""
+    decorate = functools.partial(Differentiable, wrt=wrt, out=out, backend=backend, has_aux=has_aux)
+    return decorate if f is None else decorate(f)

@@ -1,0 +1,70 @@
+"""Nested parameters as the one real vector that SciPy's optimisers take."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from adgen.structures import integers_as_floats, is_float, leaves, map_tree
+
+Vector = NDArray[np.float64]
+
+
+def _is_sparse(leaf: Any) -> bool:
+    return type(leaf).__module__.startswith("scipy.sparse")
+
+
+def _moves(leaf: Any) -> bool:
+    return is_float(leaf.data if _is_sparse(leaf) else leaf)
+
+
+def _entries(leaf: Any) -> Vector:
+    """A complex number takes two places: its real part, then its imaginary part."""
+    values = np.ravel(leaf.data if _is_sparse(leaf) else leaf)
+    return values.astype(complex).view(float) if values.dtype.kind == "c" else values.astype(float)
+
+
+def _refilled(leaf: Any, entries: Vector) -> Any:
+    if _is_sparse(leaf):
+        twin = copy.deepcopy(leaf)
+        twin.data = _refilled(leaf.data, entries)
+        return twin
+    values = entries.view(complex) if np.iscomplexobj(leaf) else entries
+    values = values.astype(np.result_type(leaf)).reshape(np.shape(leaf))
+    if isinstance(leaf, np.ndarray):
+        return values
+    return values[()] if isinstance(leaf, np.generic) else values.item()
+
+
+def float_leaves(tree: Any) -> list[tuple[tuple[Any, ...], Any]]:
+    """The leaves that a gradient has, each with the keys that lead to it."""
+    found: list[tuple[tuple[Any, ...], Any]] = []
+    map_tree(lambda leaf, route: found.append((route, leaf)), tree, {})
+    return [(route, leaf) for route, leaf in found if _moves(leaf)]
+
+
+def to_vector(parts: list[Any]) -> Vector:
+    return np.concatenate([np.zeros(0), *map(_entries, parts)])
+
+
+def flatten(tree: Any) -> tuple[Vector, Callable[[ArrayLike], Any]]:
+    """The floats of `tree` as a float64 vector, and a function that makes such a tree from a vector.
+
+    A gradient flattens in the same order as its argument. Other leaves are carried over unchanged.
+    """
+    if not any(map(_moves, leaves(tree))):
+        tree = integers_as_floats(tree, "tree")
+    template = map_tree(lambda leaf, _: leaf, tree, {})
+    pieces = [_entries(leaf) for _, leaf in float_leaves(template)]
+    ends = np.cumsum([len(piece) for piece in pieces])
+
+    def unflatten(vector: ArrayLike) -> Any:
+        entries = np.array(vector, float)
+        if entries.shape != (ends[-1],):
+            raise ValueError(f"expected a vector of length {ends[-1]}, not one of shape {entries.shape}")
+        parts = iter(np.split(entries, ends[:-1]))
+        return map_tree(lambda leaf, _: _refilled(leaf, next(parts)) if _moves(leaf) else leaf, template, {})
+
+    return np.concatenate(pieces), unflatten
