@@ -4,7 +4,11 @@ import operator
 
 import numpy as np
 
-from adgen.rules.registry import Array, linear
+from adgen.rules.axes import axis_moved, flat
+from adgen.rules.elementwise import conjugated
+from adgen.rules.gathering import paired_lengths
+from adgen.rules.outputs import accept_out
+from adgen.rules.registry import Array, composite, linear
 from adgen.runtime.helpers import unbroadcast
 
 
@@ -49,19 +53,144 @@ def dot_right_b(g: Array, a: Array, b: Array) -> Array:
     return np.tensordot(g, a, (leading, leading)).swapaxes(-1, -2)
 
 
-def _flat(a: Array) -> Array:
-    return a if np.ndim(a) == 1 else np.ravel(a)
-
-
-def _shaped_like(flat: Array, a: Array) -> Array:
-    return flat if np.ndim(a) == 1 else np.reshape(flat, np.shape(a))
+def unflattened(vector: Array, a: Array) -> Array:
+    return vector if np.ndim(a) == 1 else np.reshape(vector, np.shape(a))
 
 
 @linear(np.outer, "a")
 def outer_left_b(g: Array, a: Array, b: Array) -> Array:
-    return _shaped_like(g @ _flat(b), a)
+    return unflattened(g @ flat(b), a)
 
 
 @linear(np.outer, "b")
 def outer_right_b(g: Array, a: Array, b: Array) -> Array:
-    return _shaped_like(_flat(a) @ g, b)
+    return unflattened(flat(a) @ g, b)
+
+
+accept_out(np.dot)
+accept_out(np.outer)
+
+
+@composite(np.inner)
+def inner(a: Array, b: Array, /) -> Array:
+    return np.dot(a, b if np.ndim(a) == 0 or np.ndim(b) < 2 else np.swapaxes(b, -1, -2))
+
+
+@linear(np.vdot, "a")
+def vdot_left_b(g: Array, a: Array, b: Array, /) -> Array:
+    return unflattened(conjugated(g * flat(b)), a)
+
+
+@linear(np.vdot, "b")
+def vdot_right_b(g: Array, a: Array, b: Array, /) -> Array:
+    return unflattened(g * conjugated(flat(a)), b)
+
+
+@composite(np.vecdot)
+def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
+    a, b = axis_moved(np.asarray(x1), axis, -1), axis_moved(np.asarray(x2), axis, -1)
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError("vecdot: the vectors differ in length")
+    return np.sum(conjugated(a) * b, axis=-1)
+
+
+def matvec(x1: Array, x2: Array, /) -> Array:
+    return np.matmul(x1, np.asarray(x2)[..., None])[..., 0]
+
+
+def vecmat(x1: Array, x2: Array, /) -> Array:
+    return np.matmul(conjugated(np.asarray(x1))[..., None, :], x2)[..., 0, :]
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    composite(np.matvec)(matvec)
+    composite(np.vecmat)(vecmat)
+
+
+def tensordot_axes(a: Array, b: Array, axes: Array) -> Array:
+    """For each operand, the axes that are summed over and those that are kept."""
+    pair = axes if isinstance(axes, tuple | list) or np.ndim(axes) else (range(-axes, 0), range(axes))
+    parts = []
+    for given, ndim in zip(pair, (np.ndim(a), np.ndim(b)), strict=True):
+        summed = [axis % ndim for axis in ([given] if isinstance(given, int | np.integer) else given)]
+        parts.append((summed, [axis for axis in range(ndim) if axis not in summed]))
+    return parts
+
+
+def in_axis_order(x: Array, axes: list[int]) -> Array:
+    return np.transpose(x, [axes.index(axis) for axis in range(len(axes))])
+
+
+@linear(np.tensordot, "a")
+def tensordot_left_b(g: Array, a: Array, b: Array, axes: Array = 2) -> Array:
+    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(a, b, axes)
+    return in_axis_order(np.tensordot(g, np.transpose(b, b_kept + b_summed), len(b_kept)), a_kept + a_summed)
+
+
+@linear(np.tensordot, "b")
+def tensordot_right_b(g: Array, a: Array, b: Array, axes: Array = 2) -> Array:
+    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(a, b, axes)
+    return in_axis_order(np.tensordot(np.transpose(a, a_summed + a_kept), g, len(a_kept)), b_summed + b_kept)
+
+
+def kron_as_outer(g: Array, a: Array, b: Array) -> Array:
+    """The elements of `np.kron(a, b)`, arranged as those of `np.outer(a, b)`."""
+    ndim = np.ndim(g)
+    blocks = np.reshape(g, paired_lengths(np.shape(a), np.shape(b), ndim))
+    parted = np.transpose(blocks, (*range(0, 2 * ndim, 2), *range(1, 2 * ndim, 2)))
+    return np.reshape(parted, (np.size(a), np.size(b)))
+
+
+@linear(np.kron, "a")
+def kron_left_b(g: Array, a: Array, b: Array) -> Array:
+    return outer_left_b(kron_as_outer(g, a, b), a, b)
+
+
+@linear(np.kron, "b")
+def kron_right_b(g: Array, a: Array, b: Array) -> Array:
+    return outer_right_b(kron_as_outer(g, a, b), a, b)
+
+
+def _third_component(v: Array) -> Array:
+    if v.shape[-1] != 2 and v.shape[-1] != 3:
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    return v[..., 2] if v.shape[-1] == 3 else np.zeros_like(v[..., 0])
+
+
+@composite(np.cross)
+def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Array = None) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = axis_moved(np.asarray(a), axisa, -1), axis_moved(np.asarray(b), axisb, -1)
+    ax, ay, bx, by = a[..., 0], a[..., 1], b[..., 0], b[..., 1]
+    z = ax * by - ay * bx
+    if a.shape[-1] == 2 and b.shape[-1] == 2:
+        return np.asarray(z)
+    az, bz = _third_component(a), _third_component(b)
+    return np.stack([ay * bz - az * by, az * bx - ax * bz, z], axisc)
+
+
+def convolve_b(g: Array, own: Array, other: Array, mode: str) -> Array:
+    """The adjoint of one operand of `np.convolve`, which is symmetric."""
+    kernel = flat(other)[::-1]
+    missing = np.size(own) + np.size(other) - 1 - len(g)
+    full = g if mode == "full" else np.pad(g, (missing // 2, missing - missing // 2))
+    return unflattened(np.convolve(full, kernel, "valid"), own)
+
+
+@linear(np.convolve, "a")
+def convolve_left_b(g: Array, a: Array, v: Array, mode: str = "full") -> Array:
+    return convolve_b(g, a, v, mode)
+
+
+@linear(np.convolve, "v")
+def convolve_right_b(g: Array, a: Array, v: Array, mode: str = "full") -> Array:
+    return convolve_b(g, v, a, mode)
+
+
+@composite(np.correlate)
+def correlate(a: Array, v: Array, mode: Array = "valid") -> Array:
+    a, v = np.asarray(a), conjugated(np.asarray(v))
+    if mode == "same" and len(a) < len(v):  # NumPy swaps them, which moves the centre
+        return np.convolve(v, a[::-1], mode)[::-1]
+    return np.convolve(a, v[::-1], mode)

@@ -1,9 +1,11 @@
-"""Sums, means and extremes."""
+"""Sums, products and extremes, and their running forms."""
 
 import numpy as np
 
-from adgen.rules.registry import Array, adjoint, linear, tangent
-from adgen.runtime.helpers import chain, chain_over, spread, unbroadcast
+from adgen.rules.axes import as_rows, axis_moved, shaped_like
+from adgen.rules.outputs import accept_out, written_to
+from adgen.rules.registry import Array, adjoint, composite, linear, tangent
+from adgen.runtime.helpers import cast, chain, chain_over, spread, unbroadcast
 
 
 def with_axes_kept(reduced: Array, axis: Array, keepdims: bool) -> Array:
@@ -18,6 +20,24 @@ def sum_transpose(
     return spread(with_axes_kept(g, axis, keepdims), a)
 
 
+def masked(a: Array, where: Array, neutral: Array) -> Array:
+    return np.asarray(a) if where is True else np.where(where, a, neutral)
+
+
+@composite(np.sum)
+def sum_with_keywords(
+    a: Array,
+    axis: Array = None,
+    dtype: Array = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    total = np.sum(masked(a, where, 0), axis, dtype=dtype, keepdims=keepdims)
+    return written_to(out, total if initial is None else total + cast(initial, total))
+
+
 def reduced_count(a: Array, axis: Array) -> Array:
     if axis is None:
         return np.size(a)
@@ -29,6 +49,14 @@ def reduced_count(a: Array, axis: Array) -> Array:
     return count
 
 
+def selected_count(a: Array, axis: Array, keepdims: bool, where: Array) -> Array:
+    """How many elements a reduction takes, in a form that leaves float32 as it is."""
+    if where is True:
+        return reduced_count(a, axis)
+    dtype = np.result_type(np.real(a), 0.0)
+    return np.sum(np.broadcast_to(where, np.shape(a)), axis, dtype=dtype, keepdims=keepdims)
+
+
 @linear(np.mean)
 def mean_transpose(
     g: Array, a: Array, axis: Array = None, dtype: Array = None, *, keepdims: bool = False
@@ -36,18 +64,144 @@ def mean_transpose(
     return spread(with_axes_kept(g, axis, keepdims) / reduced_count(a, axis), a)
 
 
-@tangent((np.max, np.min, np.amax, np.amin))
-def extreme_tangent(d: Array, out: Array, a: Array, axis: Array = None, *, keepdims: bool = False) -> Array:
+@composite(np.mean)
+def mean_with_keywords(
+    a: Array,
+    axis: Array = None,
+    dtype: Array = None,
+    out: Array = None,
+    keepdims: bool = False,
+    *,
+    where: Array = True,
+) -> Array:
+    a = np.asarray(a, dtype)
+    total = np.sum(masked(a, where, 0), axis, keepdims=keepdims)
+    return written_to(out, total / selected_count(a, axis, keepdims, where))
+
+
+def winners_of(a: Array, out: Array, axis: Array, keepdims: bool, where: Array) -> Array:
     winners = a == with_axes_kept(out, axis, keepdims)
+    return winners if where is True else np.logical_and(winners, where)
+
+
+def tie_count(winners: Array, out: Array, axis: Array, keepdims: bool, initial: Array) -> Array:
+    count = np.sum(winners, axis=axis, keepdims=keepdims, dtype=np.result_type(out))
+    return count if initial is None else count + (out == initial)
+
+
+EXTREMES = (np.max, np.min, np.amax, np.amin, np.nanmax, np.nanmin)
+
+
+@tangent(EXTREMES)
+def extreme_tangent(
+    d: Array,
+    out: Array,
+    a: Array,
+    axis: Array = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    winners = winners_of(a, out, axis, keepdims, where)
     total = np.sum(chain(d, winners), axis=axis, keepdims=keepdims)
-    return total / np.sum(winners, axis=axis, keepdims=keepdims)
+    return chain_over(total, tie_count(winners, out, axis, keepdims, initial))
 
 
-@adjoint(np.max)
-def extreme_adjoint(g: Array, out: Array, a: Array, axis: Array = None, *, keepdims: bool = False) -> Array:
-    winners = a == with_axes_kept(out, axis, keepdims)
-    share = chain_over(g, np.sum(winners, axis=axis, keepdims=keepdims, dtype=np.result_type(a)))
+@adjoint(EXTREMES)
+def extreme_adjoint(
+    g: Array,
+    out: Array,
+    a: Array,
+    axis: Array = None,
+    *,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    winners = winners_of(a, out, axis, keepdims, where)
+    share = chain_over(g, tie_count(winners, out, axis, keepdims, initial))
     return chain(with_axes_kept(share, axis, keepdims), winners)
+
+
+@composite(np.ptp)
+def ptp(a: Array, axis: Array = None, out: Array = None, keepdims: bool = False) -> Array:
+    return written_to(out, np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims))
+
+
+def delayed(rows: Array, first: float) -> Array:
+    """Each row moved one place on, with `first` in front."""
+    return np.concatenate([np.full_like(rows[..., :1], first), rows[..., :-1]], -1)
+
+
+@tangent(np.prod)
+def prod_tangent(
+    d: Array, out: Array, a: Array, axis: Array = None, dtype: Array = None, *, keepdims: bool = False
+) -> Array:
+    # The product of the others, without a division, so that zeros are no special case.
+    rows = as_rows(a if dtype is None else np.asarray(a, dtype), axis)
+    before = np.cumprod(delayed(rows, 1), -1)
+    after = np.cumprod(delayed(rows[..., ::-1], 1), -1)[..., ::-1]
+    total = np.sum(chain(as_rows(d, axis), chain(before, after)), -1)
+    return shaped_like(total, out) if keepdims else total
+
+
+@composite(np.prod)
+def prod_with_keywords(
+    a: Array,
+    axis: Array = None,
+    dtype: Array = None,
+    out: Array = None,
+    keepdims: bool = False,
+    initial: Array = None,
+    where: Array = True,
+) -> Array:
+    product = np.prod(masked(a, where, 1), axis, dtype=dtype, keepdims=keepdims)
+    return written_to(out, product if initial is None else product * cast(initial, product))
+
+
+@linear(np.cumsum)
+def cumsum_transpose(g: Array, a: Array, axis: Array = None, dtype: Array = None) -> Array:
+    if axis is None:
+        sums = np.cumsum(g[::-1])[::-1]
+        return sums if np.ndim(a) == 1 else np.reshape(sums, np.shape(a))
+    return np.flip(np.cumsum(np.flip(g, axis), axis), axis)
+
+
+def recurrence(terms: Array, factors: Array) -> Array:
+    """`y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis."""
+    products = np.cumprod(factors, -1)
+    size, limit = np.abs(products), np.finfo(products.dtype).max ** 0.25
+    if np.all((size < limit) & (size > 1 / limit)):
+        return products * np.cumsum(terms / products, -1)
+    # Beside a zero or an underflow there is no dividing, so each pass doubles the reach instead.
+    y, factors, reach = terms.astype(np.result_type(terms, factors)), factors.copy(), 1
+    while reach < y.shape[-1]:
+        y[..., reach:] += chain(y[..., :-reach], factors[..., reach:])
+        factors[..., reach:] = chain(factors[..., :-reach], factors[..., reach:])
+        reach *= 2
+    return y
+
+
+@linear(recurrence)
+def recurrence_transpose(g: Array, terms: Array, factors: Array) -> Array:
+    return recurrence(g[..., ::-1], delayed(factors[..., ::-1], 1))[..., ::-1]
+
+
+@tangent(recurrence, "factors")
+def recurrence_tangent(d: Array, out: Array, terms: Array, factors: Array) -> Array:
+    return recurrence(chain(d, delayed(out, 0)), factors)
+
+
+@tangent(np.cumprod)
+def cumprod_tangent(d: Array, out: Array, a: Array, axis: Array = None, dtype: Array = None) -> Array:
+    terms = chain(as_rows(d, axis), delayed(as_rows(out, axis), 1))
+    rows = recurrence(terms, as_rows(a if dtype is None else np.asarray(a, dtype), axis))
+    return rows if axis is None else axis_moved(rows, -1, axis)
+
+
+for _function in (*EXTREMES, np.cumsum, np.cumprod):
+    accept_out(_function)
 
 
 @linear(spread, ignores=("x",))

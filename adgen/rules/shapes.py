@@ -1,66 +1,42 @@
-"""Functions that copy, convert or rearrange elements. Indexing belongs to the transformations themselves."""
+"""Functions that give the same elements another shape or order. Indexing belongs to the transformations."""
 
 import numpy as np
 
 from adgen.ir.nodes import Alias
-from adgen.rules.registry import Array, linear
-from adgen.runtime import helpers
+from adgen.rules.registry import Array, composite, linear
 from adgen.runtime.helpers import unbroadcast
 
 
-@linear((np.copy, helpers.snapshot, helpers.preserve))
-def copy_transpose(g: Array, a: Array, order: str = "K") -> Array:
-    return g
-
-
-# The compiler takes a nested list apart again, item by item.
-@linear(np.array)
-def array_transpose(g: Array, object: Array, dtype: Array = None, *, order: str = "K") -> Array:
-    return g
-
-
-@linear((np.asarray, np.asanyarray), alias=Alias.MAYBE)
-def asarray_transpose(g: Array, a: Array, dtype: Array = None, order: Array = None) -> Array:
-    return g
-
-
-@linear(helpers.cast, alias=Alias.MAYBE, ignores=("x",))
-def cast_transpose(g: Array, value: Array, x: Array) -> Array:
-    return g
-
-
-@linear(np.full, "fill_value")
-def full_transpose(g: Array, shape: Array, fill_value: Array, dtype: Array = None) -> Array:
-    return unbroadcast(g, fill_value)
-
-
-@linear(np.real, alias=Alias.MAYBE)
-def real_transpose(g: Array, val: Array) -> Array:
-    return g
-
-
-@linear(np.imag, alias=Alias.MAYBE)
-def imag_transpose(g: Array, val: Array) -> Array:
-    return -1j * g
-
-
-@linear(np.conj)
-def conj_transpose(g: Array, x: Array) -> Array:
-    return np.conj(g)
-
-
 @linear(np.reshape, alias=Alias.MAYBE)
-def reshape_transpose(g: Array, a: Array, shape: Array, order: str = "C") -> Array:
-    if order == "C":
-        return np.reshape(g, np.shape(a))
-    if order != "F":
-        raise NotImplementedError("an `order` that depends on the memory layout")
-    return np.reshape(g, np.shape(a), order="F")
+def reshape_transpose(g: Array, a: Array, shape: Array) -> Array:
+    return np.reshape(g, np.shape(a))
 
 
 @linear(np.ravel, alias=Alias.MAYBE)
-def ravel_transpose(g: Array, a: Array, order: str = "C") -> Array:
-    return reshape_transpose(g, a, -1, order)
+def ravel_transpose(g: Array, a: Array) -> Array:
+    return np.reshape(g, np.shape(a))
+
+
+def _is_fortran(order: str | None) -> bool:
+    # A derivative need not be laid out as its value is.
+    if order not in ("C", "F", None):
+        raise NotImplementedError("an `order` that depends on the memory layout")
+    return order == "F"
+
+
+@composite(np.reshape)
+def reshape(a: Array, shape: Array, order: str = "C", *, copy: Array = None) -> Array:
+    if copy is False:
+        raise NotImplementedError("`np.reshape` with `copy=False`")
+    source = np.copy(a, order=order) if copy else a
+    if not _is_fortran(order):
+        return np.reshape(source, shape)
+    return np.transpose(np.reshape(np.transpose(source), shape if np.isscalar(shape) else shape[::-1]))
+
+
+@composite(np.ravel)
+def ravel(a: Array, order: str = "C") -> Array:
+    return np.ravel(np.transpose(a) if _is_fortran(order) else a)
 
 
 @linear(np.transpose, alias=Alias.VIEW)
@@ -71,9 +47,25 @@ def transpose_transpose(g: Array, a: Array, axes: Array = None) -> Array:
     return np.transpose(g, [forward.index(axis) for axis in range(len(axes))])
 
 
+@composite(np.matrix_transpose)
+def matrix_transpose(a: Array, /) -> Array:
+    return np.swapaxes(a, -1, -2)
+
+
 @linear(np.swapaxes, alias=Alias.VIEW)
 def swapaxes_transpose(g: Array, a: Array, axis1: int, axis2: int) -> Array:
     return np.swapaxes(g, axis1, axis2)
+
+
+@linear(np.moveaxis, alias=Alias.VIEW)
+def moveaxis_transpose(g: Array, a: Array, source: Array, destination: Array) -> Array:
+    return np.moveaxis(g, destination, source)
+
+
+@composite(np.rollaxis)
+def rollaxis(a: Array, axis: int, start: int = 0) -> Array:
+    before = start + a.ndim if start < 0 else start
+    return np.moveaxis(a, axis, before - 1 if axis % a.ndim < before else before)
 
 
 @linear(np.expand_dims, alias=Alias.VIEW)
@@ -81,37 +73,93 @@ def expand_dims_transpose(g: Array, a: Array, axis: Array) -> Array:
     return np.reshape(g, np.shape(a))
 
 
-@linear(np.diag, alias=Alias.MAYBE)
-def diag_transpose(g: Array, v: Array, k: int = 0) -> Array:
-    if np.ndim(v) == 1:
-        return np.diag(g, k)
-    v_b = np.zeros(np.shape(v), np.result_type(g))
-    for i in range(len(g)):
-        v_b[i + max(-k, 0), i + max(k, 0)] = g[i]
-    return v_b
+@linear(np.squeeze, alias=Alias.MAYBE)
+def squeeze_transpose(g: Array, a: Array) -> Array:
+    return np.reshape(g, np.shape(a))
 
 
-@linear(np.concatenate)
-def concatenate_transpose(g: Array, arrays: Array, axis: Array = 0) -> Array:
-    pieces, start = [], 0
-    for a in arrays:
-        if axis is None:
-            stop = start + np.size(a)
-            pieces.append(np.reshape(g[start:stop], np.shape(a)))
-        else:
-            stop = start + np.shape(a)[axis]
-            before = (slice(None),) * axis if axis >= 0 else (...,)
-            after = () if axis >= 0 else (slice(None),) * (-1 - axis)
-            pieces.append(g[(*before, slice(start, stop), *after)])
-        start = stop
-    return pieces
+@composite(np.squeeze)
+def squeeze(a: Array, axis: Array = None) -> Array:
+    # As indexing, its result has a known rank.
+    if axis is None:
+        return np.squeeze(a)
+    axes = axis if isinstance(axis, tuple) else (axis,)
+    for each in axes:
+        if np.shape(a)[each] != 1:
+            raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
+    return np.moveaxis(np.asarray(a), axes, tuple(range(len(axes))))[(*[0 for _ in axes], ...)]
 
 
-@linear(np.stack)
-def stack_transpose(g: Array, arrays: Array, axis: int = 0) -> Array:
-    return g if axis == 0 else np.moveaxis(g, axis, 0)
+def at_least_1d(a: Array) -> Array:
+    a = np.asarray(a)
+    return a if a.ndim >= 1 else a[None]
 
 
-@linear(np.moveaxis, alias=Alias.VIEW)
-def moveaxis_transpose(g: Array, a: Array, source: Array, destination: Array) -> Array:
-    return np.moveaxis(g, destination, source)
+def at_least_2d(a: Array) -> Array:
+    a = np.asarray(a)
+    return a if a.ndim >= 2 else a[None] if a.ndim == 1 else a[None, None]
+
+
+def at_least_3d(a: Array) -> Array:
+    a = np.asarray(a)
+    return a if a.ndim >= 3 else at_least_2d(a)[..., None]
+
+
+def _one_or_tuple(arrays: list[Array]) -> Array:
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+@composite(np.atleast_1d)
+def atleast_1d(*arys: Array) -> Array:
+    return _one_or_tuple([at_least_1d(a) for a in arys])
+
+
+@composite(np.atleast_2d)
+def atleast_2d(*arys: Array) -> Array:
+    return _one_or_tuple([at_least_2d(a) for a in arys])
+
+
+@composite(np.atleast_3d)
+def atleast_3d(*arys: Array) -> Array:
+    return _one_or_tuple([at_least_3d(a) for a in arys])
+
+
+def stretched(array: Array, shape: Array) -> Array:
+    """`np.broadcast_to`, except that an array of the right shape stays writable."""
+    return array if array.shape == tuple(shape) else np.broadcast_to(array, shape)
+
+
+@linear((np.broadcast_to, stretched), alias=Alias.MAYBE)
+def broadcast_to_transpose(g: Array, array: Array, shape: Array) -> Array:
+    return unbroadcast(g, array)
+
+
+@composite(np.broadcast_arrays)
+def broadcast_arrays(*args: Array) -> Array:
+    shape = np.broadcast_shapes(*[np.shape(a) for a in args])
+    return tuple([stretched(np.asarray(a), shape) for a in args])
+
+
+@linear(np.flip, alias=Alias.MAYBE)
+def flip_transpose(g: Array, m: Array, axis: Array = None) -> Array:
+    return np.flip(g, axis)
+
+
+@composite(np.flipud)
+def flipud(m: Array) -> Array:
+    return np.asarray(m)[::-1]
+
+
+@composite(np.fliplr)
+def fliplr(m: Array) -> Array:
+    return np.asarray(m)[:, ::-1]
+
+
+@linear(np.rot90, alias=Alias.VIEW)
+def rot90_transpose(g: Array, m: Array, k: int = 1, axes: Array = (0, 1)) -> Array:
+    return np.rot90(g, -k, axes)
+
+
+@linear(np.roll)
+def roll_transpose(g: Array, a: Array, shift: Array, axis: Array = None) -> Array:
+    return np.roll(g, -shift if isinstance(shift, int) else -np.asarray(shift, np.intp), axis)

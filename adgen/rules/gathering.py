@@ -1,0 +1,173 @@
+"""Functions whose results are made of their operands' elements, picked or repeated.
+
+Most are transposed by applying the function to the elements' positions, which tells where each came from.
+"""
+
+import numpy as np
+
+from adgen.ir.nodes import Alias
+from adgen.rules.outputs import accept_out
+from adgen.rules.registry import Array, composite, constant, linear
+from adgen.runtime.helpers import scatter_add, spread, unbroadcast
+
+
+def positions(a: Array) -> Array:
+    return np.reshape(np.arange(np.size(a)), np.shape(a))
+
+
+def scattered(g: Array, a: Array, sources: Array) -> Array:
+    """The adjoint of `a` in `np.ravel(a)[sources]`."""
+    a_b = np.zeros(np.size(a), np.result_type(g))
+    scatter_add(a_b, np.ravel(sources), np.ravel(g))
+    return np.reshape(a_b, np.shape(a))
+
+
+@linear(np.take)
+def take_transpose(g: Array, a: Array, indices: Array, axis: Array = None, *, mode: str = "raise") -> Array:
+    return scattered(g, a, np.take(positions(a), indices, axis, mode=mode))
+
+
+@linear(np.take_along_axis)
+def take_along_axis_transpose(g: Array, arr: Array, indices: Array, axis: Array = -1) -> Array:
+    return scattered(g, arr, np.take_along_axis(positions(arr), indices, axis))
+
+
+@linear(np.compress, "a", ignores=("condition",))
+def compress_transpose(g: Array, condition: Array, a: Array, axis: Array = None) -> Array:
+    return scattered(g, a, np.compress(condition, positions(a), axis))
+
+
+@composite(np.extract)
+def extract(condition: Array, arr: Array) -> Array:
+    return np.ravel(arr)[np.flatnonzero(condition)]
+
+
+@linear(np.delete)
+def delete_transpose(g: Array, arr: Array, obj: Array, axis: Array = None) -> Array:
+    return scattered(g, arr, np.delete(positions(arr), obj, axis))
+
+
+@linear(np.resize)
+def resize_transpose(g: Array, a: Array, new_shape: Array) -> Array:
+    return scattered(g, a, np.resize(positions(a), new_shape))
+
+
+@linear(np.lib.stride_tricks.sliding_window_view, alias=Alias.MAYBE)
+def sliding_window_transpose(g: Array, x: Array, window_shape: Array, axis: Array = None) -> Array:
+    return scattered(g, x, np.lib.stride_tricks.sliding_window_view(positions(x), window_shape, axis))
+
+
+@linear(np.repeat)
+def repeat_transpose(g: Array, a: Array, repeats: Array, axis: Array = None) -> Array:
+    if np.ndim(repeats) != 0:
+        return scattered(g, a, np.repeat(positions(a), repeats, axis))
+    shape = np.shape(a)
+    after = len(shape) if axis is None or not shape else axis % len(shape) + 1
+    return np.sum(np.reshape(g, (*shape[:after], repeats, *shape[after:])), axis=after)
+
+
+def paired_lengths(outer: Array, inner: Array, ndim: int) -> tuple[int, ...]:
+    """The shape that parts each axis of a block matrix into blocks and places within a block."""
+    pairs = zip((1,) * (ndim - len(outer)) + outer, (1,) * (ndim - len(inner)) + inner, strict=True)
+    return tuple([length for pair in pairs for length in pair])
+
+
+@linear(np.tile)
+def tile_transpose(g: Array, A: Array, reps: Array) -> Array:
+    ndim = np.ndim(g)
+    blocks = np.reshape(g, paired_lengths((reps,) if np.ndim(reps) == 0 else tuple(reps), np.shape(A), ndim))
+    total = np.sum(blocks, axis=tuple(range(0, 2 * ndim, 2)))
+    return total if ndim == np.ndim(A) else np.reshape(total, np.shape(A))
+
+
+@linear(np.diag, alias=Alias.MAYBE)
+def diag_transpose(g: Array, v: Array, k: int = 0) -> Array:
+    if np.ndim(v) == 1:
+        return np.diag(g, k)
+    v_b = np.zeros(np.shape(v), np.result_type(g))
+    i = np.arange(len(g))
+    v_b[i - k if k < 0 else i, i + k if k > 0 else i] = g
+    return v_b
+
+
+@composite(np.diagflat)
+def diagflat(v: Array, k: int = 0) -> Array:
+    return np.diag(np.ravel(v), k)
+
+
+@linear(np.diagonal, alias=Alias.MAYBE)
+def diagonal_transpose(g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    if np.ndim(a) == 2 and axis1 % 2 == 0:
+        return diag_transpose(g, a, offset)
+    return scattered(g, a, np.diagonal(positions(a), offset, axis1, axis2))
+
+
+@linear(np.trace)
+def trace_transpose(
+    g: Array, a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Array = None
+) -> Array:
+    diagonal_b = spread(g if np.ndim(a) == 2 else g[..., None], np.diagonal(a, offset, axis1, axis2))
+    return diagonal_transpose(diagonal_b, a, offset, axis1, axis2)
+
+
+@linear(np.tril)
+def tril_transpose(g: Array, m: Array, k: int = 0) -> Array:
+    return np.tril(g, k) if np.ndim(m) > 1 else unbroadcast(np.tril(g, k), m)
+
+
+@linear(np.triu)
+def triu_transpose(g: Array, m: Array, k: int = 0) -> Array:
+    return np.triu(g, k) if np.ndim(m) > 1 else unbroadcast(np.triu(g, k), m)
+
+
+for _function in (np.take, np.compress, np.trace):
+    accept_out(_function)
+
+
+def _picked_from_both(first: Array, second: Array, sources: Array) -> Array:
+    """`sources` counts through the elements of `first`, and on through those of `second`."""
+    return np.concatenate([np.ravel(first), np.ravel(np.asarray(second, first.dtype))])[sources]
+
+
+def insertion_sources(arr: Array, obj: Array, values: Array, axis: Array) -> Array:
+    return np.insert(positions(arr), obj, arr.size + positions(values), axis)
+
+
+@composite(np.insert)
+def insert(arr: Array, obj: Array, values: Array, axis: Array = None) -> Array:
+    arr = np.asarray(arr)
+    return _picked_from_both(arr, values, insertion_sources(arr, obj, values, axis))
+
+
+@linear(np.pad)
+def pad_transpose(g: Array, array: Array, pad_width: Array) -> Array:
+    inside = []
+    for axis, length in enumerate(np.shape(array)):
+        widths = pad_width[axis % len(pad_width)] if np.ndim(pad_width) == 2 else pad_width
+        before = widths if np.ndim(widths) == 0 else widths[0]
+        inside.append(slice(before, before + length))
+    return g[tuple(inside)]
+
+
+def padding_sources(array: Array, pad_width: Array, mode: Array, values: Array) -> Array:
+    if mode != "constant":
+        return np.pad(positions(array), pad_width, mode)
+    return np.pad(positions(array), pad_width, constant_values=array.size + positions(values))
+
+
+@composite(np.pad)
+def pad(array: Array, pad_width: Array, mode: Array = "constant", *, constant_values: Array = None) -> Array:
+    array = np.asarray(array)
+    if mode in ("edge", "wrap", "reflect", "symmetric"):
+        return np.ravel(array)[padding_sources(array, pad_width, mode, None)]
+    if mode != "constant":
+        raise NotImplementedError(f"`np.pad` with mode={mode!r}")
+    if constant_values is None:
+        return np.pad(array, pad_width)
+    if np.ndim(constant_values) == 0:
+        inside = np.pad(np.ones_like(array, bool), pad_width)
+        return np.where(inside, np.pad(array, pad_width), np.asarray(constant_values, array.dtype))
+    return _picked_from_both(array, constant_values, padding_sources(array, pad_width, mode, constant_values))
+
+
+constant(insertion_sources, padding_sources)

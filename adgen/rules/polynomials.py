@@ -1,0 +1,105 @@
+"""Evaluating and fitting polynomials."""
+
+import numpy as np
+from numpy.polynomial import chebyshev, legendre, polynomial
+
+from adgen.rules.axes import outside_of
+from adgen.rules.registry import Array, composite
+
+
+@composite(np.polyval)
+def polyval(p: Array, x: Array) -> Array:
+    x = np.asarray(x)
+    y = np.zeros_like(x)[()]
+    for coefficient in np.asarray(p):
+        y = y * x + coefficient
+    return y
+
+
+def _series(x: Array, c: Array, tensor: bool) -> tuple[Array, Array]:
+    """The points, and the coefficients in a shape that broadcasts against them."""
+    x, c = np.asarray(x) if isinstance(x, tuple | list) else x, np.atleast_1d(c)
+    return x, outside_of(c, x) if tensor and c.ndim > 1 else c
+
+
+@composite(polynomial.polyval)
+def power_series(x: Array, c: Array, tensor: bool = True) -> Array:
+    x, c = _series(x, c, tensor)
+    y = c[-1] + x * 0.0
+    for k in range(len(c) - 2, -1, -1):
+        y = c[k] + y * x
+    return y
+
+
+# Both use Clenshaw's recurrence.
+@composite(chebyshev.chebval)
+def chebyshev_series(x: Array, c: Array, tensor: bool = True) -> Array:
+    x, c = _series(x, c, tensor)
+    current = later = np.zeros_like(c[0] * x)[()]
+    for k in range(len(c) - 1, 0, -1):
+        current, later = c[k] + 2 * x * current - later, current
+    return c[0] + x * current - later
+
+
+@composite(legendre.legval)
+def legendre_series(x: Array, c: Array, tensor: bool = True) -> Array:
+    x, c = _series(x, c, tensor)
+    current = later = np.zeros_like(c[0] * x)[()]
+    for k in range(len(c) - 1, -1, -1):
+        current, later = c[k] + (2 * k + 1) / (k + 1) * x * current - (k + 1) / (k + 2) * later, current
+    return current
+
+
+@composite(np.vander)
+def vander(x: Array, N: Array = None, increasing: bool = False) -> Array:
+    powers = np.arange(len(x) if N is None else N)
+    return np.asarray(x)[:, None] ** (powers if increasing else powers[::-1])
+
+
+@composite(np.polyder)
+def polyder(p: Array, m: int = 1) -> Array:
+    p = np.asarray(p)
+    for _ in range(m):
+        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
+    return p
+
+
+@composite(np.polyint)
+def polyint(p: Array, m: int = 1, k: Array = 0.0) -> Array:
+    p, constants = np.asarray(p), np.atleast_1d(k)
+    for i in range(m):
+        p = np.append(p / np.arange(len(p), 0, -1), constants[0 if len(constants) == 1 else i])
+    return p
+
+
+def _with_length(p: Array, other: Array) -> Array:
+    return np.pad(np.atleast_1d(p), (max(np.size(other) - np.size(p), 0), 0))
+
+
+@composite(np.polyadd)
+def polyadd(a1: Array, a2: Array) -> Array:
+    return _with_length(a1, a2) + _with_length(a2, a1)
+
+
+@composite(np.polysub)
+def polysub(a1: Array, a2: Array) -> Array:
+    return _with_length(a1, a2) - _with_length(a2, a1)
+
+
+@composite(np.polyfit)
+def polyfit(x: Array, y: Array, deg: int, rcond: Array = None, *, w: Array = None) -> Array:
+    x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
+    design = vander(x, deg + 1)
+    if w is not None:
+        design, y = design * np.asarray(w)[:, None], (y.T * np.asarray(w)).T
+    # Columns of one length make the problem better conditioned.
+    scale = np.sqrt(np.sum(np.abs(design) ** 2, axis=0))
+    cutoff = len(x) * np.spacing(np.ones((), np.real(x).dtype)) if rcond is None else rcond
+    return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
+
+
+@composite(polynomial.polyfit)
+def power_series_fit(x: Array, y: Array, deg: int, rcond: Array = None, *, w: Array = None) -> Array:
+    if isinstance(deg, list | tuple):
+        raise NotImplementedError("a fit of chosen terms")
+    return polyfit(x, y, deg, rcond, w=w)[::-1]

@@ -1,0 +1,95 @@
+"""Sorting and order statistics. Equal elements keep their order."""
+
+import numpy as np
+
+from adgen.rules.axes import as_rows, shaped_like
+from adgen.rules.outputs import accept_out
+from adgen.rules.registry import Array, composite, tangent
+from adgen.runtime.helpers import chain
+
+
+@tangent(np.sort)
+def sort_tangent(
+    d: Array, out: Array, a: Array, axis: Array = -1, kind: Array = None, *, stable: Array = None
+) -> Array:
+    return _taken(d, np.argsort(a, axis, kind="stable"), axis)
+
+
+def _taken(a: Array, order: Array, axis: Array) -> Array:
+    return np.ravel(a)[order] if axis is None else np.take_along_axis(a, order, axis)
+
+
+@tangent(np.partition)
+def partition_tangent(
+    d: Array, out: Array, a: Array, kth: Array, axis: Array = -1, kind: str = "introselect"
+) -> Array:
+    # `np.argpartition` may arrange the two sides differently, so elements are matched by rank.
+    ranks = np.argsort(np.argsort(out, axis, kind="stable"), axis)
+    return _taken(d, _taken(np.argsort(a, axis, kind="stable"), ranks, axis), axis)
+
+
+def _neighbours(values: Array, a: Array, rank: Array, axis: Array) -> tuple[Array, Array]:
+    """The `values` that go with the elements of `a` on each side of some fractional ranks."""
+    below, above = np.floor(rank).astype(np.intp), np.ceil(rank).astype(np.intp)
+    order = np.argpartition(as_rows(a, axis), np.concatenate([below, above]), -1)
+    rows = as_rows(values, axis)
+    return np.take_along_axis(rows, order[..., below], -1), np.take_along_axis(rows, order[..., above], -1)
+
+
+def _quantile_of(d: Array, out: Array, a: Array, q: Array, axis: Array, method: str) -> Array:
+    # The quantile of the ranks tells which elements any method blends, and how.
+    rank = np.quantile(np.arange(float(as_rows(a, axis).shape[-1])), np.ravel(q), method=method)
+    below, above = _neighbours(d, a, rank, axis)
+    fraction = rank - np.floor(rank)
+    return shaped_like(np.moveaxis(chain(below, 1 - fraction) + chain(above, fraction), -1, 0), out)
+
+
+def _quantile_slope(d: Array, out: Array, a: Array, q: Array, axis: Array, method: str) -> Array:
+    if method != "linear":
+        raise NotImplementedError(f"a derivative in `q` with method={method!r}")
+    gaps = as_rows(a, axis).shape[-1] - 1
+    middle = np.minimum(np.floor(np.ravel(q) * gaps), gaps - 1) + 0.5
+    below, above = _neighbours(a, a, np.maximum(middle, 0), axis)
+    return shaped_like(np.moveaxis(chain(np.ravel(d), gaps * (above - below)), -1, 0), out)
+
+
+@tangent(np.median)
+def median_tangent(d: Array, out: Array, a: Array, axis: Array = None, *, keepdims: bool = False) -> Array:
+    return _quantile_of(d, out, a, 0.5, axis, "linear")
+
+
+@tangent(np.quantile)
+def quantile_tangent(
+    d: Array,
+    out: Array,
+    a: Array,
+    q: Array,
+    axis: Array = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Array:
+    return _quantile_of(d, out, a, q, axis, method)
+
+
+@tangent(np.quantile, "q")
+def quantile_level_tangent(
+    d: Array,
+    out: Array,
+    a: Array,
+    q: Array,
+    axis: Array = None,
+    *,
+    method: str = "linear",
+    keepdims: bool = False,
+) -> Array:
+    return _quantile_slope(d, out, a, q, axis, method)
+
+
+@composite(np.percentile)
+def percentile(a: Array, q: Array, axis: Array = None, **keywords: Array) -> Array:
+    return np.quantile(a, (q if np.isscalar(q) else np.asarray(q)) / 100, axis, **keywords)
+
+
+accept_out(np.median)
+accept_out(np.quantile)

@@ -1,0 +1,109 @@
+"""The keywords and methods of ufuncs."""
+
+import numpy as np
+
+from adgen.ir.nodes import Callee
+from adgen.rules import elementwise  # noqa: F401  (its ufuncs are looked up below)
+from adgen.rules.axes import axis_moved, outside_of
+from adgen.rules.gathering import take_transpose
+from adgen.rules.outputs import written_to
+from adgen.rules.reductions import with_axes_kept
+from adgen.rules.registry import PRIMITIVES, Array, composite, linear, tangent
+from adgen.runtime.helpers import chain, scatter_add
+
+
+def _selected(x: Array, mask: Array) -> Array:
+    return x if np.isscalar(x) else np.broadcast_to(x, np.shape(mask))[mask]
+
+
+def _accept_keywords(ufunc: Callee, count: int) -> None:
+    @composite(ufunc)
+    def ufunc_call(*args: Array, out: Array = None, where: Array = True, dtype: Array = None) -> Array:
+        operands = [x if dtype is None else np.asarray(x, dtype) for x in args[:count]]
+        target = args[count] if len(args) > count else out[0] if isinstance(out, tuple) else out
+        if where is True:
+            return written_to(target, ufunc(*operands))
+        if target is None:
+            raise NotImplementedError("`where` without `out`, which leaves the other elements undefined")
+        # The other elements are never computed, so they cannot warn.
+        mask = np.broadcast_to(where, np.shape(target))
+        target[mask] = ufunc(*[_selected(x, mask) for x in operands])
+        return target
+
+
+def _accept_outer(ufunc: np.ufunc) -> None:
+    @composite(ufunc.outer)
+    def outer(a: Array, b: Array, /, **keywords: Array) -> Array:
+        return ufunc(outside_of(np.asarray(a), b), np.asarray(b), **keywords)
+
+
+def _accept_reduce(ufunc: np.ufunc, reduction: Callee) -> None:
+    @composite(ufunc.reduce)
+    def reduce(array: Array, axis: Array = 0, **keywords: Array) -> Array:
+        return reduction(array, axis, **keywords)
+
+
+def _accept_accumulate(ufunc: np.ufunc, accumulation: Callee) -> None:
+    @composite(ufunc.accumulate)
+    def accumulate(array: Array, axis: int = 0, **keywords: Array) -> Array:
+        return accumulation(array, axis, **keywords)
+
+
+for _function, _primitive in list(PRIMITIVES.items()):
+    if isinstance(_function, np.ufunc) and _primitive.partials:
+        _accept_keywords(_function, _function.nin)
+        if _function.nin == 2:
+            _accept_outer(_function)
+
+_accept_reduce(np.add, np.sum)
+_accept_reduce(np.multiply, np.prod)
+_accept_reduce(np.maximum, np.max)
+_accept_reduce(np.minimum, np.min)
+_accept_reduce(np.fmax, np.nanmax)
+_accept_reduce(np.fmin, np.nanmin)
+_accept_accumulate(np.add, np.cumsum)
+_accept_accumulate(np.multiply, np.cumprod)
+
+
+@tangent(np.logaddexp.reduce)
+def logaddexp_reduce_tangent(
+    d: Array, out: Array, array: Array, axis: Array = 0, *, keepdims: bool = False
+) -> Array:
+    total = with_axes_kept(out, axis, keepdims)
+    weights = np.exp(np.where(np.isinf(array) & (array == total), 0, array - total))
+    return np.sum(chain(d, weights), axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
+
+
+@tangent((np.maximum.accumulate, np.minimum.accumulate))
+def running_extreme_tangent(d: Array, out: Array, array: Array, axis: int = 0) -> Array:
+    is_record = axis_moved(array == out, axis, -1)
+    holder = np.maximum.accumulate(is_record * np.arange(is_record.shape[-1]), -1)
+    return np.take_along_axis(d, axis_moved(holder, -1, axis), axis)
+
+
+@linear(np.add.reduceat)
+def add_reduceat_transpose(g: Array, array: Array, indices: Array, axis: int = 0) -> Array:
+    starts = np.asarray(indices)
+    lengths = np.maximum(np.diff(starts, append=np.shape(array)[axis]), 1)
+    members = np.arange(np.sum(lengths)) + np.repeat(starts + lengths - np.cumsum(lengths), lengths)
+    return take_transpose(np.repeat(g, lengths, axis), array, members, axis)
+
+
+@composite(np.add.at)
+def add_at(a: Array, indices: Array, b: Array, /) -> None:
+    scatter_add(a, indices, b)
+
+
+@composite(np.subtract.at)
+def subtract_at(a: Array, indices: Array, b: Array, /) -> None:
+    scatter_add(a, indices, np.negative(b))
+
+
+@composite(np.divmod)
+def quotient_and_remainder(x: Array, y: Array, /) -> tuple[Array, Array]:
+    return np.floor_divide(x, y), np.mod(x, y)
+
+
+@composite(np.modf)
+def modf(x: Array, /) -> tuple[Array, Array]:
+    return np.fmod(x, 1), np.trunc(x)
