@@ -11,6 +11,7 @@ from typing import Any, overload
 from adgen import api
 from adgen.errors import DifferentiationError
 from adgen.frontend.source import find_source
+from adgen.pipeline import Mode
 
 DERIVATIVES = ("grad", "value_and_grad", "tangent", "adjoint")
 
@@ -78,7 +79,7 @@ class Differentiable:
     def __repr__(self) -> str:
         return f"<differentiable function {self.__qualname__}>"
 
-    def _derivative(self, mode: api.Mode, with_value: bool = True) -> api.Derivative:
+    def _derivative(self, mode: Mode, with_value: bool = True) -> api.Derivative:
         has_aux = self._has_aux and mode == "gradient"
         return api.Derivative(self, mode, *self._names, self._backend, has_aux, with_value)
 

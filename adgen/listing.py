@@ -12,7 +12,7 @@ def source(derivative: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str:
     """The generated module's text: for the types of these arguments, or with none, for any real ones."""
     leading: tuple[Any, ...] = ()
     if isinstance(derivative, functools.partial):  # as a decorated method's derivatives are
-        derivative, leading = derivative.func, derivative.args
+        leading, derivative = derivative.args, derivative.func
     if not isinstance(derivative, Derivative):
         raise TypeError(f"adgen.source takes a derivative, such as adgen.grad(f), not {derivative!r}")
     if args or kwargs:

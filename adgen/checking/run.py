@@ -121,7 +121,7 @@ class _Checker:
         return Finding(label, Verdict.RIGHT, *figures)
 
     def _dot_product_error(self, claimed: Vector, terms: Vector, line: Line) -> float:
-        """Rounding goes with the size of the terms. The floor is for slopes that cancel inside the function."""
+        """Rounding goes with the size of the terms. The floor is for slopes that cancel to zero."""
         size = abs(self.weights[self.finite] * claimed[:-1]).sum() + abs(terms).sum()
         floor = min(line.noise[-1], 1e3 * self.subject.precision) / STEPS[0] / self.tolerance
         miss = abs(claimed[-1] - terms.sum())

@@ -47,8 +47,8 @@ class Subject:
         if inspect.ismethod(f) or inspect.ismethod(getattr(f, "py_func", None)):
             f, args = f.__func__, (f.__self__, *args)  # type: ignore[attr-defined]
         self._f = getattr(f, "py_func", f)
-        self._tangent = api.tangent(f, self.names, **options | {"out": self._out})
-        self._adjoint = api.adjoint(f, self.names, **options | {"out": self._out})
+        self._tangent = api.tangent(f, self.names, out=self._out, backend=options.get("backend"))
+        self._adjoint = api.adjoint(f, self.names, out=self._out, backend=options.get("backend"))
         self._call = self._tangent.__signature__.bind_partial(*args, **kwargs)
         self._call.apply_defaults()
         if missing := [name for name in self.names if name not in self._call.arguments]:
@@ -66,7 +66,7 @@ class Subject:
         self.precision = max(_epsilon(leaf) for _, leaf in floats)
 
     def _run(self, function: Callable[..., Any], changed: dict[str, Any], **seeds: Any) -> Any:
-        """Arrays are put back afterwards, and containers and objects are copied, so every run starts alike."""
+        """Containers and objects are copied, and arrays put back afterwards, so runs start alike."""
         self._call.arguments = map_tree(lambda leaf, _: leaf, self.arguments | changed, {})
         try:
             result = function(*self._call.args, **self._call.kwargs, **seeds)

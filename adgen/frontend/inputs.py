@@ -67,7 +67,10 @@ def is_plain_class(cls: type) -> bool:
 
 def slot_names(cls: type) -> list[str]:
     return [
-        name for base in cls.__mro__ for name, raw in vars(base).items() if type(raw) is MemberDescriptorType
+        name
+        for base in cls.__mro__
+        for name, raw in vars(base).items()
+        if type(raw) is MemberDescriptorType and name != "__dict__"
     ]
 
 

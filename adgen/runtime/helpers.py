@@ -49,6 +49,11 @@ def cast(value: Any, x: Any) -> Any:
     return np.asarray(value if dtype.kind == "c" else value.real, dtype)[()]
 
 
+def is_on_host(x: Any) -> bool:
+    """A shortcut that depends on values pays only there: elsewhere it would wait for the device."""
+    return not hasattr(x, "__cuda_array_interface__")
+
+
 def snapshot(x: Any) -> Any:
     """A copy that later stores leave alone."""
     return x.copy() if isinstance(x, np.ndarray) else x

@@ -66,6 +66,12 @@ def _may_return_a_view(op: Op) -> bool:
     return is_helper or op.alias is not Alias.FRESH or op.function in (operator.getitem, intrinsics.unpack)
 
 
+def _may_view_a_scalar(op: Op) -> bool:
+    if op.function is operator.getitem:
+        return all(part is None or part is ... for part in traits.index_parts(op.args[1]))
+    return bool(op.args) and _may_return_a_view(op)
+
+
 class Adapter:
     def __init__(self, function: Function) -> None:
         self.function = function
@@ -164,7 +170,7 @@ class Adapter:
 
     def _prepare(self, op: Op) -> None:
         function, placement = op.function, self.placement
-        if op.args and _may_return_a_view(op) and placement.is_written(op.outs):
+        if _may_view_a_scalar(op) and placement.is_written(op.outs):
             first = op.args[0]
             if placement.may_be_device_scalar(first):  # NumPy's view of a scalar is a new array
                 own = self._emit(device.own_scalar, first, own=first.type, place=placement.of(first))

@@ -129,8 +129,10 @@ class Placement:
             if self.is_on_host(base) or is_container:
                 return self.of(base) | (Place.DEVICE if op.context.derivative and is_container else Place(0))
             return Place.DEVICE if self.is_on_device(base) else self.of(base) | Place.DEVICE
+        if function in (helpers.spread, operator.matmul):
+            return Place.DEVICE
         if not is_library_call(op):
-            return Place.DEVICE if function is helpers.spread else Place.DEVICE | Place.GIVEN
+            return Place.DEVICE | Place.GIVEN
         if self.is_on_host(operands) and _gives_no_array(op, out):
             return Place.HOST
         return Place.DEVICE | Place.GIVEN if out.type.kind is Kind.OTHER else Place.DEVICE
