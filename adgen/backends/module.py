@@ -44,11 +44,27 @@ class _WithoutAnnotations(ast.NodeTransformer):
 
 
 @functools.cache
+def _source(module: str) -> str:
+    return Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py").read_text("utf-8")
+
+
+def _as_written(module: str, original: ast.stmt, bare: ast.stmt) -> str:
+    """A definition without annotations. A body that has none keeps its layout and comments."""
+    text = ast.unparse(bare)
+    if not isinstance(original, ast.FunctionDef) or original.body[0].lineno == original.lineno:
+        return text
+    inner = [node for statement in original.body for node in ast.walk(statement)]
+    if any(isinstance(node, ast.AnnAssign | ast.FunctionDef) for node in inner):
+        return text
+    body = _source(module).split("\n")[original.body[0].lineno - 1 : original.end_lineno]
+    return "\n".join([text.partition("\n    ")[0], *(line.partition("  # type:")[0] for line in body)])
+
+
+@functools.cache
 def _top_level(module: str) -> dict[str, ast.stmt]:
     """The statement that binds each global name of one of adgen's own modules."""
-    path = Path(__file__).parents[2].joinpath(*module.split(".")).with_suffix(".py")
     found: dict[str, ast.stmt] = {}
-    for node in ast.parse(path.read_text(encoding="utf-8")).body:
+    for node in ast.parse(_source(module)).body:
         if isinstance(node, ast.FunctionDef):
             found[node.name] = node
         elif isinstance(node, ast.Assign):
@@ -85,7 +101,7 @@ def _helper(module: str, name: str) -> tuple[str, tuple[str, ...]]:
         if isinstance(n, ast.arg) or isinstance(n.ctx, ast.Store)
     }
     read = dict.fromkeys(n.id for n in names if isinstance(n, ast.Name) and n.id in table and n.id not in own)
-    return ast.unparse(node), tuple(other for other in read if other != name)
+    return _as_written(module, table[name], node), tuple(other for other in read if other != name)
 
 
 class Module:

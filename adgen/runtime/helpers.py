@@ -86,7 +86,7 @@ def mirror(x_b: Any, x: Any) -> Any:
     if isinstance(x, dict):
         return {key: mirror(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)(mirror(x_b[i], item) for i, item in enumerate(x))
+        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
