@@ -36,7 +36,7 @@ def as_float(x: Any) -> Any:
 def expect(x: Any, wanted: str, name: str) -> Any:
     """Rejects any type but the one that this module was generated for."""
     found = type(x).__name__
-    if type(x) is np.ndarray:
+    if found == "ndarray":
         found = f"{x.dtype.type.__name__}[{', '.join(':' * x.ndim) or '()'}]"
     if found != wanted:
         raise TypeError(f"this derivative was generated for `{name}: {wanted}`, but was given {found}")

@@ -1,0 +1,65 @@
+"""The deep network again, written with layer classes. The gradient is a `Network` too.
+
+adgen adjoint examples/deep_network_classes.py -f Network.loss --wrt self
+"""
+
+import numpy as np
+from tqdm import trange
+
+from examples.common import generated, parse_options
+from examples.deep_network import batches, cross_entropy, initial_layers, load_images, report
+
+
+class Dense:
+    def __init__(self, W, b):
+        self.W, self.b = W, b
+
+    def __call__(self, x):
+        return x @ self.W + self.b
+
+    def descend(self, gradient, rate):
+        self.W -= rate * gradient.W
+        self.b -= rate * gradient.b
+
+
+class Tanh:
+    def __call__(self, x):
+        return np.tanh(x)
+
+    def descend(self, gradient, rate):
+        pass
+
+
+class Network:
+    def __init__(self, rng):
+        self.layers = [layer for W, b in initial_layers(rng) for layer in (Dense(W, b), Tanh())][:-1]
+
+    def __call__(self, x):
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def loss(self, X, targets):
+        return cross_entropy(self(X), targets)
+
+
+def train(epochs=30, rate=0.2):
+    """The training loss and the test accuracy of each epoch."""
+    module, _ = generated("deep_network_classes", "numpy")
+    rng = np.random.default_rng(0)
+    X, targets, test_X, test_labels = load_images(rng)
+    network = Network(rng)
+    losses, accuracies = [], []
+    for _ in trange(epochs, desc="epochs", disable=None):
+        for batch in batches(rng, X, targets):
+            _, gradient = module.Network_loss_b(network, *batch)
+            for layer, layer_b in zip(network.layers, gradient.layers, strict=True):
+                layer.descend(layer_b, rate)
+        losses.append(network.loss(X, targets))
+        accuracies.append(np.mean(network(test_X).argmax(axis=1) == test_labels))
+    return losses, accuracies
+
+
+if __name__ == "__main__":
+    options = parse_options(__doc__, backends=("numpy",))
+    report(*train(), options.plot)
