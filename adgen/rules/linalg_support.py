@@ -1,0 +1,45 @@
+"""What the rules for matrices share: small formulas, and refusals that depend on values."""
+
+import numpy as np
+
+from adgen.rules.registry import Array, linear
+
+
+def hermitian_transpose(a: Array) -> Array:
+    return np.conj(a.mT) if np.iscomplexobj(a) else a.mT
+
+
+def main_diagonal(a: Array) -> Array:
+    return np.diagonal(a, 0, -2, -1)
+
+
+def halved_lower(a: Array) -> Array:
+    """The lower triangle, with half of the diagonal."""
+    n, dtype = a.shape[-1], np.result_type(a)
+    return a * (np.tri(n, dtype=dtype) - 0.5 * np.eye(n, dtype=dtype))
+
+
+def plus_hermitian_transpose(a: Array) -> Array:
+    return a + hermitian_transpose(a)
+
+
+def hermitian_from(a: Array, lower: bool) -> Array:
+    """The matrix that LAPACK sees when it reads one triangle, and the real part of the diagonal."""
+    return plus_hermitian_transpose(halved_lower(a if lower else hermitian_transpose(a)))
+
+
+def imaginary_term(z: Array) -> Array:
+    """`1j * z.imag`, which stays real for real `z`."""
+    return z - np.real(z)
+
+
+def refuse_if(derivative: Array, condition: Array, reason: str) -> Array:
+    """The derivative itself, unless it is nonzero where no rule holds."""
+    if np.any(condition) and np.any(derivative):
+        raise NotImplementedError(reason)
+    return np.positive(derivative)
+
+
+@linear(refuse_if, ignores=("condition",))
+def refuse_if_transpose(g: Array, derivative: Array, condition: Array, reason: str) -> Array:
+    return refuse_if(g, condition, reason)

@@ -1,0 +1,159 @@
+"""`scipy.interpolate`: plain classes that stand in for `interp1d` and `CubicSpline`.
+
+They keep their values with the axis of interpolation last.
+"""
+
+import numpy as np
+import scipy.interpolate
+import scipy.linalg
+
+from adgen.rules.registry import Array, composite, constant
+
+
+def restoring_order(result_ndim: int, values_ndim: int, axis: int) -> Array:
+    """Moves the query's axes from the end to where the axis of interpolation was."""
+    others = list(range(values_ndim - 1))
+    position = axis % values_ndim
+    return others[:position] + list(range(values_ndim - 1, result_ndim)) + others[position:]
+
+
+constant(restoring_order)
+
+
+def _restored(result: Array, values: Array, axis: int) -> Array:
+    if values.ndim == 1 or axis == -1:
+        return np.asarray(result)
+    return np.transpose(result, restoring_order(np.ndim(result), values.ndim, axis))
+
+
+def _interval(knots: Array, x: Array, side: Array) -> Array:
+    return np.searchsorted(knots[1:-1], x, side)
+
+
+def _end_condition(kind: Array, widths: Array, chords: Array, sign: int) -> Array:
+    """The factors of the slopes at an end and beside it, and the right-hand side. It is seen from that end."""
+    near, chord = widths[0], chords[..., 0]
+    name = kind if isinstance(kind, str) else None
+    if name == "not-a-knot":
+        if len(widths) == 1:
+            return near, 0 * near, near * chord
+        if len(widths) == 2:  # three points make one parabola
+            return near, near, 2 * near * chord
+        far = widths[1]
+        return (
+            far,
+            near + far,
+            ((3 * near + 2 * far) * far * chord + near * near * chords[..., 1]) / (near + far),
+        )
+    order, value = (1, 0.0) if name == "clamped" else (2, 0.0) if name == "natural" else kind
+    if order == 1:
+        return near, 0 * near, near * (value + np.zeros_like(chord))
+    if order != 2:
+        raise ValueError("The specified derivative order must be 1 or 2.")
+    return 2 * near, near, 3 * near * chord - sign * 0.5 * value * near * near
+
+
+class Spline:
+    def __init__(self, x: Array, values: Array, axis: int, ends: Array, extrapolate: Array) -> None:
+        self.x, self.values, self.axis, self.extrapolate = x, values, axis, extrapolate
+        widths = x[1:] - x[:-1]
+        if np.any(widths <= 0):
+            raise ValueError("`x` must be strictly increasing sequence.")
+        chords = (values[..., 1:] - values[..., :-1]) / widths
+        first, after_first, first_rhs = _end_condition(ends[0], widths, chords, 1)
+        last, before_last, last_rhs = _end_condition(ends[1], widths[::-1], chords[..., ::-1], -1)
+        bands = np.zeros((3, len(x)))
+        bands[0, 2:], bands[1, 1:-1], bands[2, :-2] = widths[:-1], 2 * (widths[:-1] + widths[1:]), widths[1:]
+        bands[1, 0], bands[0, 1], bands[1, -1], bands[2, -2] = first, after_first, last, before_last
+        inner = 3 * (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:])
+        rhs = np.concatenate([np.expand_dims(first_rhs, -1), inner, np.expand_dims(last_rhs, -1)], axis=-1)
+        solution = scipy.linalg.solve_banded((1, 1), bands, np.reshape(rhs, (-1, len(x))).T)
+        self.slopes = np.reshape(solution.T, np.shape(values))
+        bend = (self.slopes[..., :-1] + self.slopes[..., 1:] - 2 * chords) / widths
+        self.quadratic = (chords - self.slopes[..., :-1]) / widths - bend
+        self.cubic = bend / widths
+
+    def at(self, x: Array, nu: int) -> Array:
+        i = _interval(self.x, x, "right")
+        t = x - self.x[i]
+        slope, quadratic, cubic = self.slopes[..., i], self.quadratic[..., i], self.cubic[..., i]
+        if nu == 0:
+            return self.values[..., i] + t * (slope + t * (quadratic + t * cubic))
+        if nu == 1:
+            return slope + t * (2 * quadratic + 3 * t * cubic)
+        return 2 * quadratic + 6 * t * cubic if nu == 2 else (6 if nu == 3 else 0) * cubic
+
+    def __call__(self, x: Array, nu: int = 0, extrapolate: Array = None) -> Array:
+        extends = self.extrapolate if extrapolate is None else extrapolate
+        if extends == "periodic":
+            raise NotImplementedError("periodic extrapolation")
+        points = np.asarray(x, float)
+        result = self.at(points, nu)
+        if extends is not None and not extends:
+            result = np.where((points < self.x[0]) | (points > self.x[-1]), np.nan, result)
+        return _restored(result, self.values, self.axis)
+
+
+def _in_double_precision(y: Array) -> Array:
+    return np.asarray(y) * np.float64(1)
+
+
+@composite(scipy.interpolate.CubicSpline)
+def cubic_spline(
+    x: Array, y: Array, axis: int = 0, bc_type: Array = "not-a-knot", extrapolate: Array = None
+) -> Spline:
+    if isinstance(bc_type, str) and bc_type == "periodic":
+        raise NotImplementedError("a periodic spline")
+    ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
+    return Spline(np.array(x, float), np.moveaxis(_in_double_precision(y), axis, -1), axis, ends, extrapolate)
+
+
+class Interpolant:
+    def __init__(
+        self, x: Array, values: Array, kind: Array, axis: int, bounds_error: Array, fill_value: Array
+    ) -> None:
+        self.x, self.values, self.kind, self.axis = x, values, kind, axis
+        self.fill_value, self.bounds_error = fill_value, bounds_error
+
+    def at(self, x: Array) -> Array:
+        knots, values = self.x, self.values
+        if self.kind == "cubic":
+            ends = "not-a-knot", "not-a-knot"
+            return Spline(np.asarray(knots, float), _in_double_precision(values), -1, ends, True).at(x, 0)
+        if self.kind == "nearest":
+            return values[..., np.searchsorted(knots[1:] / 2 + knots[:-1] / 2, x)]
+        i = _interval(knots, x, "left")
+        slope = (values[..., i + 1] - values[..., i]) / (knots[i + 1] - knots[i])
+        return slope * (x - knots[i]) + values[..., i]
+
+    def __call__(self, x: Array) -> Array:
+        points, fill = np.asarray(x), self.fill_value
+        result = self.at(points)
+        if not isinstance(fill, str):
+            below, above = points < self.x[0], points > self.x[-1]
+            if (self.bounds_error is None or self.bounds_error) and np.any(below | above):
+                raise ValueError("A value in x_new is outside the interpolation range.")
+            low, high = fill if isinstance(fill, tuple) else (fill, fill)
+            # `float` turns down an array of fill values, which would broadcast along the wrong axes.
+            result = np.where(below, float(low), np.where(above, float(high), result))
+        return _restored(result, self.values, self.axis)
+
+
+@composite(scipy.interpolate.interp1d)
+def interp1d(
+    x: Array,
+    y: Array,
+    kind: Array = "linear",
+    axis: int = -1,
+    copy: bool = True,
+    bounds_error: Array = None,
+    fill_value: Array = np.nan,
+    assume_sorted: bool = False,
+) -> Interpolant:
+    if kind not in ("linear", "nearest", "cubic") or not copy:
+        raise NotImplementedError("this `kind` of `interp1d`, or `copy=False`")
+    knots, values = np.array(x), np.moveaxis(np.asarray(y) * 1.0, axis, -1)
+    if not assume_sorted:
+        order = np.argsort(knots, kind="stable")
+        knots, values = knots[order], values[..., order]
+    return Interpolant(knots, values, kind, axis, bounds_error, fill_value)

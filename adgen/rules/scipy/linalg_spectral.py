@@ -1,0 +1,142 @@
+"""`scipy.linalg`: decompositions, least squares and norms, by way of the rules for NumPy's."""
+
+import numpy as np
+import scipy.linalg
+
+from adgen.rules.linalg_least_squares import (
+    cut_pseudo_inverse_slope,
+    lstsq_matrix_tangent,
+    lstsq_rhs_tangent,
+    pseudo_inverse_slope,
+)
+from adgen.rules.linalg_spectral import eig_tangent, eigh_tangent, eigvals_tangent, svd_tangent
+from adgen.rules.linalg_support import hermitian_from, hermitian_transpose
+from adgen.rules.registry import Array, composite, tangent
+
+
+def _finite(a: Array, check_finite: bool) -> Array:
+    if check_finite and not np.all(np.isfinite(a)):
+        raise ValueError("array must not contain infs or NaNs")
+    return np.asarray(a)
+
+
+@tangent(scipy.linalg.eig, results=lambda *args, **kwargs: 2)
+def checked_eig_tangent(d: Array, out: Array, a: Array, *, check_finite: bool = True) -> Array:
+    return eig_tangent(d, out, a)
+
+
+@tangent(scipy.linalg.eigvals)
+def checked_eigvals_tangent(d: Array, out: Array, a: Array, *, check_finite: bool = True) -> Array:
+    return eigvals_tangent(d, out, a)
+
+
+@tangent(scipy.linalg.eigh, results=lambda *args, **kwargs: 2)
+def checked_eigh_tangent(
+    d: Array, out: Array, a: Array, *, lower: bool = True, check_finite: bool = True
+) -> Array:
+    return eigh_tangent(d, out, a, "L" if lower else "U")
+
+
+def _whitened(a: Array, b: Array, lower: bool) -> Array:
+    """The standard problem with the eigenvalues of the generalised one, and the factor of `b`."""
+    factor = np.linalg.cholesky(hermitian_from(b, lower))
+    half = scipy.linalg.solve_triangular(factor, hermitian_from(a, lower), lower=True, check_finite=False)
+    return scipy.linalg.solve_triangular(
+        factor, hermitian_transpose(half), lower=True, check_finite=False
+    ), factor
+
+
+@composite(scipy.linalg.eigvalsh)
+def eigvalsh(
+    a: Array, b: Array = None, *, lower: bool = True, check_finite: bool = True, subset_by_index: Array = None
+) -> Array:
+    matrix = _finite(a, check_finite)
+    if b is not None:
+        matrix = _whitened(matrix, _finite(b, check_finite), lower)[0]
+    values = np.linalg.eigvalsh(matrix, "L" if lower else "U")
+    return values if subset_by_index is None else values[..., subset_by_index[0] : subset_by_index[1] + 1]
+
+
+@composite(scipy.linalg.eigh)
+def eigh(
+    a: Array,
+    b: Array = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    check_finite: bool = True,
+    subset_by_index: Array = None,
+) -> Array:
+    if eigvals_only:
+        return eigvalsh(a, b, lower=lower, check_finite=check_finite, subset_by_index=subset_by_index)
+    if subset_by_index is not None:
+        raise NotImplementedError("a subset of the eigenvectors")
+    if b is None:
+        return scipy.linalg.eigh(a, lower=lower, check_finite=check_finite)
+    standard, factor = _whitened(_finite(a, check_finite), _finite(b, check_finite), lower)
+    values, vectors = np.linalg.eigh(standard, "L" if lower else "U")
+    return values, scipy.linalg.solve_triangular(factor, vectors, 2, True, check_finite=False)
+
+
+@tangent(scipy.linalg.svd, results=lambda *args, **kwargs: 3)
+def checked_svd_tangent(
+    d: Array, out: Array, a: Array, full_matrices: bool = True, *, check_finite: bool = True
+) -> Array:
+    return svd_tangent(d, out, a, full_matrices)
+
+
+@composite(scipy.linalg.svdvals)
+def svdvals(a: Array, *, check_finite: bool = True) -> Array:
+    return np.linalg.svdvals(_finite(a, check_finite))
+
+
+@composite(scipy.linalg.svd)
+def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True) -> Array:
+    if compute_uv:
+        return scipy.linalg.svd(a, full_matrices, check_finite=check_finite)
+    return svdvals(a, check_finite=check_finite)
+
+
+@composite(scipy.linalg.qr)
+def qr(a: Array, *, mode: str = "full", check_finite: bool = True) -> Array:
+    if mode not in ("full", "economic", "r"):
+        raise NotImplementedError("this `mode` of `qr`")
+    q, r = np.linalg.qr(_finite(a, check_finite), "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+@tangent(scipy.linalg.pinv)
+def checked_pinv_tangent(
+    d: Array, out: Array, a: Array, *, atol: Array = None, rtol: Array = None, check_finite: bool = True
+) -> Array:
+    if atol is None and rtol is None:
+        return pseudo_inverse_slope(d, out, a)
+    return cut_pseudo_inverse_slope(d, out, a)
+
+
+@composite(scipy.linalg.pinvh)
+def pinvh(
+    a: Array, atol: Array = None, rtol: Array = None, lower: bool = True, *, check_finite: bool = True
+) -> Array:
+    return scipy.linalg.pinv(hermitian_from(_finite(a, check_finite), lower), atol=atol, rtol=rtol)
+
+
+@tangent(scipy.linalg.lstsq, "a", results=lambda *args, **kwargs: 4)
+def checked_lstsq_matrix_tangent(
+    d: Array, out: Array, a: Array, b: Array, cond: Array = None, *, check_finite: bool = True
+) -> Array:
+    return lstsq_matrix_tangent(d, out, a, b)
+
+
+@tangent(scipy.linalg.lstsq, "b")
+def checked_lstsq_rhs_tangent(
+    d: Array, out: Array, a: Array, b: Array, cond: Array = None, *, check_finite: bool = True
+) -> Array:
+    return lstsq_rhs_tangent(d, out, a, b)
+
+
+@composite(scipy.linalg.norm)
+def norm(
+    a: Array, ord: Array = None, axis: Array = None, keepdims: bool = False, check_finite: bool = True
+) -> Array:
+    return np.linalg.norm(_finite(a, check_finite), ord, axis, keepdims)

@@ -1,0 +1,116 @@
+"""`scipy.spatial.distance`. Distances have slope 0 where they are 0, as norms do."""
+
+import numpy as np
+import scipy.spatial.distance as distance
+
+from adgen.rules.registry import Array, composite, constant
+
+
+def _weighted_sum(terms: Array, w: Array) -> Array:
+    return np.sum(terms if w is None else terms * np.asarray(w), axis=-1)
+
+
+@composite(distance.sqeuclidean)
+def sqeuclidean(u: Array, v: Array, w: Array = None) -> Array:
+    return _weighted_sum(np.subtract(u, v) ** 2, w)
+
+
+@composite(distance.cityblock)
+def cityblock(u: Array, v: Array, w: Array = None) -> Array:
+    return _weighted_sum(np.abs(np.subtract(u, v)), w)
+
+
+@composite(distance.chebyshev)
+def chebyshev(u: Array, v: Array, w: Array = None) -> Array:
+    sizes = np.abs(np.subtract(u, v))
+    return np.max(sizes if w is None else np.where(np.asarray(w) > 0, sizes, 0), axis=-1)
+
+
+@composite(distance.minkowski)
+def minkowski(u: Array, v: Array, p: Array = 2, w: Array = None) -> Array:
+    if w is None:
+        return np.linalg.vector_norm(np.subtract(u, v), axis=-1, ord=p)
+    if p == np.inf:
+        return chebyshev(u, v, w)
+    return _weighted_sum(np.abs(np.subtract(u, v)) ** p, w) ** (1 / p)
+
+
+@composite(distance.euclidean)
+def euclidean(u: Array, v: Array, w: Array = None) -> Array:
+    return minkowski(u, v, 2, w)
+
+
+@composite(distance.seuclidean)
+def seuclidean(u: Array, v: Array, V: Array) -> Array:
+    return np.linalg.norm(np.subtract(u, v) / np.sqrt(V), axis=-1)
+
+
+@composite(distance.mahalanobis)
+def mahalanobis(u: Array, v: Array, VI: Array) -> Array:
+    difference = np.subtract(u, v)
+    return np.sqrt(np.sum((difference @ np.atleast_2d(VI)) * difference, axis=-1))
+
+
+@composite(distance.cosine)
+def cosine(u: Array, v: Array, w: Array = None) -> Array:
+    lengths = np.sqrt(_weighted_sum(np.square(u), w) * _weighted_sum(np.square(v), w))
+    return 1 - _weighted_sum(np.multiply(u, v), w) / lengths
+
+
+def _centred(u: Array, w: Array) -> Array:
+    mean = np.mean(u, axis=-1) if w is None else _weighted_sum(u, w) / np.sum(w)
+    return u - np.expand_dims(mean, -1)
+
+
+@composite(distance.correlation)
+def correlation(u: Array, v: Array, w: Array = None, centered: bool = True) -> Array:
+    return cosine(_centred(np.asarray(u), w), _centred(np.asarray(v), w), w) if centered else cosine(u, v, w)
+
+
+def _by_metric(u: Array, v: Array, metric: Array, options: dict[str, Array]) -> Array:
+    """The definitions above all broadcast over leading axes."""
+    metrics = {
+        "euclidean": euclidean,
+        "sqeuclidean": sqeuclidean,
+        "cityblock": cityblock,
+        "chebyshev": chebyshev,
+        "minkowski": minkowski,
+        "seuclidean": seuclidean,
+        "mahalanobis": mahalanobis,
+        "cosine": cosine,
+        "correlation": correlation,
+    }
+    if not isinstance(metric, str) or metric not in metrics:
+        raise NotImplementedError("this `metric`")
+    chosen: Array = metrics[metric]
+    return chosen(u, v, **options)
+
+
+@composite(distance.cdist)
+def cdist(XA: Array, XB: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
+    return _by_metric(np.asarray(XA, float)[:, None, :], np.asarray(XB, float), metric, kwargs)
+
+
+@composite(distance.pdist)
+def pdist(X: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
+    points = np.asarray(X, float)
+    first, second = np.triu_indices(len(points), 1)
+    return _by_metric(points[first], points[second], metric, kwargs)
+
+
+@composite(distance.squareform)
+def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
+    entries = np.asarray(X)
+    return np.concatenate([np.zeros(1, entries.dtype), np.ravel(entries)])[
+        square_sources(entries, force, checks)
+    ]
+
+
+def square_sources(entries: Array, force: str, checks: bool) -> Array:
+    """Where each entry of the result comes from, counting from 1. The diagonal has 0."""
+    if checks and entries.ndim == 2:
+        distance.is_valid_dm(entries, throw=True, name="X")
+    return distance.squareform(np.arange(1, entries.size + 1).reshape(entries.shape), force, checks=False)
+
+
+constant(square_sources)

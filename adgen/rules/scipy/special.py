@@ -1,0 +1,257 @@
+"""`scipy.special`.
+
+A function that has no closed derivative in some parameter gets a tangent rule for the others, so that
+the rest are refused.
+"""
+
+import math
+
+import numpy as np
+import scipy.special as special
+
+from adgen.rules.reductions import with_axes_kept
+from adgen.rules.registry import Array, composite, constant, elementwise, tangent
+from adgen.runtime.helpers import chain, chain_over
+
+constant(special.gammasgn)
+
+elementwise(special.expm1, lambda x: np.exp(x))
+elementwise(special.log1p, lambda x: 1 / (1 + x))
+elementwise(special.exp2, lambda out: math.log(2) * out)
+elementwise(special.exp10, lambda out: math.log(10) * out)
+elementwise(special.cbrt, lambda out: 1 / (3 * out * out))
+elementwise(special.cosm1, lambda x: -np.sin(x))
+elementwise(special.exprel, lambda x: special.hyp1f1(2, 3, x) / 2)
+elementwise(special.expit, lambda x, out: out * special.expit(-x))
+elementwise(special.log_expit, lambda x: special.expit(-x))
+elementwise(special.logit, lambda x: 1 / (x * (1 - x)))
+if hasattr(special, "softplus"):
+    elementwise(special.softplus, lambda x: special.expit(x))
+
+elementwise(special.xlogy, lambda y: np.log(y), lambda x, y: chain_over(x, y))
+elementwise(special.xlog1py, lambda y: np.log1p(y), lambda x, y: chain_over(x, 1 + y))
+elementwise(special.entr, lambda x: -1 - np.log(x))
+elementwise(special.rel_entr, lambda x, y: 1 + np.log(x / y), lambda x, y: -chain_over(x, y))
+elementwise(special.kl_div, lambda x, y: np.log(x / y), lambda x, y: 1 - chain_over(x, y))
+elementwise(special.huber, lambda x, y: np.maximum(np.abs(y) - x, 0), lambda x, y: np.clip(y, -x, x))
+
+
+def normal_density(x: Array) -> Array:
+    return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+elementwise(special.erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x))
+elementwise(special.erfc, lambda x: -2 / math.sqrt(math.pi) * np.exp(-x * x))
+elementwise(special.erfi, lambda x: 2 / math.sqrt(math.pi) * np.exp(x * x))
+elementwise(special.erfinv, lambda out: math.sqrt(math.pi) / 2 * np.exp(out * out))
+elementwise(special.erfcinv, lambda out: -math.sqrt(math.pi) / 2 * np.exp(out * out))
+elementwise(special.dawsn, lambda x, out: 1 - 2 * x * out)
+elementwise(special.wofz, lambda x, out: 2j / math.sqrt(math.pi) - 2 * x * out)
+elementwise(special.ndtr, normal_density)
+elementwise(special.ndtri, lambda out: 1 / normal_density(out))
+elementwise(special.log_ndtr, lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)))
+
+
+def _erfcx_slope(x: Array, out: Array) -> Array:
+    # Far out the two terms cancel, so the asymptotic series takes over.
+    r = 0.5 / (x * x)
+    series = -r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
+    return 2 / math.sqrt(math.pi) * np.where(np.real(x) > 30, series, math.sqrt(math.pi) * x * out - 1)
+
+
+def _rgamma_slope(x: Array) -> Array:
+    # The reflection formula is finite at the poles of gamma.
+    direct = -special.rgamma(x) * special.digamma(x)
+    turn = math.pi * x
+    reflected = special.gamma(1 - x) * (np.cos(turn) - np.sin(turn) * special.digamma(1 - x) / math.pi)
+    return np.where(np.real(x) > 0.5, direct, reflected)
+
+
+def _binom_slope(n: Array, k: Array, out: Array) -> Array:
+    """The slope of `gamma(n + 1) * rgamma(k + 1) * rgamma(n - k + 1)` through its middle factor."""
+    at_pole = special.gamma(n + 1) * special.rgamma(n - k + 1) * _rgamma_slope(k + 1)
+    return np.where((k < 0) & (out == 0), at_pole, -out * special.digamma(k + 1))
+
+
+elementwise(special.erfcx, _erfcx_slope)
+elementwise(special.gamma, lambda x, out: out * special.digamma(x))
+elementwise((special.gammaln, special.loggamma), lambda x: special.digamma(x))
+elementwise(special.rgamma, _rgamma_slope)
+elementwise(special.digamma, lambda x: special.polygamma(1, x))
+elementwise(
+    special.betaln,
+    lambda x, y: special.digamma(x) - special.digamma(x + y),
+    lambda x, y: special.digamma(y) - special.digamma(x + y),
+)
+elementwise(
+    special.beta,
+    lambda x, y, out: out * (special.digamma(x) - special.digamma(x + y)),
+    lambda x, y, out: out * (special.digamma(y) - special.digamma(x + y)),
+)
+elementwise(
+    special.binom,
+    lambda x, y, out: out * special.digamma(x + 1) + _binom_slope(x, x - y, out),
+    lambda x, y, out: _binom_slope(x, y, out) - _binom_slope(x, x - y, out),
+)
+
+
+@tangent(special.polygamma, "x")
+def polygamma_tangent(d: Array, out: Array, n: Array, x: Array) -> Array:
+    return chain(d, special.polygamma(np.add(n, 1), x))
+
+
+@tangent(special.multigammaln)
+def multigammaln_tangent(a_d: Array, out: Array, a: Array, d: int) -> Array:
+    return chain(a_d, np.sum(special.digamma(np.expand_dims(a, -1) - np.arange(d) / 2), axis=-1))
+
+
+@tangent(special.zeta, "q")
+def zeta_tangent(d: Array, out: Array, x: Array, q: Array) -> Array:
+    return chain(d, -x * special.zeta(x + 1, q))
+
+
+def _gamma_density(a: Array, x: Array) -> Array:
+    return np.exp(special.xlogy(a - 1, x) - x - special.gammaln(a))
+
+
+def _beta_density(a: Array, b: Array, x: Array) -> Array:
+    return np.exp(special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b))
+
+
+def student_log_density(df: Array, t: Array) -> Array:
+    finite = np.where(np.isinf(df), 1.0, df)
+    heavy = (
+        -special.betaln(0.5, finite / 2) - np.log(finite) / 2 - (finite + 1) / 2 * np.log1p(t * t / finite)
+    )
+    return np.where(np.isinf(df), -0.5 * t * t - 0.5 * math.log(2 * math.pi), heavy)
+
+
+def _in_last_of_two(function: Array, slope: Array) -> None:
+    """`slope(parameter, x, out)` is the derivative in `x`."""
+
+    @tangent(function, "x")
+    def rule(d: Array, out: Array, parameter: Array, x: Array) -> Array:
+        return chain(d, slope(np.asarray(parameter), x, out))
+
+
+_in_last_of_two(special.gammainc, lambda a, x, out: _gamma_density(a, x))
+_in_last_of_two(special.gammaincc, lambda a, x, out: -_gamma_density(a, x))
+_in_last_of_two(special.gammaincinv, lambda a, y, out: 1 / _gamma_density(a, out))
+_in_last_of_two(special.gammainccinv, lambda a, y, out: -1 / _gamma_density(a, out))
+_in_last_of_two(special.stdtr, lambda df, t, out: np.exp(student_log_density(df, t)))
+_in_last_of_two(special.stdtrit, lambda df, p, out: np.exp(-student_log_density(df, out)))
+
+
+@tangent(special.betainc, "x")
+def betainc_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
+    return chain(d, _beta_density(a, b, x))
+
+
+@tangent(special.betaincinv, "y")
+def betaincinv_tangent(d: Array, out: Array, a: Array, b: Array, y: Array) -> Array:
+    return chain_over(d, _beta_density(a, b, out))
+
+
+@tangent(special.hyp1f1, "x")
+def hyp1f1_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
+    return chain(d, chain(chain_over(a, b), special.hyp1f1(a + 1, b + 1, x)))
+
+
+@tangent(special.hyp2f1, "z")
+def hyp2f1_tangent(d: Array, out: Array, a: Array, b: Array, c: Array, z: Array) -> Array:
+    return chain(d, chain(chain_over(a * b, c), special.hyp2f1(a + 1, b + 1, c + 1, z)))
+
+
+@tangent(special.wright_bessel, "x")
+def wright_bessel_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
+    return chain(d, special.wright_bessel(a, a + b, x))
+
+
+@tangent(special.lambertw)
+def lambertw_tangent(d: Array, out: Array, z: Array, k: Array = 0, tol: float = 1e-8) -> Array:
+    return chain(d, np.exp(-out) / (1 + out))
+
+
+elementwise(special.exp1, lambda x: -np.exp(-x) / x)
+elementwise(special.expi, lambda x: np.exp(x) / x)
+elementwise(special.ellipk, lambda x: math.pi / 8 * special.hyp2f1(1.5, 1.5, 2, x))
+elementwise(special.ellipe, lambda x: -math.pi / 8 * special.hyp2f1(0.5, 1.5, 2, x))
+
+# The recurrences that average two neighbouring orders do not divide by x.
+elementwise(special.j0, lambda x: -special.j1(x))
+elementwise(special.j1, lambda x: (special.j0(x) - special.jv(2, x)) / 2)
+elementwise(special.y0, lambda x: -special.y1(x))
+elementwise(special.y1, lambda x: (special.y0(x) - special.yv(2, x)) / 2)
+elementwise(special.i0, lambda x: special.i1(x))
+elementwise(special.i1, lambda x: (special.i0(x) + special.iv(2, x)) / 2)
+elementwise(special.i0e, lambda x, out: special.i1e(x) - np.sign(x) * out)
+elementwise(special.i1e, lambda x, out: (special.i0e(x) + special.ive(2, x)) / 2 - np.sign(x) * out)
+elementwise(special.k0, lambda x: -special.k1(x))
+elementwise(special.k1, lambda x, out: -special.k0(x) - out / x)
+_in_last_of_two(special.jv, lambda v, x, out: (special.jv(v - 1.0, x) - special.jv(v + 1.0, x)) / 2)
+_in_last_of_two(special.yv, lambda v, x, out: (special.yv(v - 1.0, x) - special.yv(v + 1.0, x)) / 2)
+_in_last_of_two(special.iv, lambda v, x, out: (special.iv(v - 1.0, x) + special.iv(v + 1.0, x)) / 2)
+_in_last_of_two(special.kv, lambda v, x, out: -(special.kv(v - 1.0, x) + special.kv(v + 1.0, x)) / 2)
+_in_last_of_two(special.kve, lambda v, x, out: out - (special.kve(v - 1.0, x) + special.kve(v + 1.0, x)) / 2)
+_in_last_of_two(special.yn, lambda n, x, out: np.trunc(n) * out / x - special.yv(np.trunc(n) + 1.0, x))
+
+
+@tangent(special.ive, "z")
+def ive_tangent(d: Array, out: Array, v: Array, z: Array) -> Array:
+    # The scale factor, exp(-abs(z.real)), is not analytic.
+    unscaled = (special.ive(np.subtract(v, 1.0), z) + special.ive(np.add(v, 1.0), z)) / 2
+    return chain(d, unscaled) - chain(np.real(d), np.sign(np.real(z)) * out)
+
+
+def _relative_exponentials(out: Array, a: Array, axis: Array, keepdims: bool) -> Array:
+    """`exp(a - out)`, where infinite entries tie with an infinite result."""
+    level = with_axes_kept(out, axis, keepdims)
+    return np.exp(np.where(np.isinf(a) & (a == level), 0, a - level))
+
+
+@tangent(special.logsumexp)
+def logsumexp_tangent(
+    d: Array, out: Array, a: Array, axis: Array = None, b: Array = None, keepdims: bool = False
+) -> Array:
+    terms = _relative_exponentials(out, a, axis, keepdims)
+    terms = terms if b is None else chain(b, terms)
+    return np.sum(chain(d, terms), axis=axis, keepdims=keepdims) / np.sum(terms, axis=axis, keepdims=keepdims)
+
+
+@tangent(special.logsumexp, "b")
+def logsumexp_weights_tangent(
+    d: Array, out: Array, a: Array, axis: Array = None, b: Array = None, keepdims: bool = False
+) -> Array:
+    return np.sum(chain(d, _relative_exponentials(out, a, axis, keepdims)), axis=axis, keepdims=keepdims)
+
+
+@composite(special.logsumexp)
+def logsumexp(
+    a: Array, axis: Array = None, b: Array = None, keepdims: bool = False, return_sign: bool = False
+) -> Array:
+    if not return_sign:
+        return special.logsumexp(a, axis, b, keepdims)
+    sign = sign_of_sum(a, axis, b)
+    weights = sign if b is None else sign * np.asarray(b)
+    return special.logsumexp(a, axis, weights, keepdims), sign if keepdims else np.sum(sign, axis=axis)
+
+
+def sign_of_sum(a: Array, axis: Array, b: Array) -> Array:
+    sign = special.logsumexp(a, axis, b, keepdims=True, return_sign=True)[1]
+    if np.iscomplexobj(sign):
+        raise NotImplementedError("there is no rule for `return_sign` with complex numbers")
+    return sign
+
+
+constant(sign_of_sum)
+
+
+@tangent(special.softmax)
+def softmax_tangent(d: Array, out: Array, x: Array, axis: Array = None) -> Array:
+    weighted = chain(d, out)
+    return weighted - chain(np.sum(weighted, axis=axis, keepdims=True), out)
+
+
+@tangent(special.log_softmax)
+def log_softmax_tangent(d: Array, out: Array, x: Array, axis: Array = None) -> Array:
+    return d - np.sum(chain(d, np.exp(out)), axis=axis, keepdims=True)

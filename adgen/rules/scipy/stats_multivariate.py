@@ -1,0 +1,89 @@
+"""`scipy.stats`: the multivariate normal and Dirichlet distributions."""
+
+import math
+
+import numpy as np
+import scipy.special as special
+import scipy.stats
+
+from adgen.ir.nodes import Alias
+from adgen.rules.linalg_factors import lower_inverse
+from adgen.rules.registry import Array, composite, constant, linear
+from adgen.rules.scipy._families import stands_for
+
+
+def squeezed(x: Array) -> Array:
+    """SciPy drops the axes of length 1 from these densities."""
+    return np.squeeze(x)[()]
+
+
+@linear(squeezed, alias=Alias.MAYBE)
+def squeezed_transpose(g: Array, x: Array) -> Array:
+    return np.reshape(g, np.shape(x))
+
+
+def check_definite(cov: Array, allow_singular: bool) -> float:
+    """Gives 0, unless SciPy would take the matrix for singular."""
+    values = np.linalg.eigvalsh(cov)
+    cutoff = 1e6 * np.finfo(float).eps * np.max(abs(values))
+    if values[0] < -cutoff:
+        raise ValueError("The input matrix must be symmetric positive semidefinite.")
+    if values[0] <= cutoff and allow_singular:
+        raise NotImplementedError("there is no rule for a singular covariance")
+    if values[0] <= cutoff:
+        raise np.linalg.LinAlgError("The input matrix must be symmetric positive definite.")
+    return 0.0
+
+
+constant(check_definite)
+
+
+class MultivariateNormal:
+    def __init__(self, mean: Array = None, cov: Array = 1.0, allow_singular: bool = False) -> None:
+        given = np.asarray(cov, float)
+        self.dim = np.size(mean) if mean is not None else given.shape[0] if given.ndim >= 2 else 1
+        self.mean = np.zeros(self.dim) if mean is None else np.ravel(np.array(mean, float))
+        self.cov = np.array(given) if given.ndim == 2 else given * np.eye(self.dim)
+        self.factor = np.linalg.cholesky(self.cov + check_definite(self.cov, allow_singular))
+        self.log_volume = 0.5 * math.log(2 * math.pi) * self.dim + np.sum(np.log(np.diag(self.factor)))
+
+    def logpdf(self, x: Array) -> Array:
+        points = np.asarray(x, float)
+        if points.ndim < 2:
+            points = np.reshape(points, (-1, 1) if self.dim == 1 else (1, -1))
+        whitened = (points - self.mean) @ lower_inverse(self.factor).T
+        return squeezed(-0.5 * np.sum(whitened * whitened, axis=-1) - self.log_volume)
+
+    def pdf(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x))
+
+    def entropy(self) -> Array:
+        return self.log_volume + 0.5 * self.dim
+
+
+@composite(scipy.stats.multivariate_normal.entropy)
+def multivariate_normal_entropy(mean: Array = None, cov: Array = 1.0) -> Array:
+    return MultivariateNormal(mean, cov).entropy()
+
+
+class Dirichlet:
+    def __init__(self, alpha: Array) -> None:
+        self.alpha = np.array(alpha)
+        if np.min(self.alpha) <= 0:
+            raise ValueError("All parameters must be greater than 0")
+
+    def logpdf(self, x: Array) -> Array:
+        points = np.asarray(x)
+        if len(points) + 1 == len(self.alpha):
+            points = np.concatenate([points, 1 - np.sum(points, axis=0, keepdims=True)])
+        if np.min(points) < 0 or np.any(np.abs(np.sum(points, axis=0) - 1) > 1e-9):
+            raise ValueError("The input vector 'x' must lie within the normal simplex.")
+        log_beta = np.sum(special.gammaln(self.alpha)) - special.gammaln(np.sum(self.alpha))
+        return squeezed(np.sum(special.xlogy(self.alpha - 1, points.T), axis=-1).T - log_beta)
+
+    def pdf(self, x: Array) -> Array:
+        return np.exp(self.logpdf(x))
+
+
+stands_for(scipy.stats.multivariate_normal, MultivariateNormal)
+stands_for(scipy.stats.dirichlet, Dirichlet)

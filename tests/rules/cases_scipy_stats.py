@@ -1,0 +1,66 @@
+"""`scipy.stats`."""
+
+import numpy as np
+from scipy import stats
+from scipy.stats import multivariate_normal as mvn
+
+from rules.cases_linalg import definite, real
+from rules.table import case
+
+POINTS = np.array([-0.8, 0.5, 1.1, 2.6])
+LEVELS = np.array([0.1, 0.6])
+COUNTS = np.array([-1, 0, 1, 2.5, 4, 7])
+SHARES = np.array([0.2, 0.3, 0.5])
+
+
+def continuous(family, *shapes):
+    def functions(x, q, loc, scale):
+        frozen = family(*shapes, loc, scale=scale)
+        tails = frozen.cdf(x), frozen.logcdf(x), frozen.sf(x), frozen.logsf(x)
+        return frozen.pdf(x), family.logpdf(x, *shapes, loc, scale), tails, frozen.ppf(q), frozen.isf(q)
+
+    functions.__name__ = family.name
+    return case(functions, POINTS, LEVELS, 0.2, 1.4)
+
+
+def discrete(family, *fixed):
+    def functions(p):
+        frozen = family(*fixed, p)
+        tails = frozen.cdf(COUNTS), frozen.logcdf(COUNTS), frozen.sf(COUNTS), frozen.logsf(COUNTS)
+        return frozen.pmf(COUNTS), family.logpmf(COUNTS, *fixed, p, loc=1), tails
+
+    functions.__name__ = family.name
+    return case(functions, 0.35)
+
+
+CASES = [
+    continuous(stats.norm),
+    continuous(stats.t, 3.5),
+    continuous(stats.logistic),
+    continuous(stats.cauchy),
+    continuous(stats.laplace),
+    continuous(stats.uniform),
+    continuous(stats.gamma, 2.5),
+    continuous(stats.expon),
+    continuous(stats.chi2, 3),
+    continuous(stats.beta, 2.0, 0.7),
+    continuous(stats.lognorm, 0.6),
+    discrete(stats.poisson),
+    discrete(stats.binom, 5),
+    discrete(stats.bernoulli),
+    discrete(stats.nbinom, 2.5),
+    discrete(stats.geom),
+    case(lambda x: (stats.norm.cdf(x), stats.norm.pdf(x), stats.norm.logcdf(x - 50)), 0.3),
+    case(lambda x, s: stats.norm.logpdf(x, scale=s), POINTS.astype("f"), np.array([[1.0], [-1.0]])),
+    case(
+        lambda a: (stats.t.logpdf(POINTS, a), stats.gamma.pdf(POINTS, a), stats.chi2.logpdf(POINTS, a)), 2.5
+    ),
+    case(lambda a, b: (stats.beta.logpdf(LEVELS, a, b), stats.nbinom.logpmf(COUNTS, a, 0.4)), 2.5, 0.8),
+    case(lambda s: stats.lognorm.cdf(POINTS, s), 0.7),
+    case(lambda mu: stats.poisson.pmf([0, 1, 2], mu), 0.0, exact=lambda mu: [0.0]),
+    case(lambda x, m, c: mvn.logpdf(x, m, c), real(4, 3), real(3), definite(real(3, 3))),
+    case(lambda x, m, c: mvn(mean=m, cov=c).pdf(x), real(3), real(3), SHARES),
+    case(lambda x, m, c: mvn.pdf(x, m, c), real(3), 0.3, 1.5),
+    case(lambda c: (mvn.entropy(cov=c), mvn(cov=c).entropy()), definite(real(3, 3))),
+    case(lambda x, a: (stats.dirichlet.logpdf(x, a), stats.dirichlet(a).pdf(SHARES)), SHARES[:2], 4 * SHARES),
+]
