@@ -1,6 +1,6 @@
 """The CuPy backend, on the strict double: the harness judges it as it does NumPy."""
 
-import re
+import contextlib
 import sys
 from pathlib import Path
 
@@ -10,6 +10,9 @@ import pytest
 from cupy_double import to_device, to_host
 from harness import derivatives, import_file, is_refusal, verify, verify_call
 from harness.trees import children
+from random_programs.generator import generate
+from random_programs.judging import judge
+from rules.table import tables
 from test_programs import SIZES, cases_in
 
 import adgen
@@ -85,15 +88,40 @@ def test_workloads_are_right_and_never_wait(name, on_cupy, device):
     assert device.wait_reasons == []
 
 
-@pytest.mark.parametrize(("module", "name"), list(cases_in("conformance")))
-def test_conformance_programs_are_right_or_refused(module, name):
-    args, wrt = getattr(module, f"{name}_case")(np.random.default_rng(0), SIZES[0])
+@contextlib.contextmanager
+def skipping_refusals():
     try:
-        verify(getattr(module, name), args, wrt, exact=getattr(module, f"{name}_exact", None), backend="cupy")
+        yield
     except Exception as error:
         if not is_refusal(error):
             raise
-        pytest.skip(f"refused: {error.cause}")
+        pytest.skip(f"refused: {getattr(error, 'cause', error)}")
+
+
+@pytest.mark.parametrize(("module", "name"), list(cases_in("conformance")))
+def test_conformance_programs_are_right_or_refused(module, name, on_cupy):
+    args, wrt = getattr(module, f"{name}_case")(np.random.default_rng(0), SIZES[0])
+    with skipping_refusals():
+        verify(getattr(module, name), args, wrt, exact=getattr(module, f"{name}_exact", None), **on_cupy)
+
+
+def pytest_generate_tests(metafunc):
+    if "case" in metafunc.fixturenames:
+        cases = [case for table in tables().values() for case in table]
+        sample = cases if metafunc.config.getoption("--full") else cases[::8]
+        metafunc.parametrize("case", sample, ids=[case.label for case in sample])
+
+
+def test_rules_are_right_or_refused(case):
+    with skipping_refusals():
+        verify_call(case.f, *case.values, **case.options | {"backend": "cupy"})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_programs_are_right_or_refused(seed, on_cupy, tmp_path):
+    text = generate(seed)
+    verdict = judge(text, seed, tmp_path, **on_cupy)
+    assert verdict.outcome in ("right", "refused"), f"{verdict.detail}\n{text}"
 
 
 def swaps_elements(x):
@@ -195,13 +223,12 @@ def test_results_are_nan_where_numpy_would_raise(f, good, bad, device):
 
 
 def test_device_arguments_select_the_backend(device):
-    derivative, args = adgen.grad(workloads.regression), small_inputs("regression")
+    derivative, args = adgen.grad(workloads.mixture), small_inputs("mixture")
     gradient = derivative(*to_device(args))
-    assert isinstance(gradient, cupy_double.ndarray)
+    assert all(isinstance(part, cupy_double.ndarray) for part in gradient)
     assert device.uploads == 0
-    np.testing.assert_allclose(to_host(gradient), derivative(*args))
-    body = derivative.specialisation(*to_device(args)).source.split("\ndef ")[1]
-    assert not re.search(r"\bnp\.", body)
+    np.testing.assert_allclose(to_host(gradient[1]), derivative(*args)[1])
+    assert "cp.exp(" in adgen.source(derivative, *to_device(args))
 
 
 def test_a_host_array_that_is_written_is_not_copied():

@@ -58,8 +58,8 @@ def _run(function: Callee, args: Operand, kwargs: Operand, size: int) -> Any:
 
 def probe(function: Callee, args: Operand, kwargs: Operand) -> Type:
     """The dtype and rank of a pure function's result, or the unknown type."""
-    if getattr(function, "__name__", "") in _UNPREDICTABLE or "scimath" in getattr(
-        function, "__module__", ""
+    if getattr(function, "__name__", "") in _UNPREDICTABLE or "scimath" in (
+        getattr(function, "__module__", None) or ""
     ):
         return Type()
     try:

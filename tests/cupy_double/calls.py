@@ -73,7 +73,7 @@ def call(dotted, function, args, kwargs):
     _check_operands(dotted, args, kwargs)
     if _waits(dotted, args, kwargs):
         DEVICE.wait(dotted)
-    if dotted in WRAP_INDICES:
+    if dotted in WRAP_INDICES and not any(isinstance(argument, str) for argument in args):
         kwargs = {"mode": "wrap", **kwargs}
     if dotted == "scipy.linalg.solve_triangular":
         kwargs = {"check_finite": False, **kwargs}

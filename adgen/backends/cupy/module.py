@@ -14,6 +14,8 @@ from adgen.runtime import helpers
 
 # They compute nothing on arrays, and NumPy's take numbers and device arrays alike.
 STAY_ON_HOST = {"numpy.errstate", "numpy.size", "numpy.may_share_memory"}
+# In a helper they may be given a plain flag or a shape. NumPy's own pass a device array on to CuPy.
+_DISPATCHED_IN_HELPERS = {"numpy.any", "numpy.all", "numpy.prod"}
 _SPECIAL_IN_HELPERS = {"numpy.add.at": "scatter_add", "numpy.array": "device_array"}
 _IMPORTS = """try:
 {}
@@ -64,8 +66,12 @@ class _Retargeter(ast.NodeTransformer):
         if isinstance(node, ast.Call) and (dotted := self._dotted(node.func)):
             keywords = [keyword.arg for keyword in node.keywords if keyword.arg]
             check_call(dotted, len(node.args), keywords)
+            if dotted in ("numpy.broadcast_to", "numpy.compress"):  # often given a plain number or list
+                node.args[0] = ast.Call(ast.Name(self.module.library("numpy.asarray")), node.args[:1], [])
         if not (dotted := self._dotted(node)):
             return self.generic_visit(node)
+        if dotted in _DISPATCHED_IN_HELPERS:
+            return ast.Name(self.module.on_host(dotted))
         if dotted in _SPECIAL_IN_HELPERS:
             return ast.Name(self.module.helper(device_helpers.__name__, _SPECIAL_IN_HELPERS[dotted]))
         return ast.Name(self.module.library(dotted))
