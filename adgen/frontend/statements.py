@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from adgen.analysis.traits import IN_PLACE, in_library
-from adgen.errors import NoRule
+from adgen.errors import NoRule, NotStatic
 from adgen.frontend import syntax
 from adgen.frontend.expressions import Expressions, give_name, operator_for
 from adgen.frontend.inputs import LIBRARIES
@@ -214,7 +214,8 @@ class Statements(Expressions):
         exception = self.evaluate(call.func if call else node.exc)
         args = self.operand(self._elements(call.args)) if call else ()
         if self.internal and exception is NotImplementedError:
-            self.refuse(f"there is no rule for {args[0]}", NoRule)
+            # With types unknown, this may be a branch of the rule that never runs.
+            self.refuse(f"there is no rule for {args[0]}", NotStatic if self.runtime_depth else NoRule)
         if not isinstance(exception, type):
             self.refuse("it raises an exception that was made elsewhere")
         self.throw(exception, *args)
