@@ -12,7 +12,7 @@ from adgen.analysis.aliasing import Memory, holds_memory
 from adgen.errors import NoRule, NotStatic, no_rule_remedy
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Block, Node, Op, Var, all_ops, edges, variables, walk
-from adgen.ir.types import Kind
+from adgen.ir.types import Kind, Type
 from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES
 
 
@@ -112,8 +112,10 @@ def _check_rule(op: Op, active: set[Var]) -> None:
         if not primitive.differentiates(parameter) and any(var in operands for var in variables(operand)):
             if parameter not in primitive.ignored:
                 _refuse(op, f"there is no rule for `{name}` in its argument `{parameter}`")
-    if any(var.type.kind is Kind.OTHER for var in operands) and op.function not in (np.array, np.asarray):
-        _refuse(op, "it computes with a list whose length is known only at run time")
+    for own in (var.type for var in operands if var.type.kind is Kind.OTHER):
+        holds_scalars = isinstance(own.items, Type) and own.items.is_scalar
+        if not (holds_scalars and op.function in (np.array, np.asarray)):
+            _refuse(op, "it computes with a list whose length is known only at run time")
 
 
 def _listed(names: object) -> str:
@@ -160,6 +162,8 @@ def admit(body: Block, wrt: list[Var], results: list[Var]) -> Admitted:
         op.function, op.alias = traits.IN_PLACE[op.function], Alias.FRESH
     memory = Memory(body) if updates else memory
     active = active_variables(body, memory, wrt, results)
+    if any(var in active and var.type.kind is Kind.OTHER and var.type.items for var in results):
+        raise NotStatic("it returns a list whose length is known only at run time")
     floating: set[Var] = set()
     for node in walk(body):
         if not isinstance(node, Op):
