@@ -75,7 +75,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         W = t1[t11][0]
         b = t1[t11][1]
         # deep_network.py:19: activations = np.tanh(activations @ W + b)
-        t12 = chain_over(activations_b, cp.square(cp.cosh(s2)))
+        t12 = chain(activations_b, cp.square(1 / cp.cosh(s2)))
         t13 = unbroadcast(t12, s1)
         layers_b[:-1][t11][1] += unbroadcast(t12, b)
         activations_b = t13 @ W.T
@@ -95,9 +95,9 @@ def expect(x, wanted, name):
 
 def expect_number(x, cls, name):
     """`x` as a `cls`, which it may stand in for as an integer does for a float."""
-    tower = (numbers.Integral, numbers.Real, numbers.Complex)
-    allowed = next((kind for kind in tower if issubclass(cls, kind)))
-    return cls(x) if isinstance(x, allowed) else expect(x, cls.__name__, name)
+    for kind in (numbers.Integral, numbers.Real, numbers.Complex):
+        if issubclass(cls, kind):
+            return cls(x) if isinstance(x, kind) else expect(x, cls.__name__, name)
 
 
 def expect_nested(x, wanted, name):

@@ -63,9 +63,9 @@ def expect(x, wanted, name):
 
 def expect_number(x, cls, name):
     """`x` as a `cls`, which it may stand in for as an integer does for a float."""
-    tower = (numbers.Integral, numbers.Real, numbers.Complex)
-    allowed = next(kind for kind in tower if issubclass(cls, kind))
-    return cls(x) if isinstance(x, allowed) else expect(x, cls.__name__, name)
+    for kind in (numbers.Integral, numbers.Real, numbers.Complex):
+        if issubclass(cls, kind):
+            return cls(x) if isinstance(x, kind) else expect(x, cls.__name__, name)
 
 
 def check_seed(seed, x):

@@ -245,3 +245,15 @@ def test_typed_tuples_and_dicts_are_mirrored():
 def test_integers_that_are_declared_are_differentiated_as_floats(annotation, x):
     f_b = derivative(f"def f(x: {annotation}): return {'x' if annotation == 'int' else 'x[0]'} ** 2")
     assert_allclose(f_b(x)[1], 6.0)
+
+
+def test_a_typed_list_that_is_changed_is_the_callers_own():
+    f_b = derivative("def f(xs: list[float]):\n    xs.append(xs[0] ** 2)\n    return xs[-1]")
+    assert f_b(xs := [3.0]) == (9.0, [6.0])
+    assert xs == [3.0, 9.0]
+
+
+@pytest.mark.parametrize("result", ["xs[1:]", "np.array(xs[1:])"])
+def test_part_of_a_typed_list_as_the_result(result):
+    f_b = derivative(f"def f(xs): return {result}", "--type xs=list[float64[:]]")
+    assert_equal(f_b([X[:1], X, X], out_b=[X, 2 * X])[1], [[0.0], X, 2 * X])

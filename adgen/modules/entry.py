@@ -92,12 +92,15 @@ class EntryWriter:
         place = f"{self.project.file.name}:{target.location.line}"
         summary = f"{request.mode.title()} of `{target.name}` ({place})"
         summary += f" with respect to {', '.join(request.wrt_names)}."
-        lines = self._fetched_defaults() + self._conversions(form) + self._type_checks()
+        lines = self._fetched_defaults() + self._conversions(form)
+        # Converting copies a container, so code that may change one must be handed the original.
         if form is None:
-            lines += self._hand_over()
-        elif conditions := self._conditions(form):
-            lines += [*_unless(conditions), *indented(self._hand_over())]
-        lines += [""] * bool(form and lines)
+            lines += self._type_checks(converting=False) + self._hand_over()
+        else:
+            if conditions := self._conditions(form):
+                lines += [*_unless(conditions), *indented(self._hand_over())]
+            lines += self._type_checks(converting=True)
+            lines += [""] * bool(lines)
         parameters = self._listed(declared, seeds, markers=True)
         return Interface(target.derivative_name, parameters, self.hidden, summary, lines)
 
@@ -122,14 +125,14 @@ class EntryWriter:
         converted = [self._call(entry.as_float, name) for name in names]
         return [f"{', '.join(names)} = {', '.join(converted)}"] if names else []
 
-    def _type_checks(self) -> list[str]:
+    def _type_checks(self, converting: bool) -> list[str]:
         lines = []
         for name, spec in self.target.specs.items():
             spec = type_specs.differentiable(spec) if name in self.target.request.wrt_names else spec
             check: Callable[..., Any] = entry.expect_nested
             if isinstance(spec, str | type):
                 check = entry.expect if isinstance(spec, str) else entry.expect_number
-            converts = any(isinstance(leaf, type) for leaf in type_specs.leaves(spec))
+            converts = converting and any(isinstance(leaf, type) for leaf in type_specs.leaves(spec))
             lines.append(f"{name} = " * converts + self._call(check, name, self._text(spec), string(name)))
         return lines
 
