@@ -174,6 +174,20 @@ def draws(x):
     return np.sum(x * rng.normal(size=len(x))) * rng.uniform()
 
 
+def writes_to_a_reshaped_scalar(x):
+    total = np.sum(x)
+    boxed = np.reshape(total, (1,))
+    boxed[0] = 2 * boxed[0]
+    return total * boxed[0]
+
+
+def unpacks_then_writes(x):
+    u = x.copy()
+    a, b, c = u
+    u[0], u[np.argmax(x)] = b, a
+    return a * b * c + u @ u
+
+
 def guards_a_root(x):
     return np.sum(np.where(x > 0, np.sqrt(x), x * x))
 
@@ -183,6 +197,7 @@ def guards_a_root(x):
     [
         *(swaps_elements, accumulates, shifts, repeats_indices, gathers_complex),
         *(mixes_numbers_and_elements, draws, guards_a_root),
+        *(writes_to_a_reshaped_scalar, unpacks_then_writes),
     ],
 )
 def test_numpys_meaning_is_kept_without_waiting(f, on_cupy, device):
