@@ -31,7 +31,7 @@ def shaped_like(value: Array, x: Array) -> Array:
     return np.reshape(value, np.shape(x))[()]
 
 
-def merge_axes(a: Array, axes: tuple[int, ...]) -> Array:
+def merge_axes(a: Array, axes: Array) -> Array:
     """Several axes as one, which comes last."""
     kept = a.ndim - len(axes)
     moved = np.moveaxis(a, axes, range(kept, a.ndim))
@@ -73,3 +73,9 @@ def with_leading_axes(a: Array, ndmin: int) -> Array:
 
 def flat(a: Array) -> Array:
     return a if np.ndim(a) == 1 else np.ravel(a)
+
+
+def in_axis_order(x: Array, axes: list[int]) -> Array:
+    """Undoes `np.transpose(x, axes)`."""
+    order = [axes.index(axis) for axis in range(len(axes))]
+    return x if order == [*range(len(axes))] else np.transpose(x, order)

@@ -8,7 +8,11 @@ from adgen.runtime.helpers import chain, chain_over
 
 
 def _border(value: Array, a: Array, axis: int) -> Array:
-    return np.full(np.shape(sliced(a, axis, None, 1)), value) if np.ndim(value) == 0 else np.asarray(value)
+    if np.ndim(value) != 0:
+        return np.asarray(value)
+    if np.ndim(a) == 1:
+        return np.full(1, value)
+    return np.full(np.shape(np.sum(sliced(a, axis, None, 1), axis, keepdims=True)), value)
 
 
 @composite(np.diff)

@@ -10,13 +10,13 @@ from adgen.runtime.helpers import spread, unbroadcast
 
 
 @linear((np.copy, helpers.snapshot, helpers.preserve))
-def copy_transpose(g: Array, a: Array, order: str = "K") -> Array:
+def copy_transpose(g: Array, a: Array, order: Array = "K") -> Array:
     return g
 
 
 # The compiler takes a nested list apart again, item by item.
 @linear(np.array)
-def array_transpose(g: Array, object: Array, dtype: Array = None, *, order: str = "K") -> Array:
+def array_transpose(g: Array, object: Array, dtype: Array = None, *, order: Array = "K") -> Array:
     return g
 
 
@@ -26,7 +26,7 @@ def array(
     dtype: Array = None,
     *,
     copy: Array = True,
-    order: str = "K",
+    order: Array = "K",
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
@@ -64,9 +64,20 @@ def astype(x: Array, dtype: Array, /, *, copy: bool = True) -> Array:
     return x.astype(dtype, copy=copy)
 
 
-@linear((np.float16, np.float32, np.float64, np.longdouble, np.complex64, np.complex128), alias=Alias.MAYBE)
+@linear((np.float16, np.float32, np.float64, np.longdouble), alias=Alias.MAYBE)
 def conversion_transpose(g: Array, value: Array, /) -> Array:
     return g
+
+
+# As casts to a dtype, their results are known to be complex even where the operand's type is unknown.
+@composite(np.complex64)
+def complex64(value: Array, /) -> Array:
+    return np.asarray(value, np.complex64)[()]
+
+
+@composite(np.complex128)
+def complex128(value: Array, /) -> Array:
+    return np.asarray(value, np.complex128)[()]
 
 
 @linear(helpers.cast, alias=Alias.MAYBE, ignores=("x",))
@@ -81,7 +92,7 @@ def real_transpose(g: Array, val: Array) -> Array:
 
 @linear(np.imag, alias=Alias.MAYBE)
 def imag_transpose(g: Array, val: Array) -> Array:
-    return -1j * g
+    return -1j * g if np.iscomplexobj(val) else np.zeros_like(g)
 
 
 @linear(np.conj)
@@ -90,13 +101,15 @@ def conj_transpose(g: Array, x: Array) -> Array:
 
 
 @linear(np.full, "fill_value")
-def full_transpose(g: Array, shape: Array, fill_value: Array, dtype: Array = None, order: str = "C") -> Array:
+def full_transpose(
+    g: Array, shape: Array, fill_value: Array, dtype: Array = None, order: Array = "C"
+) -> Array:
     return unbroadcast(g, fill_value)
 
 
 @linear(np.full_like, "fill_value", ignores=("a",))
 def full_like_transpose(
-    g: Array, a: Array, fill_value: Array, dtype: Array = None, order: str = "K", *, shape: Array = None
+    g: Array, a: Array, fill_value: Array, dtype: Array = None, order: Array = "K", *, shape: Array = None
 ) -> Array:
     return unbroadcast(g, fill_value)
 

@@ -1,4 +1,4 @@
-"""`np.einsum`. The adjoint of an operand is another `np.einsum`, whose subscripts are worked out at compile time."""
+"""`np.einsum`. An operand's adjoint is another `np.einsum`, with subscripts worked out at compile time."""
 
 import numpy as np
 
@@ -50,7 +50,7 @@ def einsum_b(g: Array, subscripts: str, given: tuple[Array, ...], position: int,
     terms, output = einsum_terms(subscripts)
     spare = unused_labels(subscripts)
     operands = [*given[: len(terms)], g]
-    terms = [with_ellipsis_labelled(t, x, spare) for t, x in zip([*terms, output], operands, strict=True)]
+    terms = [with_ellipsis_labelled(t, x, spare) for t, x in zip((*terms, output), (*operands,), strict=True)]
     spare = unused_labels("".join(tuple(terms)))
     own, shape = terms.pop(position), np.shape(operands.pop(position))
     wanted = ""

@@ -71,7 +71,7 @@ elementwise((np.arctan, math.atan), lambda x: 1 / (1 + x * x))
 elementwise((np.sinh, math.sinh, cmath.sinh), lambda x: np.cosh(x))
 elementwise((np.cosh, math.cosh, cmath.cosh), lambda x: np.sinh(x))
 # `1 - out**2` has no correct digit beyond |x| = 19.
-elementwise((np.tanh, math.tanh, cmath.tanh), lambda x: 1 / np.square(np.cosh(x)))
+elementwise((np.tanh, math.tanh, cmath.tanh), lambda x: np.square(1 / np.cosh(x)))
 elementwise((np.arcsinh, math.asinh), lambda out: 1 / np.cosh(out))
 elementwise((np.arccosh, math.acosh), lambda x: 1 / (np.sqrt(x - 1) * np.sqrt(x + 1)))
 elementwise((np.arctanh, math.atanh), lambda x: 1 / ((1 - x) * (1 + x)))
@@ -102,7 +102,7 @@ elementwise(np.sinc, _sinc_slope)
 
 def _share(own: Array, rival: Array) -> Array:
     """How much of a maximum belongs to one operand: all, nothing, or half at a tie."""
-    return np.where(own == rival, 0.5, own > rival)
+    return (own > rival) + chain(0.5, own == rival)
 
 
 def _share_beside_nan(own: Array, out: Array, rival: Array) -> Array:

@@ -33,3 +33,30 @@ def apply_over_axes(func: Callee, a: Array, axes: Array) -> Array:
         reduced = func(a, axis)
         a = reduced if np.ndim(reduced) == a.ndim else np.expand_dims(reduced, axis)
     return a
+
+
+@composite(np.vectorize.__call__)
+def vectorized_call(self: Array, *args: Array, **kwargs: Array) -> Array:
+    if self.signature or self.excluded or not (args or kwargs):
+        raise NotImplementedError("`np.vectorize` with a signature or excluded arguments")
+
+    def call(values: list[Array]) -> Array:
+        return self.pyfunc(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
+
+    arrays = np.broadcast_arrays(*args, *kwargs.values())
+    columns = [np.ravel(array) for array in arrays]
+    results, dtypes = [], self.otypes
+    if dtypes is None:
+        # NumPy learns the dtypes from an extra call.
+        first = call([column[0] for column in columns])
+        dtypes = [np.result_type(part) for part in (first if isinstance(first, tuple) else (first,))]
+        results = [first] if self.cache else []
+    for i in range(len(results), len(columns[0])):
+        results.append(call([column[i].item() for column in columns]))
+    outputs = [
+        np.reshape(
+            np.array(results if len(dtypes) == 1 else [row[k] for row in results], dtype), arrays[0].shape
+        )
+        for k, dtype in enumerate(dtypes)
+    ]
+    return outputs[0] if len(outputs) == 1 else tuple(outputs)

@@ -23,7 +23,7 @@ def scattered(g: Array, a: Array, sources: Array) -> Array:
 
 
 @linear(np.take)
-def take_transpose(g: Array, a: Array, indices: Array, axis: Array = None, *, mode: str = "raise") -> Array:
+def take_transpose(g: Array, a: Array, indices: Array, axis: Array = None, *, mode: Array = "raise") -> Array:
     return scattered(g, a, np.take(positions(a), indices, axis, mode=mode))
 
 

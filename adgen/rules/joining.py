@@ -90,10 +90,14 @@ def block(arrays: Array) -> Array:
 
 def _expanded(item: Array) -> Array:
     """One item of `np.r_` or `np.c_`. Python numbers stay, so that they take the arrays' dtype."""
+    if isinstance(item, slice):
+        return _points(item)
     if isinstance(item, str):
         raise NotImplementedError("a directive string in `np.r_` or `np.c_`")
-    if not isinstance(item, slice):
-        return item if np.isscalar(item) else np.asarray(item)
+    return item if np.isscalar(item) else np.asarray(item)
+
+
+def _points(item: Array) -> Array:
     start, step = 0 if item.start is None else item.start, 1 if item.step is None else item.step
     if np.iscomplexobj(step):
         return np.linspace(start, item.stop, int(abs(step)))

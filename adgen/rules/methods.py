@@ -12,7 +12,7 @@ ATTRIBUTES.update(T=np.transpose, mT=matrix_transpose, real=np.real, imag=np.ima
 
 
 @method("copy")
-def copy(a: Array, order: str = "C") -> Array:
+def copy(a: Array, order: Array = "C") -> Array:
     return np.copy(a, order=order)
 
 

@@ -87,19 +87,23 @@ def polysub(a1: Array, a2: Array) -> Array:
 
 
 @composite(np.polyfit)
-def polyfit(x: Array, y: Array, deg: int, rcond: Array = None, *, w: Array = None) -> Array:
+def polyfit(x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None) -> Array:
+    if full:
+        raise NotImplementedError("a polynomial fit with `full=True`")
     x, y = np.asarray(x) + 0.0, np.asarray(y) + 0.0
     design = vander(x, deg + 1)
     if w is not None:
         design, y = design * np.asarray(w)[:, None], (y.T * np.asarray(w)).T
     # Columns of one length make the problem better conditioned.
     scale = np.sqrt(np.sum(np.abs(design) ** 2, axis=0))
-    cutoff = len(x) * np.spacing(np.ones((), np.real(x).dtype)) if rcond is None else rcond
+    cutoff: Array = len(x) * np.spacing(np.ones((), np.real(x).dtype)) if rcond is None else rcond
     return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
 
 
 @composite(polynomial.polyfit)
-def power_series_fit(x: Array, y: Array, deg: int, rcond: Array = None, *, w: Array = None) -> Array:
+def power_series_fit(
+    x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None
+) -> Array:
     if isinstance(deg, list | tuple):
         raise NotImplementedError("a fit of chosen terms")
-    return polyfit(x, y, deg, rcond, w=w)[::-1]
+    return polyfit(x, y, deg, rcond, full, w)[::-1]

@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from adgen.rules.axes import axis_moved, flat
+from adgen.rules.axes import axis_moved, flat, in_axis_order
 from adgen.rules.elementwise import conjugated
 from adgen.rules.gathering import paired_lengths
 from adgen.rules.outputs import accept_out
@@ -115,10 +115,6 @@ def tensordot_axes(a: Array, b: Array, axes: Array) -> Array:
         summed = [axis % ndim for axis in ([given] if isinstance(given, int | np.integer) else given)]
         parts.append((summed, [axis for axis in range(ndim) if axis not in summed]))
     return parts
-
-
-def in_axis_order(x: Array, axes: list[int]) -> Array:
-    return np.transpose(x, [axes.index(axis) for axis in range(len(axes))])
 
 
 @linear(np.tensordot, "a")

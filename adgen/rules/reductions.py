@@ -20,6 +20,13 @@ def sum_transpose(
     return spread(with_axes_kept(g, axis, keepdims), a)
 
 
+def summed(a: Array, axis: Array, keepdims: bool) -> Array:
+    """`np.sum`, without the arguments that generated code can do without."""
+    if keepdims:
+        return np.sum(a, axis=axis, keepdims=True)
+    return np.sum(a) if axis is None else np.sum(a, axis=axis)
+
+
 def masked(a: Array, where: Array, neutral: Array) -> Array:
     return np.asarray(a) if where is True else np.where(where, a, neutral)
 
@@ -75,7 +82,7 @@ def mean_with_keywords(
     where: Array = True,
 ) -> Array:
     a = np.asarray(a, dtype)
-    total = np.sum(masked(a, where, 0), axis, keepdims=keepdims)
+    total = summed(masked(a, where, 0), axis, keepdims)
     return written_to(out, total / selected_count(a, axis, keepdims, where))
 
 
@@ -104,7 +111,7 @@ def extreme_tangent(
     where: Array = True,
 ) -> Array:
     winners = winners_of(a, out, axis, keepdims, where)
-    total = np.sum(chain(d, winners), axis=axis, keepdims=keepdims)
+    total = summed(chain(d, winners), axis, keepdims)
     return chain_over(total, tie_count(winners, out, axis, keepdims, initial))
 
 
@@ -134,15 +141,21 @@ def delayed(rows: Array, first: float) -> Array:
     return np.concatenate([np.full_like(rows[..., :1], first), rows[..., :-1]], -1)
 
 
+def product_of_others(rows: Array) -> Array:
+    """It never divides, so zeros are no special case."""
+    before, after = np.ones_like(rows), np.ones_like(rows)
+    before[..., 1:] = np.cumprod(rows[..., :-1], -1)
+    after[..., :-1] = np.cumprod(rows[..., :0:-1], -1)[..., ::-1]
+    return chain(before, after)
+
+
 @tangent(np.prod)
 def prod_tangent(
     d: Array, out: Array, a: Array, axis: Array = None, dtype: Array = None, *, keepdims: bool = False
 ) -> Array:
-    # The product of the others, without a division, so that zeros are no special case.
     rows = as_rows(a if dtype is None else np.asarray(a, dtype), axis)
-    before = np.cumprod(delayed(rows, 1), -1)
-    after = np.cumprod(delayed(rows[..., ::-1], 1), -1)[..., ::-1]
-    total = np.sum(chain(as_rows(d, axis), chain(before, after)), -1)
+    terms = chain(as_rows(d, axis), product_of_others(rows))
+    total = summed(terms, None if axis is None else -1, False)
     return shaped_like(total, out) if keepdims else total
 
 
@@ -171,7 +184,7 @@ def cumsum_transpose(g: Array, a: Array, axis: Array = None, dtype: Array = None
 def recurrence(terms: Array, factors: Array) -> Array:
     """`y[i] = factors[i] * y[i - 1] + terms[i]` along the last axis."""
     products = np.cumprod(factors, -1)
-    size, limit = np.abs(products), np.finfo(products.dtype).max ** 0.25
+    size, limit = np.abs(products), np.finfo(factors.dtype).max ** 0.25
     if np.all((size < limit) & (size > 1 / limit)):
         return products * np.cumsum(terms / products, -1)
     # Beside a zero or an underflow there is no dividing, so each pass doubles the reach instead.

@@ -16,11 +16,11 @@ def clip(
     min: Array = None,
     max: Array = None,
 ) -> Array:
-    low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    if low is None and high is None:
+    if a_min is None and a_max is None and min is None and max is None:
         return written_to(out, np.positive(a))
-    raised = a if low is None else np.maximum(a, low)
-    return written_to(out, raised if high is None else np.minimum(raised, high))
+    for limit, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
+        a = a if bound is None else limit(a, bound)
+    return written_to(out, a)
 
 
 @composite(np.select)
@@ -39,7 +39,7 @@ def _promotable(x: Array) -> Array:
 
 
 @composite(np.choose)
-def choose(a: Array, choices: Array, out: Array = None, mode: str = "raise") -> Array:
+def choose(a: Array, choices: Array, out: Array = None, mode: Array = "raise") -> Array:
     which = np.ravel_multi_index((a,), (len(choices),), mode)
     result = np.where(which == 0, choices[0], choices[-1])
     for i in range(1, len(choices) - 1):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from adgen.ir.nodes import Alias
+from adgen.rules.axes import in_axis_order
 from adgen.rules.registry import Array, composite, linear
 from adgen.runtime.helpers import unbroadcast
 
@@ -25,17 +26,18 @@ def _is_fortran(order: str | None) -> bool:
 
 
 @composite(np.reshape)
-def reshape(a: Array, shape: Array, order: str = "C", *, copy: Array = None) -> Array:
+def reshape(a: Array, shape: Array, order: Array = "C", *, copy: Array = None) -> Array:
     if copy is False:
         raise NotImplementedError("`np.reshape` with `copy=False`")
     source = np.copy(a, order=order) if copy else a
     if not _is_fortran(order):
         return np.reshape(source, shape)
-    return np.transpose(np.reshape(np.transpose(source), shape if np.isscalar(shape) else shape[::-1]))
+    backwards = shape if np.ndim(shape) == 0 else shape[::-1]
+    return np.transpose(np.reshape(np.transpose(source), backwards))
 
 
 @composite(np.ravel)
-def ravel(a: Array, order: str = "C") -> Array:
+def ravel(a: Array, order: Array = "C") -> Array:
     return np.ravel(np.transpose(a) if _is_fortran(order) else a)
 
 
@@ -43,8 +45,7 @@ def ravel(a: Array, order: str = "C") -> Array:
 def transpose_transpose(g: Array, a: Array, axes: Array = None) -> Array:
     if axes is None:
         return np.transpose(g)
-    forward = [axis % len(axes) for axis in axes]
-    return np.transpose(g, [forward.index(axis) for axis in range(len(axes))])
+    return in_axis_order(g, [axis % len(axes) for axis in axes])
 
 
 @composite(np.matrix_transpose)
@@ -87,7 +88,8 @@ def squeeze(a: Array, axis: Array = None) -> Array:
     for each in axes:
         if np.shape(a)[each] != 1:
             raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    return np.moveaxis(np.asarray(a), axes, tuple(range(len(axes))))[(*[0 for _ in axes], ...)]
+    first: Array = (0,) * len(axes) + (...,)
+    return np.moveaxis(np.asarray(a), axes, tuple(range(len(axes))))[first]
 
 
 def at_least_1d(a: Array) -> Array:

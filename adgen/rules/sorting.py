@@ -36,15 +36,18 @@ def _neighbours(values: Array, a: Array, rank: Array, axis: Array) -> tuple[Arra
     return np.take_along_axis(rows, order[..., below], -1), np.take_along_axis(rows, order[..., above], -1)
 
 
-def _quantile_of(d: Array, out: Array, a: Array, q: Array, axis: Array, method: str) -> Array:
+def _quantile_of(d: Array, out: Array, a: Array, q: Array, axis: Array, method: Array) -> Array:
     # The quantile of the ranks tells which elements any method blends, and how.
     rank = np.quantile(np.arange(float(as_rows(a, axis).shape[-1])), np.ravel(q), method=method)
-    below, above = _neighbours(d, a, rank, axis)
+    return _blended(*_neighbours(d, a, rank, axis), rank, out)
+
+
+def _blended(below: Array, above: Array, rank: Array, out: Array) -> Array:
     fraction = rank - np.floor(rank)
     return shaped_like(np.moveaxis(chain(below, 1 - fraction) + chain(above, fraction), -1, 0), out)
 
 
-def _quantile_slope(d: Array, out: Array, a: Array, q: Array, axis: Array, method: str) -> Array:
+def _quantile_slope(d: Array, out: Array, a: Array, q: Array, axis: Array, method: Array) -> Array:
     if method != "linear":
         raise NotImplementedError(f"a derivative in `q` with method={method!r}")
     gaps = as_rows(a, axis).shape[-1] - 1
@@ -66,7 +69,7 @@ def quantile_tangent(
     q: Array,
     axis: Array = None,
     *,
-    method: str = "linear",
+    method: Array = "linear",
     keepdims: bool = False,
 ) -> Array:
     return _quantile_of(d, out, a, q, axis, method)
@@ -80,15 +83,44 @@ def quantile_level_tangent(
     q: Array,
     axis: Array = None,
     *,
-    method: str = "linear",
+    method: Array = "linear",
     keepdims: bool = False,
 ) -> Array:
     return _quantile_slope(d, out, a, q, axis, method)
 
 
+def _as_fraction(q: Array) -> Array:
+    return (np.asarray(q) if isinstance(q, list | tuple) else q) / 100
+
+
 @composite(np.percentile)
 def percentile(a: Array, q: Array, axis: Array = None, **keywords: Array) -> Array:
-    return np.quantile(a, (q if np.isscalar(q) else np.asarray(q)) / 100, axis, **keywords)
+    return np.quantile(a, _as_fraction(q), axis, **keywords)
+
+
+def _nan_quantile_of(d: Array, out: Array, a: Array, q: Array, axis: Array) -> Array:
+    rows = as_rows(a, axis)
+    ordered = _taken(as_rows(d, axis), np.argsort(rows, -1), -1)  # NaN sorts last
+    rank = np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True) - 1, 0) * np.ravel(q)
+    below, above = [_taken(ordered, side.astype(np.intp), -1) for side in (np.floor(rank), np.ceil(rank))]
+    return _blended(below, above, rank, out)
+
+
+@tangent(np.nanmedian)
+def nanmedian_tangent(d: Array, out: Array, a: Array, axis: Array = None, *, keepdims: bool = False) -> Array:
+    return _nan_quantile_of(d, out, a, 0.5, axis)
+
+
+@tangent(np.nanquantile)
+def nanquantile_tangent(
+    d: Array, out: Array, a: Array, q: Array, axis: Array = None, *, keepdims: bool = False
+) -> Array:
+    return _nan_quantile_of(d, out, a, q, axis)
+
+
+@composite(np.nanpercentile)
+def nanpercentile(a: Array, q: Array, axis: Array = None, **keywords: Array) -> Array:
+    return np.nanquantile(a, _as_fraction(q), axis, **keywords)
 
 
 accept_out(np.median)

@@ -6,7 +6,7 @@ from adgen.ir.nodes import Callee
 from adgen.rules.axes import append_axes
 from adgen.rules.elementwise import conjugated
 from adgen.rules.outputs import written_to
-from adgen.rules.reductions import masked, selected_count
+from adgen.rules.reductions import masked, selected_count, summed
 from adgen.rules.registry import Array, composite, linear, tangent
 
 
@@ -29,9 +29,9 @@ def var(
 ) -> Array:
     a = np.asarray(a, dtype)
     if mean is None:
-        mean = np.sum(masked(a, where, 0), axis, keepdims=axis is not None)
+        mean = summed(masked(a, where, 0), axis, axis is not None)
         mean = mean / selected_count(a, axis, axis is not None, where)
-    total = np.sum(squared_magnitude(masked(a - mean, where, 0)), axis, keepdims=keepdims)
+    total = summed(squared_magnitude(masked(a - mean, where, 0)), axis, keepdims)
     freedom, lost = selected_count(a, axis, keepdims, where), ddof if correction is None else correction
     if lost != 0:
         freedom = max(freedom - lost, 0) if where is True else np.maximum(freedom - lost, 0)
@@ -101,7 +101,7 @@ def average(
         total = np.sum(weights, axis, dtype=np.result_type(a, weights, 0.0), keepdims=keepdims)
         if np.any(total == 0):
             raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-        result = np.sum(a * weights, axis, keepdims=keepdims) / total
+        result = summed(a * weights, axis, keepdims) / total
     return (result, np.full_like(result, total)[()]) if returned else result
 
 
@@ -149,7 +149,10 @@ def cov(
     covariance = centred @ conjugated(weighted).T / max(freedom, 0)
     if y is not None:
         return covariance
-    return np.reshape(covariance, ()) if np.ndim(m) < 2 else np.squeeze(covariance)
+    if np.ndim(m) < 2:
+        return np.reshape(covariance, ())
+    # The rank is known only at run time, but the dtype need not be.
+    return np.asarray(np.squeeze(covariance), covariance.dtype)
 
 
 @composite(np.corrcoef)

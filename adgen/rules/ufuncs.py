@@ -5,7 +5,7 @@ import numpy as np
 from adgen.ir.nodes import Callee
 from adgen.rules import elementwise  # noqa: F401  (its ufuncs are looked up below)
 from adgen.rules.axes import axis_moved, outside_of
-from adgen.rules.gathering import take_transpose
+from adgen.rules.gathering import positions, take_transpose
 from adgen.rules.outputs import written_to
 from adgen.rules.reductions import with_axes_kept
 from adgen.rules.registry import PRIMITIVES, Array, composite, linear, tangent
@@ -49,12 +49,30 @@ def _accept_accumulate(ufunc: np.ufunc, accumulation: Callee) -> None:
         return accumulation(array, axis, **keywords)
 
 
+def _accept_folds(ufunc: np.ufunc) -> None:
+    """A plain loop, for the ufuncs that have no named reduction."""
+
+    @composite(ufunc.accumulate)
+    def accumulate_by_loop(array: Array, axis: int = 0) -> Array:
+        results = np.array(array)
+        rows = axis_moved(results, axis, 0)
+        for i in range(1, len(rows)):
+            rows[i] = ufunc(rows[i - 1], rows[i])
+        return results
+
+    @composite(ufunc.reduce)
+    def reduce_by_loop(array: Array, axis: int = 0) -> Array:
+        return np.take(accumulate_by_loop(array, axis), -1, axis)
+
+
 for _function, _primitive in list(PRIMITIVES.items()):
     if isinstance(_function, np.ufunc) and _primitive.partials:
         _accept_keywords(_function, _function.nin)
         if _function.nin == 2:
             _accept_outer(_function)
 
+for _function in (np.subtract, np.divide, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
+    _accept_folds(_function)
 _accept_reduce(np.add, np.sum)
 _accept_reduce(np.multiply, np.prod)
 _accept_reduce(np.maximum, np.max)
@@ -97,6 +115,42 @@ def add_at(a: Array, indices: Array, b: Array, /) -> None:
 @composite(np.subtract.at)
 def subtract_at(a: Array, indices: Array, b: Array, /) -> None:
     scatter_add(a, indices, np.negative(b))
+
+
+def extremes_at(a: Array, values: Array, places: Array, ufunc: np.ufunc) -> Array:
+    result = a.copy()
+    ufunc.at(result, places, values)
+    return result
+
+
+def _contenders(out: Array, a: Array, values: Array, places: Array) -> Array:
+    return (a == out) + np.bincount(places, values == out[places], len(a))
+
+
+@tangent(extremes_at, "a")
+def extremes_at_target_tangent(
+    d: Array, out: Array, a: Array, values: Array, places: Array, ufunc: np.ufunc
+) -> Array:
+    return chain(d, a == out) / _contenders(out, a, values, places)
+
+
+@tangent(extremes_at, "values")
+def extremes_at_values_tangent(
+    d: Array, out: Array, a: Array, values: Array, places: Array, ufunc: np.ufunc
+) -> Array:
+    return np.bincount(places, chain(d, values == out[places]), len(a)) / _contenders(out, a, values, places)
+
+
+def _accept_extremes_at(ufunc: np.ufunc) -> None:
+    @composite(ufunc.at)
+    def extreme_at(a: Array, indices: Array, b: Array, /) -> None:
+        places = positions(a)[indices]
+        values = np.ravel(np.full(np.shape(places), b, a.dtype))
+        a[...] = np.reshape(extremes_at(np.ravel(a), values, np.ravel(places), ufunc), a.shape)
+
+
+_accept_extremes_at(np.maximum)
+_accept_extremes_at(np.minimum)
 
 
 @composite(np.divmod)
