@@ -83,7 +83,7 @@ def is_math(function: Callee) -> bool:
 
 def has_effect(op: Op) -> bool:
     """Whether it must run once, in order, for some reason other than a store."""
-    return op.function in _EFFECTS or is_random(op.function)
+    return op.function in _EFFECTS or isinstance(op.function, intrinsics.Generated) or is_random(op.function)
 
 
 def may_raise(op: Op) -> bool:

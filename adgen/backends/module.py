@@ -14,6 +14,7 @@ import numpy as np
 
 from adgen.analysis.traits import in_library, module_of
 from adgen.errors import NotStatic
+from adgen.ir.intrinsics import Generated
 
 _ALIASES = {"numpy": "np"}
 
@@ -112,6 +113,7 @@ class Module:
         self.helpers: dict[str, str] = {}
         self.aliases: dict[str, str] = {}
         self.functions: list[str] = []
+        self.kernels: list[str] = []  # they come last, since their decorator is a helper
         self.names: set[str] = set()  # every global and builtin that the functions use
         self._homes: dict[str, str] = {}
 
@@ -153,6 +155,8 @@ class Module:
 
     def reference(self, thing: Any) -> str:
         """The spelling of a function, a class or any other constant object."""
+        if isinstance(thing, Generated):
+            return thing.__name__
         module = module_of(thing)
         if in_library(module, "adgen.rules", "adgen.runtime", "adgen.ir", "adgen.backends"):
             return self.helper(module, thing.__name__)
@@ -186,14 +190,8 @@ class Module:
         groups = [standard, self.imports - standard - own, own]
         top = [header.rstrip("\n"), *("\n".join(_merged(group)) for group in groups)]
         aliases = "\n".join(f"{other} = {name}" for other, name in self.aliases.items())
-        parts = ["\n\n".join(filter(None, top)), *self.functions, *self.helpers.values(), aliases]
-        return "\n\n\n".join(filter(None, self._ordered(parts))) + "\n"
-
-    def _ordered(self, parts: list[str]) -> list[str]:
-        """The derivatives come first, unless a decorator needs a helper as the module loads."""
-        top, *rest = parts
-        early = [part for part in self.helpers.values() if not part.startswith(("def ", "@"))]
-        return [top, *early, *(part for part in rest if part not in early)]
+        parts = ["\n\n".join(filter(None, top)), *self.functions, *self.helpers.values(), *self.kernels, aliases]
+        return "\n\n\n".join(filter(None, parts)) + "\n"
 
 
 def _merged(lines: set[str]) -> list[str]:

@@ -51,3 +51,13 @@ def pop(tape: list[Any]) -> Any:
 def pause(value: Any) -> Any:
     """Hands a value to the caller, who later resumes the function with the value's adjoints."""
     raise NotImplementedError("only a backend can split a function")
+
+
+class Generated:
+    """Stands for another function of the generated module, which may write to its arguments."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *args: Any) -> Any:
+        raise NotImplementedError("it exists only in the generated module")

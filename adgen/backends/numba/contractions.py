@@ -1,0 +1,204 @@
+"""Reductions and matrix products as loops, with BLAS for the products that are large at run time."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, converted, literal
+from adgen.backends.numba.loops import Affine, Apply, Buffer, Control, Expr, Indices, Load, Raw, Store, Whole
+from adgen.backends.numba.scalars import Support, extreme
+
+_FEWEST_FOR_BLAS = 600  # multiplications, below which the call costs more than loops do
+
+
+def reduce(
+    emitter: Emitter,
+    x: Array,
+    axes: Sequence[int],
+    function: Any,
+    hint: str,
+    order: Sequence[int] | None = None,
+    dtype: Any = None,
+) -> Array:
+    """`function` is `np.add`, `np.maximum` or `np.minimum`. The reduced axes are dropped."""
+    dtype = x.dtype if dtype is None else np.dtype(dtype)
+    order = [axis for axis in order or emitter.memory_order(x)]
+    kept = [axis for axis in range(len(x.dims)) if axis not in axes]
+    result = emitter.allocate(hint, dtype, [x.dims[axis] for axis in kept])
+    start: Any = 0
+    if function is not np.add:
+        limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        start = limits[function is np.minimum]
+        for axis in axes:
+            emitter.assume_at_least_zero(x.dims[axis] - 1)
+
+    def combine(place: Expr, term: Expr, own: np.dtype[Any]) -> None:
+        assert isinstance(place, Load)
+        if function is np.add:
+            emitter.add(Store(place, converted(term, own, place.buffer.dtype), accumulates=True))
+        else:
+            emitter.add(Store(place, extreme(function, place, Load(emitter.let(term, own)), dtype)))
+
+    split = len(order)
+    while split and (order[split - 1] in axes or x.dims[order[split - 1]] == 1):
+        split -= 1
+    outer, inner = order[:split], order[split:]
+    is_one_pass = not any(axis in axes and x.dims[axis] != 1 for axis in outer)
+    if not is_one_pass:
+        emitter.assign(result, Array.filled(literal(dtype.type(start)), dtype))
+
+    def row(outside: Indices) -> None:
+        at = dict(zip(outer, outside, strict=True))
+        place = result.at(tuple(at.get(axis, ZERO) for axis in kept))
+        assert isinstance(place, Load)
+
+        def term(inside: Indices) -> Expr:
+            every = at | dict(zip(inner, inside, strict=True))
+            return x.at(tuple(every[axis] for axis in range(len(x.dims))))
+
+        if not is_one_pass and all(x.dims[axis] == 1 for axis in inner):
+            return combine(place, term((ZERO,) * len(inner)), x.dtype)
+        # A long float32 sum would lose what NumPy's pairwise one keeps.
+        wide = np.dtype(float) if dtype == np.float32 and function is np.add else dtype
+        total = Load(emitter.let(literal(wide.type(start)), wide, "total" if function is np.add else "best"))
+        emitter.nest([x.dims[axis] for axis in inner], lambda inside: combine(total, term(inside), x.dtype))
+        if is_one_pass:
+            emitter.add(Store(place, converted(total, wide, dtype)))
+        else:
+            combine(place, converted(total, wide, dtype), dtype)
+
+    emitter.nest([x.dims[axis] for axis in outer], row)
+    return result
+
+
+def _by_loops(emitter: Emitter, a: Array, b: Array, dtype: np.dtype[Any], hint: str) -> Array:
+    def term(at: Indices) -> Expr:
+        i, k, j = at
+        return Apply(
+            operator.mul, (converted(a.at((i, k)), a.dtype, dtype), converted(b.at((k, j)), b.dtype, dtype))
+        )
+
+    dims = (*a.dims, b.dims[1])
+    if b.dims[1] == 1:
+        order = [*emitter.memory_order(a), 2]
+    else:
+        order = [0, *(axis + 1 for axis in emitter.memory_order(b))]
+    return reduce(emitter, Array(dtype, dims, term), [1], np.add, hint, order)
+
+
+def _for_blas(
+    emitter: Emitter, x: Array, dtype: np.dtype[Any], is_written: Callable[[Buffer], bool]
+) -> tuple[Expr, bool]:
+    """A real matrix with contiguous rows, and whether `x` is its transpose."""
+    axes, element = x.probe()
+    if (
+        isinstance(element, Load)
+        and x.dtype == dtype
+        and not (element.buffer.given and is_written(element.buffer))
+    ):
+        varying = [
+            (k, axis) for k, index in enumerate(element.indices) for axis in axes if axis in index.variables
+        ]
+        if len({k for k, _ in varying}) == len(varying) == 2 == len({axis for _, axis in varying}):
+            is_plain = all(dict(element.indices[k].terms)[axis] == 1 for k, axis in varying)
+            if is_plain and varying[1][0] == len(element.indices) - 1:
+                return _block(element, dict(varying), dict(zip(axes, x.dims, strict=True))), varying[0][
+                    1
+                ] is axes[1]
+    copy = emitter.copy(x, dtype=dtype)
+    return Whole(emitter.whole(copy)), False
+
+
+def _block(element: Load, varying: dict[int, Buffer], lengths: dict[Buffer, Affine]) -> Expr:
+    buffer = element.buffer
+    buffer.pinned = True
+    whole: Expr = Apply(np.ascontiguousarray, (Whole(buffer),)) if buffer.given else Whole(buffer)
+    fields, args = [], []
+    for k, index in enumerate(element.indices):
+        if k not in varying:
+            fields.append("{}")
+            args.append(index)
+        elif (first := index - Affine.of(varying[k])) == 0 and lengths[varying[k]] == buffer.dims[k]:
+            fields.append(":")
+        else:
+            fields.append("{}:{}")
+            args += [first, first + lengths[varying[k]]]
+    return whole if fields == [":", ":"] else Apply(f"{{}}[{', '.join(fields)}]", (whole, *args))
+
+
+def matmul(
+    emitter: Emitter,
+    a: Array,
+    b: Array,
+    dtype: np.dtype[Any],
+    hint: str,
+    is_written: Callable[[Buffer], bool],
+    into: Array | None = None,
+) -> Array:
+    """The product of vectors or matrices. With `into`, a whole matrix, it is added to that."""
+    left = a if len(a.dims) == 2 else a.viewed((Affine(1), *a.dims), lambda own: own[1:])
+    right = b if len(b.dims) == 2 else b.viewed((*b.dims, Affine(1)), lambda own: own[:1])
+    inner = emitter.assume_equal(left.dims[1], right.dims[0])
+    m, n = emitter.canonical(left.dims[0]), emitter.canonical(right.dims[1])
+    left, right = left.viewed((m, inner), list), right.viewed((inner, n), list)
+    is_short = sum(not size.terms and size.constant <= SHORT for size in (m, n, inner)) >= 2
+    if 1 in (m, n, inner) or is_short or dtype.kind != "f":
+        result = _by_loops(emitter, left, right, dtype, hint)
+        if into:
+            emitter.assign(into, result, accumulates=True)
+    else:
+        result = into or emitter.allocate(hint, dtype, (m, n))
+        for own, length in zip(result.dims, (m, n), strict=True):
+            emitter.assume_equal(own, length)
+        is_small = Apply(operator.lt, (emitter.product([m, n, inner]), Affine(_FEWEST_FOR_BLAS)))
+        with emitter.scope(is_branch=True) as by_loops:
+
+            def entry(at: Indices) -> None:
+                row, column = (
+                    left.viewed((inner,), lambda k: (at[0], *k)),
+                    right.viewed((inner,), lambda k: (*k, at[1])),
+                )
+                total = Load(emitter.let(literal(dtype.type(0)), dtype, "total"))
+                emitter.nest(
+                    (inner,),
+                    lambda k: emitter.add(
+                        Store(
+                            total,
+                            Apply(
+                                operator.add,
+                                (
+                                    total,
+                                    Apply(
+                                        operator.mul,
+                                        (
+                                            converted(row.at(k), a.dtype, dtype),
+                                            converted(column.at(k), b.dtype, dtype),
+                                        ),
+                                    ),
+                                ),
+                            ),
+                        )
+                    ),
+                )
+                place = result.at(at)
+                assert isinstance(place, Load)
+                emitter.add(Store(place, total, accumulates=into is not None))
+
+            emitter.nest((m, n), entry)
+        with emitter.scope(is_branch=True) as by_blas:
+            out = emitter.whole(result)
+            operands = (
+                *_for_blas(emitter, left, dtype, is_written),
+                *_for_blas(emitter, right, dtype, is_written),
+            )
+            emitter.add(
+                Raw(Apply(Support("blas_matmul"), (Whole(out), *operands, float(into is not None))), (out,))
+            )
+        emitter.add(Control([(Apply("if {}:", (is_small,)), by_loops), (Apply("else:", ()), by_blas)]))
+    kept = [axis for axis, x in enumerate((a, b)) if len(x.dims) == 2]
+    return result.viewed(
+        [result.dims[axis] for axis in kept],
+        lambda own: [own[kept.index(k)] if k in kept else ZERO for k in (0, 1)],
+    )

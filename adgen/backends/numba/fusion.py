@@ -1,0 +1,110 @@
+"""Fuses loop nests of equal extent, from the outside in.
+
+for i in range(n):          for i in range(n):
+    t[i] = x[i] - y[i]          t[i] = x[i] - y[i]
+for i in range(n):              total += t[i] * t[i]
+    total += t[i] * t[i]
+
+Fusing outer loops alone makes a row's whole computation, forward and reverse, run while the row is in cache.
+"""
+
+from adgen.backends.numba.loops import (
+    Access,
+    Affine,
+    Buffer,
+    Control,
+    Effects,
+    Nest,
+    Statement,
+    bodies,
+    rewrite,
+)
+
+
+def _is_innermost(nest: Nest) -> bool:
+    return not any(isinstance(statement, Nest | Control) for statement in nest.body)
+
+
+def _commute(first: Access, second: Access, index: Buffer, varying: set[Buffer], is_innermost: bool) -> bool:
+    """Whether the second may run for one value of `index` before the first has run for later ones."""
+    if not (first.writes or second.writes):
+        return True
+    if first.indices is None or second.indices is None:
+        return False
+    for a, b in zip(first.indices, second.indices, strict=True):
+        if varying.isdisjoint(set(a.variables + b.variables) - {index}):
+            in_step = a == b and index in a.variables
+            if in_step or (index not in a.variables and not (a - b).terms and a != b):
+                return True
+    # Sums into neighbouring elements may be reordered, but in one loop they would stop it vectorising.
+    moves = any(index in i.variables for i in first.indices + second.indices)
+    return first.accumulates and second.accumulates and not (is_innermost and moves)
+
+
+def _can_fuse(first: Nest, before: Effects, second: Nest, after: Effects) -> bool:
+    varying = before.written | after.written
+    is_innermost = _is_innermost(first) and _is_innermost(second)
+    rename = {second.index: Affine.of(first.index)}.get
+    for buffer in varying & before.accesses.keys() & after.accesses.keys():
+        later = {
+            Access(a.indices and tuple(i.replace(rename) for i in a.indices), *a[1:])
+            for a in after.accesses[buffer]
+        }
+        if not all(
+            _commute(a, b, first.index, varying, is_innermost)
+            for a in set(before.accesses[buffer])
+            for b in later
+        ):
+            return False
+    return True
+
+
+def _fuse_last(done: list[tuple[Statement, Effects]], nest: Nest, effects: Effects) -> bool:
+    """Joins a nest to an earlier one, preferring the latest whose results it uses."""
+    candidates = [i for i, (s, _) in enumerate(done) if isinstance(s, Nest) and s.key == nest.key]
+    shares = [
+        i
+        for i in candidates
+        if any(buffer.dims for buffer in done[i][1].accesses.keys() & effects.accesses.keys())
+    ]
+    for position in reversed(
+        shares
+        if not _is_innermost(nest) or shares
+        else [i for i in candidates if _is_innermost(done[i][0])][-1:]
+    ):  # type: ignore[arg-type]
+        earlier, before = done[position]
+        assert isinstance(earlier, Nest)
+        ahead, behind = [], []
+        for item in done[position + 1 :]:
+            depends = before.conflicts(item[1]) or any(
+                other.bails or other.conflicts(item[1]) for _, other in behind
+            )
+            (behind if depends else ahead).append(item)
+        if any(other.bails or other.conflicts(effects) for _, other in behind) or not _can_fuse(
+            earlier, before, nest, effects
+        ):
+            continue
+        rename = {nest.index: Affine.of(earlier.index)}.get
+        rewrite(nest.body, lambda e, rename=rename: e.replace(rename) if isinstance(e, Affine) else e)  # type: ignore[misc]
+        earlier.body += nest.body
+        for statement in nest.body:
+            before.note(statement)
+        done[position:] = [*ahead, (earlier, before), *behind]
+        return True
+    return False
+
+
+def fuse(body: list[Statement]) -> None:
+    for _ in range(3):  # one fusion can make another possible
+        count = len(body)
+        done: list[tuple[Statement, Effects]] = []
+        for statement in body:
+            effects = Effects().note(statement)
+            if not (isinstance(statement, Nest) and _fuse_last(done, statement, effects)):
+                done.append((statement, effects))
+        body[:] = [statement for statement, _ in done]
+        if len(body) == count:
+            break
+    for statement in body:
+        for inner in bodies(statement):
+            fuse(inner)

@@ -1,0 +1,134 @@
+"""Subscripts as views, with NumPy's bounds checks."""
+
+import operator
+from collections.abc import Callable
+
+
+from adgen.analysis.index_types import expand_ellipsis
+from adgen.backends.numba.emitter import ZERO, Array, Emitter, Unsupported
+from adgen.backends.numba.loops import Affine, Apply, Indices
+from adgen.backends.numba.scalars import CHOOSE, Support
+from adgen.ir.nodes import Operand, Var
+
+
+def _from_start(emitter: Emitter, index: Affine, length: Affine) -> Affine:
+    if index.is_never_negative():
+        return index
+    if (index * -1 - 1).is_never_negative():
+        return index + length
+    return emitter.integer(Apply(CHOOSE, (Apply(operator.lt, (index, ZERO)), index + length, index)), "index")
+
+
+def position(emitter: Emitter, index: Affine, length: Affine, *, is_checked: bool) -> Affine:
+    index = _from_start(emitter, emitter.canonical(index), length := emitter.canonical(length))
+    if is_checked and not (index.is_never_negative() and (length - 1 - index).is_never_negative()):
+        as_unsigned = [Apply(Support("unsigned"), (value,)) for value in (index, length)]
+        emitter.bail_if(Apply(operator.ge, tuple(as_unsigned)))
+    return index
+
+
+def _clamped(emitter: Emitter, bound: Affine, length: Affine) -> Affine:
+    bound = emitter.at_least_zero(_from_start(emitter, bound, length))
+    return (
+        bound
+        if (length - bound).is_never_negative()
+        else emitter.integer(Apply(min, (bound, length)), low=ZERO)
+    )
+
+
+def _span(
+    emitter: Emitter, start: Affine | None, stop: Affine | None, length: Affine, may_overrun: bool
+) -> tuple[Affine, Affine]:
+    """The first position of a forward slice, and its distance to the end.
+
+    A slice whose length does not vary is assumed to lie inside its array, so that the length is a plain formula.
+    """
+    first, last = ZERO if start is None else start, length if stop is None else stop
+
+    def counts_back(bound: Affine) -> bool:
+        return all(factor < 0 for _, factor in bound.terms) and bound.constant <= 0 and bound != 0
+
+    ends = [bound + length if counts_back(bound) else bound for bound in (first, last)]
+    is_steady = emitter.depth_of(ends[1] - ends[0]) <= emitter.depth_of(length) and not may_overrun
+    if not (length.terms or first.terms or last.terms):
+        taken = range(length.constant)[first.constant : last.constant]
+        return Affine(taken.start), Affine(len(taken))
+    if not is_steady:
+        first, last = (_clamped(emitter, bound, length) for bound in (first, last))
+        return first, emitter.at_least_zero(last - first)
+    for bound in (first, last):
+        if counts_back(bound):
+            emitter.assume_at_least_zero(bound * -1 - 1)
+    for margin in (ends[0], ends[1] - ends[0], length - ends[1]):
+        emitter.assume_at_least_zero(margin)
+    return ends[0], ends[1] - ends[0]
+
+
+def _sliced(
+    emitter: Emitter, part: slice, length: Affine, integer: Callable[[Operand], Affine], strided: set[object]
+) -> tuple[Affine, int, Affine]:
+    step = 1 if part.step is None else part.step
+    if type(step) is not int or step == 0 or (step < 0 and (step, part.start, part.stop) != (-1, None, None)):
+        raise Unsupported
+    if step == -1:
+        return length - 1, -1, length
+    start, stop = (None if bound is None else integer(bound) for bound in (part.start, part.stop))
+    # The last of a run of blocks is often cut short.
+    may_overrun = stop is not None and not strided.isdisjoint(stop.variables)
+    first, count = _span(emitter, start, stop, length, may_overrun)
+    if step > 1:
+        rounded = Apply(operator.floordiv, (count + (step - 1), Affine(step)))
+        count = emitter.integer(rounded, low=ZERO) if count.terms else Affine(-(-count.constant // step))
+    return first, step, count
+
+
+def subscript(
+    emitter: Emitter,
+    x: Array,
+    index: Operand,
+    value_of: Callable[[Operand], Array],
+    strided: set[object],
+    *,
+    is_checked: bool,
+) -> Array:
+    """`x[index]`. Where the index holds arrays, reading an element emits its bounds check."""
+    parts = expand_ellipsis(index, len(x.dims))
+    if parts is None or any(
+        isinstance(part, Var) and part.type.has_dtype("b") or type(part) is bool for part in parts
+    ):
+        raise Unsupported
+    arrays = {i: value_of(p) for i, p in enumerate(parts) if p is not None and not isinstance(p, slice)}
+    picked = emitter.broadcast([array.dims for array in arrays.values()])
+    if any(a.dtype.kind not in "iu" for a in arrays.values()) or (
+        picked and list(arrays) != list(range(min(arrays), max(arrays) + 1))
+    ):
+        raise Unsupported
+    dims: list[Affine] = []
+    axes: list[Callable[[Indices], Affine]] = []
+    lengths, gathered = iter(x.dims), 0
+    for i, part in enumerate(parts):
+        if part is None:
+            dims.append(Affine(1))
+            continue
+        length = emitter.canonical(next(lengths))
+        if isinstance(part, slice):
+            first, step, count = _sliced(
+                emitter, part, length, lambda b: emitter.affine(value_of(b).value), strided
+            )
+            axes.append(lambda own, k=len(dims), first=first, step=step: first + own[k] * step)  # type: ignore[misc]
+            dims.append(count)
+            continue
+        if picked and i == min(arrays):
+            gathered = len(dims)
+            dims += picked
+        if arrays[i].dims:
+            source, where = emitter.stretched(arrays[i], picked), slice(gathered, gathered + len(picked))
+            axes.append(
+                lambda own, s=source, w=where, n=length: position(
+                    emitter, emitter.affine(s.at(own[w])), n, is_checked=True
+                )
+            )  # type: ignore[misc]
+        else:
+            at = position(emitter, emitter.affine(arrays[i].value), length, is_checked=is_checked)
+            axes.append(lambda _, at=at: at)  # type: ignore[misc]
+    return x.viewed(dims, lambda own: [axis(own) for axis in axes])

@@ -1,0 +1,279 @@
+"""The loop IR: scalar statements over buffers. A scalar variable is a buffer with no axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+INDEX = np.dtype(np.int64)
+
+
+@dataclass(eq=False)
+class Buffer:
+    hint: str
+    dtype: np.dtype[Any]
+    dims: tuple[Affine, ...] = ()
+    depth: int = 0  # of the scope in which a scalar gets its value
+    given: bool = False  # it is an input, or some statement binds it, so it needs no allocation
+    pinned: bool = False  # it is used as a whole, so its axes must stay as they are
+    base: Buffer | None = None  # the buffer whose memory it shares
+    low: Affine | None = None  # for an integer, its bounds, both included
+    high: Affine | None = None
+    named: bool = False  # the user's own variable, which keeps its statement
+
+    @property
+    def storage(self) -> Buffer:
+        return self.base.storage if self.base else self
+
+
+@dataclass(frozen=True)
+class Affine:
+    """An integer: a constant plus multiples of scalar variables."""
+
+    constant: int = 0
+    terms: tuple[tuple[Buffer, int], ...] = ()
+
+    @staticmethod
+    def of(value: Buffer | Affine | int) -> Affine:
+        if isinstance(value, Buffer):
+            return Affine(0, ((value, 1),))
+        return value if isinstance(value, Affine) else Affine(int(value))
+
+    def __add__(self, other: Affine | int) -> Affine:
+        other, terms = Affine.of(other), dict(self.terms)
+        for variable, factor in other.terms:
+            terms[variable] = terms.get(variable, 0) + factor
+        return Affine(
+            self.constant + other.constant, tuple((v, factor) for v, factor in terms.items() if factor)
+        )
+
+    def __mul__(self, factor: int) -> Affine:
+        return Affine(self.constant * factor, tuple((v, own * factor) for v, own in self.terms if factor))
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self + Affine.of(other) * -1
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int):
+            return not self.terms and self.constant == other
+        return (
+            isinstance(other, Affine)
+            and self.constant == other.constant
+            and set(self.terms) == set(other.terms)
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.constant, frozenset(self.terms)))
+
+    @property
+    def variables(self) -> list[Buffer]:
+        return [variable for variable, _ in self.terms]
+
+    def replace(self, values: Callable[[Buffer], Affine | None]) -> Affine:
+        total = Affine(self.constant)
+        for variable, factor in self.terms:
+            total += (values(variable) or Affine.of(variable)) * factor
+        return total
+
+    def is_never_negative(self) -> bool:
+        if not self.terms:
+            return self.constant >= 0
+        variable, factor = max(self.terms, key=lambda term: (term[0].depth, term[0].high is not None))
+        bound = variable.low if factor > 0 else variable.high
+        return bound is not None and self.replace({variable: bound}.get).is_never_negative()
+
+
+Indices = tuple[Affine, ...]
+
+
+@dataclass(frozen=True)
+class Load:
+    buffer: Buffer
+    indices: Indices = ()
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A buffer as an array."""
+
+    buffer: Buffer
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operator, a function, or a format string with a field for each argument."""
+
+    function: Any
+    args: tuple[Expr, ...]
+
+
+Expr = Affine | Load | Whole | Apply | float | complex | bool | str | np.generic | type
+
+
+@dataclass(eq=False)
+class Store:
+    target: Load
+    value: Expr
+    accumulates: bool = False  # it is a `+=` that may be reordered with others
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop over one axis of an array operation, which may be fused with others."""
+
+    index: Buffer
+    extent: Affine
+    body: list[Statement]
+    key: Affine | None = None  # equal for loops whose extents are
+
+
+@dataclass(eq=False)
+class Control:
+    """One of the user's loops or branches. Each clause is a head, such as `if {}:`, and a body."""
+
+    clauses: list[tuple[Apply, list[Statement]]]
+    index: Buffer | None = None
+
+
+@dataclass(eq=False)
+class Raw:
+    """Any other statement. It may write all of each buffer in `writes`."""
+
+    code: Apply
+    writes: tuple[Buffer, ...] = ()
+    is_exit: bool = False  # it is last in its block, and stays so
+
+
+@dataclass(eq=False)
+class Bail:
+    """Leaves the kernel, for NumPy to give the result or raise the error."""
+
+    condition: Expr
+
+
+Statement = Store | Nest | Control | Raw | Bail
+
+
+class Access(NamedTuple):
+    indices: Indices | None  # None if any element may be touched
+    writes: bool
+    accumulates: bool = False
+
+
+@dataclass
+class Effects:
+    accesses: dict[Buffer, list[Access]] = field(default_factory=dict)
+    written: set[Buffer] = field(default_factory=set)
+    bails: bool = False
+
+    def add(self, buffer: Buffer, access: Access) -> None:
+        if buffer.base:
+            self.accesses.setdefault(buffer, []).append(Access(None, access.writes))
+            self.written.update([buffer] if access.writes else ())
+            buffer, access = buffer.storage, Access(None, access.writes)
+        self.accesses.setdefault(buffer, []).append(access)
+        if access.writes:
+            self.written.add(buffer)
+
+    def read(self, expr: Expr) -> None:
+        if isinstance(expr, Affine):
+            for variable in expr.variables:
+                self.add(variable, Access((), False))
+        elif isinstance(expr, Load):
+            self.add(expr.buffer, Access(expr.indices, False))
+            for index in expr.indices:
+                self.read(index)
+        elif isinstance(expr, Whole):
+            self.add(expr.buffer, Access(None, False))
+        elif isinstance(expr, Apply):
+            for arg in expr.args:
+                self.read(arg)
+
+    def note(self, statement: Statement) -> Effects:
+        for expr in expressions(statement):
+            self.read(expr)
+        if isinstance(statement, Store):
+            for length in () if statement.target.buffer.given else statement.target.buffer.dims:
+                self.read(length)  # its allocation comes first
+            self.add(statement.target.buffer, Access(statement.target.indices, True, statement.accumulates))
+        elif isinstance(statement, Raw):
+            for buffer in statement.writes:
+                self.add(buffer, Access(None, True))
+        elif isinstance(statement, Bail):
+            self.bails = True
+        elif statement.index:
+            self.add(statement.index, Access((), True))
+        for body in bodies(statement):
+            for inner in body:
+                self.note(inner)
+        return self
+
+    def conflicts(self, other: Effects) -> bool:
+        return not (self.written.isdisjoint(other.accesses) and other.written.isdisjoint(self.accesses))
+
+
+def expressions(statement: Statement) -> list[Expr]:
+    """What a statement itself evaluates, leaving out its bodies and the element that it stores."""
+    if isinstance(statement, Store):
+        return [statement.value, *statement.target.indices]
+    if isinstance(statement, Control):
+        return [head for head, _ in statement.clauses]
+    return [
+        statement.extent
+        if isinstance(statement, Nest)
+        else statement.code
+        if isinstance(statement, Raw)
+        else statement.condition
+    ]
+
+
+def bodies(statement: Statement) -> list[list[Statement]]:
+    if isinstance(statement, Control):
+        return [body for _, body in statement.clauses]
+    return [statement.body] if isinstance(statement, Nest) else []
+
+
+def all_statements(body: list[Statement]) -> Iterator[Statement]:
+    for statement in body:
+        yield statement
+        for inner in bodies(statement):
+            yield from all_statements(inner)
+
+
+Rewrite = Callable[[Any], Any]
+
+
+def rewrite_expression(expr: Expr, change: Rewrite) -> Any:
+    """Applies `change` to each `Affine` and then to each `Load`."""
+    if isinstance(expr, Apply):
+        return Apply(expr.function, tuple(rewrite_expression(arg, change) for arg in expr.args))
+    if isinstance(expr, Load):
+        return change(Load(expr.buffer, tuple(map(change, expr.indices))))
+    return change(expr) if isinstance(expr, Affine) else expr
+
+
+def rewrite(body: list[Statement], change: Rewrite) -> None:
+    for statement in all_statements(body):
+        if isinstance(statement, Store):
+            statement.target = rewrite_expression(statement.target, change)
+            statement.value = rewrite_expression(statement.value, change)
+        elif isinstance(statement, Nest):
+            statement.extent = change(statement.extent)
+        elif isinstance(statement, Control):
+            statement.clauses = [
+                (rewrite_expression(head, change), inner) for head, inner in statement.clauses
+            ]
+        elif isinstance(statement, Raw):
+            statement.code = rewrite_expression(statement.code, change)
+        else:
+            statement.condition = rewrite_expression(statement.condition, change)
+
+
+def effects_of(body: list[Statement]) -> Effects:
+    effects = Effects()
+    for statement in body:
+        effects.note(statement)
+    return effects

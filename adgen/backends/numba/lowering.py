@@ -1,0 +1,434 @@
+"""Lowers a region of the typed IR, with its loops, branches and tapes, to the loop IR of one kernel.
+
+Aliasing has shown that an array which enters a branch or a loop is either moved or never written again,
+so copying it there is always right.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory
+from adgen.backends.numba import contractions
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported
+from adgen.backends.numba.loops import (
+    INDEX,
+    Affine,
+    Apply,
+    Buffer,
+    Control,
+    Expr,
+    Load,
+    Nest,
+    Raw,
+    Statement,
+    Whole,
+    all_statements,
+)
+from adgen.backends.numba.operations import Operations
+from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.tapes import Tape
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
+from adgen.runtime import helpers
+
+
+@dataclass
+class Kernel:
+    params: list[Buffer]
+    body: list[Statement]
+
+
+class _Retry(Exception):
+    """Something was learnt that changes how earlier code must be lowered."""
+
+
+@dataclass
+class _Lessons:
+    in_python: set[Op]
+    reshaped: set[Var]  # carried arrays whose shape changes
+
+
+class _Lowering(Operations):
+    def __init__(
+        self, region: Block, memory: Memory, lessons: _Lessons, callback: Callable[[Op], str]
+    ) -> None:
+        super().__init__(memory)
+        self.lessons, self.callback = lessons, callback
+        self.tapes: dict[Var, Tape] = {}
+        self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
+        self.carriers: set[Buffer] = set()
+        self.uses = Counter(
+            var
+            for b in all_blocks(region)
+            for part in (*(n.operands() for n in b.nodes), variables(b.results))
+            for var in part
+        )
+
+    def declare(self, var: Var, *, is_written: bool) -> Buffer:
+        own = var.type
+        assert own.dtype is not None
+        buffer = Buffer(var.name or "x", own.dtype, given=True, pinned=True, named=True)
+        if own.dims:
+            self.bind(var, buffer)
+            self.written_inputs.update([buffer] if is_written else ())
+        elif own.is_array and is_written:
+            raise Unsupported
+        else:
+            given: Expr = Apply("{}[()]", (Whole(buffer),)) if own.is_array else Whole(buffer)
+            self.values[var] = Array.over(self.let(Apply(own.dtype.type, (given,)), own.dtype, buffer.hint))
+        return buffer
+
+    def bind(self, var: Var, buffer: Buffer) -> None:
+        """Makes `var` stand for an array whose lengths are read at run time."""
+        lengths = self.lengths(buffer, len(var.type.dims))
+        buffer.dims = tuple(
+            Affine(dim) if isinstance(dim, int) else n for dim, n in zip(var.type.dims, lengths, strict=True)
+        )
+        self.values[var] = Array.over(buffer)
+
+    def block(self, block: Block) -> None:
+        nodes = block.nodes
+        for position, node in enumerate(nodes):
+            if isinstance(node, Loop):
+                self._loop(node)
+            elif isinstance(node, If):
+                self._branch(node)
+            elif not self._adds_product(
+                node, nodes[position + 1 : position + 2], nodes[position - 1 : position]
+            ):
+                self._operation(node, block)
+
+    def _is_product_for(self, op: Node, store: Node) -> bool:
+        if not (
+            isinstance(op, Op)
+            and isinstance(store, Op)
+            and op.function is operator.matmul
+            and store.function is intrinsics.add_to
+        ):
+            return False
+        if (
+            store.args[1] is not ...
+            or store.args[2] is not op.out
+            or self.uses[op.out] != 1
+            or not store.context.derivative
+        ):
+            return False
+        target = self.values[store.args[0]]
+        operands = [self.values[var] for var in op.operands()]
+        is_apart = all(x.buffer is not target.buffer and len(x.dims) == 2 for x in operands)
+        return (
+            is_apart
+            and target.is_whole
+            and target.dtype == op.out.type.dtype
+            and target.buffer not in self.written_inputs
+        )
+
+    def _adds_product(self, op: Op, after: list[Node], before: list[Node]) -> bool:
+        """`W_b += a @ b` is one call of BLAS."""
+        if before and self._is_product_for(product := before[0], op):
+            assert isinstance(product, Op)
+            target = self.values[op.args[0]]
+            contractions.matmul(
+                self,
+                *map(self.value, product.args),
+                target.dtype,
+                "",
+                self.written_inputs.__contains__,
+                target,
+            )  # type: ignore[call-arg]
+            return True
+        return (
+            bool(after)
+            and isinstance(after[0], Op)
+            and after[0].function is intrinsics.add_to
+            and after[0].args[0] in self.values
+            and self._is_product_for(op, after[0])
+        )
+
+    def _operation(self, op: Op, block: Block) -> None:
+        if op.function is intrinsics.push:
+            self._push(op, block)
+        elif op.function is intrinsics.pop:
+            self.values.update(
+                zip(op.outs, self.tapes[op.args[0]].pop([out.name for out in op.outs]), strict=True)
+            )
+        elif op in self.lessons.in_python:
+            self._in_python(op)
+        elif op.function is not intrinsics.new_tape:
+            try:
+                result = self.lower(op)
+            except Unsupported:
+                self.lessons.in_python.add(op)
+                raise _Retry from None
+            if op.outs:
+                assert result
+                is_loose = self.memory.writes(op.out) and result.buffer is None
+                self.values[op.out] = self.copy(result, op.out.name) if is_loose else result
+
+    def _push(self, op: Op, block: Block) -> None:
+        tape = self.tapes[op.args[0]] = Tape(self)
+        capacity = None
+        if None not in self.trips:
+            capacity = self.product([trips for trips in self.trips if trips is not None])
+        own = {out for node in block.nodes if isinstance(node, Op) for out in node.outs}
+        temporaries = {
+            x.buffer
+            for var in op.args[1:]
+            if var in own
+            and (x := self.values[var]).buffer
+            and x.buffer.depth == self.depth
+            and not x.buffer.given
+        }
+        saved = [(self.values[var], var.name, bool(made_by(var, helpers.outline))) for var in op.args[1:]]
+        tape.push(
+            saved, capacity, {buffer for buffer in temporaries if buffer and buffer not in self.carriers}
+        )
+
+    def _in_python(self, op: Op) -> None:
+        """What Numba cannot compile costs only its own statement."""
+        operands: list[Expr] = []
+        written: tuple[Buffer, ...] = ()
+        for var in dict.fromkeys(op.operands()):
+            x = self.values[var]
+            if op.function in traits.STORES and var is op.args[0]:
+                if not (x.dims and x.is_whole):
+                    raise Unsupported
+                written = (self.whole(x),)
+            operands.append(Whole(self.whole(x, var.name)) if x.dims else x.value)
+        name = self.callback(op)
+        if len(op.outs) > 1:
+            raise Unsupported
+        own = op.out.type if op.outs else None
+        result = (
+            Buffer(op.out.name, own.dtype, given=True, pinned=True, depth=self.depth)
+            if own and own.dtype is not None
+            else None
+        )
+        ndim = Affine(len(own.dims) if own else 0)
+        packed = Apply(f"({'{}, ' * len(operands)})", tuple(operands))
+        call = Apply(
+            Support("in_python"),
+            (Apply("__name__", ()), name, result.dtype.type if result else np.bool_, ndim, packed),
+        )
+        if result is None:
+            self.add(Raw(call, written))
+        elif ndim == 0:
+            self.values[op.out] = Array.over(self.let(call, result.dtype, result.hint))
+        else:
+            self.add(Raw(Apply("{} = {}", (Whole(result), call)), (result,)))
+            self.bind(op.out, result)
+            known = {
+                dim: n
+                for var in op.operands()
+                for dim, n in zip(var.type.dims, self.values[var].dims, strict=True)
+            }
+            for dim, length in zip(op.out.type.dims, result.dims, strict=True):
+                self.assume_equal(known.get(dim, length), length)
+            result.dims = tuple(map(self.canonical, result.dims))
+            self.values[op.out] = Array.over(result)
+
+    def _carrier(self, var: Var, like: Array) -> Buffer:
+        assert var.type.dtype is not None
+        if len(like.dims) != len(var.type.dims):
+            raise Unsupported
+        if var in self.lessons.reshaped:
+            buffer = Buffer(var.name, var.type.dtype, given=True, pinned=True)
+        else:
+            buffer = Buffer(
+                var.name, var.type.dtype, tuple(map(self.canonical, like.dims)), self.depth, named=True
+            )
+        self.carriers.add(buffer)
+        return buffer
+
+    def _pass(self, sources: list[Operand], targets: list[Var], carriers: list[Buffer], depth: int) -> None:
+        """Assigns carried values all at once. `depth` is that of the scope in which their shapes must hold."""
+        values = list(map(self.value, sources))
+        moves = [
+            (x, var, carrier)
+            for x, var, carrier in zip(values, targets, carriers, strict=True)
+            if not (x.buffer is carrier and x.is_whole)
+        ]
+        for x, var, carrier in moves:
+            if var not in self.lessons.reshaped:
+                for length, wanted in zip(
+                    map(self.canonical, x.dims), map(self.canonical, carrier.dims), strict=True
+                ):
+                    differs = length != wanted and (
+                        not (length - wanted).terms or 0 in (length, wanted) or 1 in (length, wanted)
+                    )
+                    if differs or self.depth_of(length) > depth:
+                        self.lessons.reshaped.add(var)
+                        raise _Retry
+                    self.assume_equal(wanted, length)
+        swapped = [
+            (x.buffer, carrier)
+            for x, var, carrier in moves
+            if x.dims and x.is_whole and x.buffer in carriers and var not in self.lessons.reshaped
+        ]
+        if (
+            swapped
+            and {a for a, _ in swapped} == {b for _, b in swapped}
+            and all(a and a.dtype == b.dtype for a, b in swapped)
+        ):
+            moves = [move for move in moves if move[2] not in dict(swapped)]
+        else:
+            swapped = []
+        # A source that reads a carrier, even through an index, is copied before any carrier changes.
+        staged = [
+            (x if self._is_apart(x, carriers) else self.copy(x), var, carrier) for x, var, carrier in moves
+        ]
+        if swapped:
+            fields = ", ".join(["{}"] * len(swapped))
+            wholes = [Whole(self.whole(Array.over(pair[side]))) for side in (1, 0) for pair in swapped]  # type: ignore[arg-type]
+            self.add(Raw(Apply(f"{fields} = {fields}", tuple(wholes)), tuple(b for _, b in swapped)))
+        for x, var, carrier in sorted(staged, key=lambda move: not move[0].dims):
+            if var in self.lessons.reshaped:
+                own = Whole(self.whole(self.copy(x, dtype=carrier.dtype)))
+                self.add(Raw(Apply("{} = {}.copy()", (Whole(carrier), own)), (carrier,)))
+            else:
+                self.assign(Array.over(carrier), x)
+
+    def _is_apart(self, x: Array, carriers: list[Buffer]) -> bool:
+        element = x.probe()[1]
+        is_constant = not isinstance(element, Load | Apply | Affine) or (
+            isinstance(element, Affine) and not element.terms
+        )
+        return is_constant or (
+            x.buffer is not None and x.buffer.storage not in carriers and (bool(x.dims) or x.is_whole)
+        )
+
+    def _receive(self, targets: list[Var], carriers: list[Buffer]) -> None:
+        for var, carrier in zip(targets, carriers, strict=True):
+            if carrier.given:
+                self._rebind(var, carrier)
+            elif carrier.dtype == INDEX and not carrier.dims:
+                # Index formulas are kept symbolic, so they must not see the carrier change.
+                self.values[var] = Array.over(self.let(Load(carrier), INDEX, carrier.hint))
+            else:
+                carrier.depth = self.depth
+                self.values[var] = Array.over(carrier)
+
+    def _rebind(self, var: Var, carrier: Buffer) -> None:
+        current = Buffer(carrier.hint, carrier.dtype, given=True, pinned=True)
+        self.add(Raw(Apply("{} = {}", (Whole(current), Whole(carrier))), (current,)))
+        self.bind(var, current)
+
+    def _finish(self, block: Block, statements: list[Statement]) -> None:
+        for node in block.nodes:
+            if isinstance(node, Op) and node.function is intrinsics.push:
+                self.tapes[node.args[0]].finish(statements)
+
+    def _branch(self, node: If) -> None:
+        condition, depth = self.value(node.condition).value, self.depth
+        carriers: list[Buffer] = []
+        clauses = []
+        for block, head in zip(
+            node.blocks(), (Apply("if {}:", (condition,)), Apply("else:", ())), strict=True
+        ):
+            with self.scope(is_branch=True) as statements:
+                self.block(block)
+                if block is node.then:
+                    carriers = [
+                        self._carrier(out, self.value(x))
+                        for out, x in zip(node.outs, block.results, strict=True)
+                    ]
+                self._pass(block.results, node.outs, carriers, depth)
+                self._finish(block, statements)
+            clauses.append((head, statements))
+        self.add(Control(clauses if clauses[1][1] else clauses[:1]))
+        self._receive(node.outs, carriers)
+
+    def _steps(self, node: Loop, index: Buffer) -> tuple[Apply, Affine | None]:
+        """The head of a counted loop, and its trip count."""
+        assert node.bounds
+        start, stop, step = map(self.count, node.bounds)
+        if step.terms or not step.constant:
+            self.bail_if(Apply(operator.eq, (step, ZERO)))
+        elif step.constant > 0:
+            index.low, index.high = start, stop - 1
+        else:
+            index.low, index.high = stop + 1, start
+        if step in (1, -1):
+            trips = self.at_least_zero((stop - start) * step.constant)
+        else:
+            self.strided.add(index)
+            trips = Affine.of(self.let(Apply(len, (Apply(range, (start, stop, step)),)), INDEX, "trips"))
+            trips.variables[0].low = ZERO
+        if node.reverses:
+            last = stop - step if step in (1, -1) else start + self.product([trips - 1, step])
+            start, stop, step = last, start - step, step * -1
+        bounds = (start, stop, step) if step != ONE else (stop,) if start == 0 else (start, stop)
+        return Apply("for {} in {}:", (Load(index), Apply(range, bounds))), trips if not self.depth_of(
+            trips
+        ) and not node.running else None
+
+    def _loop(self, node: Loop) -> None:
+        body, depth = node.body, self.depth
+        carriers = [
+            self._carrier(param, self.value(x)) for param, x in zip(body.params, node.initial, strict=True)
+        ]
+        self._pass(node.initial, body.params, carriers, depth)
+        index = Buffer(node.index.name or "step", INDEX, depth=depth + 1)
+        running = Load(carriers[body.params.index(node.running)]) if node.running else None
+        head, trips = (
+            self._steps(node, index) if node.bounds else (Apply("while {}:", (running or True,)), None)
+        )
+        self.values[node.index] = Array.filled(Affine.of(index), INDEX)
+        self.trips.append(trips)
+        with self.scope() as statements:
+            self._receive(body.params, carriers)
+            self.block(body)
+            self._pass(body.results, body.params, carriers, depth)
+            self._finish(body, statements)
+            if running and node.bounds:
+                self.add(Raw(Apply("if not {}: break", (running,)), is_exit=True))
+        self.trips.pop()
+        self.add(Control([(head, statements)], index))
+        self._receive(node.outs, carriers)
+
+    def results(self, outputs: list[Var]) -> list[Expr]:
+        """Each array leaves in memory of its own."""
+        found: list[Expr] = []
+        for var in outputs:
+            x = self.values[var]
+            if not x.dims:
+                found.append(x.value)
+                continue
+            is_own = (
+                x.is_whole
+                and x.buffer
+                and Whole(x.buffer) not in found
+                and not x.buffer.base
+                and not (x.buffer.given and x.buffer.named)
+            )
+            found.append(Whole(self.whole(x if is_own else self.copy(x, var.name))))
+        return found
+
+
+def lower_region(region: Block, written: list[Var], memory: Memory, callback: Callable[[Op], str]) -> Kernel:
+    """The region's params are the kernel's inputs. Raises `Unsupported` if it must stay in NumPy."""
+    lessons = _Lessons(set(), set())
+    while True:
+        lowering = _Lowering(region, memory, lessons, callback)
+        try:
+            params = [lowering.declare(var, is_written=var in written) for var in region.params]
+            lowering.block(region)
+            results = lowering.results(region.results)
+        except _Retry:
+            continue
+        outermost = lowering.scopes[0]
+        body = [
+            *outermost.statements,
+            Raw(Apply(f"return ({'{}, ' * len(results)})", tuple(results)), is_exit=True),
+        ]
+        for statement in all_statements(body):
+            if isinstance(statement, Nest):  # it may have been emitted before two lengths were found equal
+                statement.key = lowering.canonical(statement.extent)
+        return Kernel(params, body)

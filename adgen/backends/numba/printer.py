@@ -1,0 +1,151 @@
+"""Prints the loop IR as a function for Numba."""
+
+import itertools
+import keyword
+import operator
+import re
+
+from adgen.backends.module import Module
+from adgen.backends.numba.loops import (
+    Affine,
+    Apply,
+    Bail,
+    Buffer,
+    Control,
+    Expr,
+    Load,
+    Nest,
+    Statement,
+    Store,
+    Whole,
+    effects_of,
+    INDEX,
+)
+from adgen.backends.numba.lowering import Kernel
+from adgen.backends.numba.scalars import Support
+from adgen.backends.python.expressions import SYMBOLS, Code, ExpressionPrinter, Level, binary
+from adgen.backends.python.folding import Folding
+from adgen.backends.python.statements import indented
+from adgen.ir.nodes import Block
+
+_PREFIXES = {operator.neg: "-", operator.pos: "+", operator.invert: "~"}
+
+
+class KernelPrinter:
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.constants = ExpressionPrinter(module, Folding(Block()), set())
+        self.names: dict[Buffer, str] = {}
+        self.taken: set[str] = set()
+        self.counters: set[Buffer] = set()
+        self.nest_names: list[str] = []
+
+    def support(self, name: str, module: str = "support") -> str:
+        return self.module.helper(f"adgen.backends.numba.{module}", name)
+
+    def name(self, buffer: Buffer) -> str:
+        if buffer not in self.names:
+            stem = buffer.hint.lstrip("_") or "t"
+            numbered = (
+                f"{stem}{'_' * stem[-1].isdigit()}{n}" for n in itertools.count(2 if buffer.hint else 1)
+            )
+            options = itertools.chain([stem] if buffer.hint else [], numbered)
+            self.names[buffer] = next(n for n in options if n not in self.taken and not keyword.iskeyword(n))
+            self.taken.add(self.names[buffer])
+        return self.names[buffer]
+
+    def _affine(self, value: Affine) -> Code:
+        terms = [(self.name(v), factor) for v, factor in sorted(value.terms, key=lambda term: term[1] < 0)]
+        parts = [(name if abs(factor) == 1 else f"{abs(factor)} * {name}", factor) for name, factor in terms]
+        parts += [(str(abs(value.constant)), value.constant)] if value.constant or not parts else []
+        text = "".join(f" {'-' if sign < 0 else '+'} {part}" for part, sign in parts)
+        text = text[3:] if text[1] == "+" else f"-{text[3:]}"
+        return Code(text, Level.ATOM if text.replace("_", "").isalnum() else Level.SUM)
+
+    def _index(self, index: Affine) -> str:
+        is_plain = index.constant >= 0 and all(v in self.counters and factor > 0 for v, factor in index.terms)
+        return self.text(index) if is_plain else f"{self.support('unsigned')}({self.text(index)})"
+
+    def text(self, expr: Expr | Support) -> str:
+        return self.code(expr).text
+
+    def code(self, expr: Expr | Support) -> Code:
+        if isinstance(expr, Affine):
+            return self._affine(expr)
+        if isinstance(expr, Load | Whole):
+            indices = expr.indices if isinstance(expr, Load) else ()
+            return Code(
+                self.name(expr.buffer) + (f"[{', '.join(map(self._index, indices))}]" if indices else "")
+            )
+        if isinstance(expr, Support):
+            return self.constants.constant(self.support(expr.name, expr.module))
+        if not isinstance(expr, Apply):
+            return self.constants.constant(expr)
+        function, args = expr.function, [self.code(arg) for arg in expr.args]
+        if isinstance(function, str):
+            texts = [
+                arg.at(Level.ATOM if function.startswith(("{}.", "{}[")) and not i else 0)
+                for i, arg in enumerate(args)
+            ]
+            template = re.sub(r"(?<=, \{\}), \)", ")", function).replace(", )", ",)")
+            return Code(template.format(*texts))
+        if function in SYMBOLS:
+            return binary(function, *args)
+        if function in _PREFIXES:
+            return Code(_PREFIXES[function] + args[0].at(Level.POWER), Level.UNARY)
+        if function is operator.not_:
+            return Code(f"not {args[0].at(Level.NOT)}", Level.NOT)
+        callee = (
+            self.support(function.name, function.module)
+            if isinstance(function, Support)
+            else self.constants.reference(function)
+        )
+        return Code(f"{callee}({', '.join(arg.text for arg in args)})")
+
+    def _store(self, store: Store, depth: int) -> str:
+        target, value = self.text(store.target), store.value
+        if not store.accumulates:
+            return f"{target} = {self.text(value)}"
+        if not store.target.indices and store.target.buffer.dtype.kind == "f" and depth:
+            return f"{target} = {self.support('summed')}({target}, {self.text(value)})"
+        if isinstance(value, Apply) and value.function is operator.neg:
+            return f"{target} -= {self.text(value.args[0])}"
+        return f"{target} += {self.text(value)}"
+
+    def block(self, body: list[Statement], depth: int = 0) -> list[str]:
+        """`depth` counts the enclosing nests."""
+        lines = []
+        for statement in body:
+            if isinstance(statement, Store):
+                lines.append(self._store(statement, depth))
+            elif isinstance(statement, Nest):
+                self.names[statement.index] = name = self.nest_names[depth]
+                self.counters.add(statement.index)
+                head = f"for {name} in {self.text(Apply(range, (statement.extent,)))}:"
+                lines += [head, *indented(self.block(statement.body, depth + 1))]
+            elif isinstance(statement, Control):
+                if statement.index and statement.index not in effects_of(statement.clauses[0][1]).accesses:
+                    self.names[statement.index] = "_"
+                for head, inner in statement.clauses:
+                    lines += [self.text(head), *indented(self.block(inner, depth))]
+            elif isinstance(statement, Bail):
+                leave = f"raise {self.constants.reference(ValueError)}"
+                lines += (
+                    [leave]
+                    if statement.condition is True
+                    else [f"if {self.text(statement.condition)}:", f"    {leave}"]
+                )
+            else:
+                head, _, rest = self.text(statement.code).partition(": break")
+                lines += [f"{head}:", "    break"] if _ else [head + rest]
+        return lines
+
+    def definition(self, name: str, kernel: Kernel) -> str:
+        while True:  # the globals that the body uses are known only once it has been printed
+            self.names, self.taken = {}, {*self.module.names, name}
+            params = ", ".join(map(self.name, kernel.params))
+            self.nest_names = [self.name(Buffer(f"i{depth}", INDEX)) for depth in range(32)]
+            lines = self.block(kernel.body)
+            decorator = self.support("kernel")
+            if self.module.names.isdisjoint(self.names.values()):
+                return "\n".join([f"@{decorator}(cache=True)", f"def {name}({params}):", *indented(lines)])

@@ -1,0 +1,278 @@
+"""Finds the runs of statements that can be one kernel, and leaves the rest to NumPy.
+
+A kernel assumes the common case: lengths that broadcast are equal, indices are in range, and integers do not
+overflow. Where that fails, it gives up before it has had any effect, and the same statements run in NumPy.
+"""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory, holds_memory
+from adgen.backends.module import Module
+from adgen.backends.numba import storage
+from adgen.backends.numba.emitter import Unsupported
+from adgen.backends.numba.fusion import fuse
+from adgen.backends.numba.lowering import lower_region
+from adgen.backends.numba.printer import KernelPrinter
+from adgen.backends.python.statements import FunctionPrinter, Interface, indented
+from adgen.ir import intrinsics
+from adgen.ir.nodes import (
+    Alias,
+    Block,
+    Context,
+    Function,
+    Loop,
+    Node,
+    Op,
+    Var,
+    all_blocks,
+    all_ops,
+    free_variables,
+    variables,
+    walk,
+)
+from adgen.ir.types import Kind, Type
+from adgen.optimise.guards import QUIET
+
+_TAPING = (intrinsics.push, intrinsics.pop)
+_FEWEST_OPERATIONS = 3
+
+
+def _is_compilable_type(own: Type) -> bool:
+    return own.is_known and own.dtype is not None and own.dtype.char in "?bBhHiIlqfdFD"
+
+
+def _unique_names(listed: list[Var], taken: set[str]) -> list[str]:
+    names: list[str] = []
+    for var in listed:
+        options = (f"{var.name or 'x'}{'_' + str(n) if n > 1 else ''}" for n in itertools.count(1))
+        names.append(next(name for name in options if name not in names and name not in taken))
+    return names
+
+
+class Regions:
+    def __init__(self, module: Module, function: Function, name: str) -> None:
+        self.module, self.function, self.name = module, function, name
+        self.memory = Memory(function.body)
+        self.tapes_in_python: set[Var] = set()
+        self.definitions: list[str] = []
+        self._callbacks: dict[Op, str] = {}
+
+    def _fresh_name(self, role: str) -> str:
+        options = (f"{self.name}_{role}{n if n > 1 else ''}" for n in itertools.count(1))
+        self.module.names.add(name := next(option for option in options if option not in self.module.names))
+        return name
+
+    def _is_compilable(self, node: Node) -> bool:
+        for inner in walk(Block([node])):
+            used = inner.operands() + inner.outs
+            if isinstance(inner, Op):
+                if inner.function is intrinsics.throw:
+                    continue
+                if inner.function in _TAPING:
+                    if used.pop(0) in self.tapes_in_python:
+                        return False
+                elif (traits.has_effect(inner) and inner.function is not intrinsics.unpack) or len(
+                    inner.outs
+                ) > 1:
+                    return False
+            elif isinstance(inner, Loop):
+                used += inner.body.params
+            if not all(_is_compilable_type(var.type) for var in used):
+                return False
+        return True
+
+    def _runs(self, block: Block) -> Iterator[tuple[Block, list[Node]]]:
+        for is_compilable, group in itertools.groupby(block.nodes, self._is_compilable):
+            nodes = list(group)
+            if is_compilable:
+                yield block, nodes
+            else:
+                yield from (run for node in nodes for inner in node.blocks() for run in self._runs(inner))
+
+    def _settled_runs(self) -> list[tuple[Block, list[Node]]]:
+        """A tape is inside one kernel or else a Python list."""
+        while True:
+            runs = list(self._runs(self.function.body))
+            home = {
+                op: i
+                for i, (_, nodes) in enumerate(runs)
+                for node in nodes
+                if not isinstance(node, Op)
+                for op in all_ops(Block([node]))
+            }
+            ends: dict[Var, set[int | None]] = {}
+            for op in all_ops(self.function.body):
+                if op.function in _TAPING:
+                    ends.setdefault(op.args[0], set()).add(home.get(op))
+            crossing = {tape for tape, places in ends.items() if len(places) > 1 or None in places}
+            if crossing <= self.tapes_in_python:
+                return runs
+            self.tapes_in_python |= crossing
+
+    def compile(self) -> None:
+        for block, nodes in self._settled_runs():
+            ops = [
+                node
+                for node in walk(Block(nodes))
+                if isinstance(node, Loop)
+                or isinstance(node, Op)
+                and node.alias is Alias.FRESH
+                and any(map(holds_memory, node.operands() + node.outs))
+            ]
+            if len(ops) >= _FEWEST_OPERATIONS or any(isinstance(node, Loop) for node in ops):
+                try:
+                    replacement = self._replace(nodes)
+                except Unsupported:
+                    continue
+                start = block.nodes.index(nodes[0])
+                block.nodes[start : start + len(nodes)] = replacement
+        used = {var for node in walk(self.function.body) for var in node.operands()}
+        body = self.function.body
+        body.nodes = [
+            n
+            for n in body.nodes
+            if not (isinstance(n, Op) and n.function is intrinsics.new_tape and n.out not in used)
+        ]
+
+    def _views_behind(self, wanted: list[Var], among: list[Node] | None = None) -> list[Node]:
+        """The view operations that make these variables from written memory, in order."""
+        found: dict[Node, None] = {}
+
+        def visit(var: Var) -> None:
+            op = var.op
+            is_view = (
+                op and op.alias is Alias.VIEW and op.args[0].type.is_array and (among is None or op in among)
+            )
+            if op and is_view and op not in found and self.memory.writes(var):
+                visit(op.args[0])
+                found[op] = None
+
+        for var in wanted:
+            visit(var)
+        return list(found)
+
+    def _replace(self, nodes: list[Node]) -> list[Node]:
+        """Views never cross a kernel's boundary: each side takes its own of the array behind them."""
+        inside = set(walk(Block(nodes)))
+        needed = [var for node in walk(self.function.body) if node not in inside for var in node.operands()]
+        own_blocks = all_blocks(Block(nodes))
+        needed += [
+            var
+            for block in all_blocks(self.function.body)
+            if block not in own_blocks
+            for var in variables(block.results)
+        ]
+        after = self._views_behind(needed, nodes)
+        made = {out for node in nodes if node not in after for out in node.outs}
+        outputs = [
+            var
+            for var in dict.fromkeys(needed + [v for node in after for v in node.operands()])
+            if var in made
+        ]
+        tapes = [
+            var for var in free_variables(Block(nodes)) if var.op and var.op.function is intrinsics.new_tape
+        ]
+        region = Block(
+            [
+                *(tape.op for tape in tapes if tape.op),
+                *self._views_behind(free_variables(Block(nodes))),
+                *nodes,
+            ],
+            list(outputs),
+        )
+        region.params = [var for var in free_variables(region)]
+        stored = {self.memory.root(op.args[0]) for op in all_ops(region) if op.function in traits.STORES}
+        roots = [self.memory.root(var) for var in region.params if holds_memory(var)]
+        written = [var for var in region.params if holds_memory(var) and self.memory.root(var) in stored]
+        # A thrown exception's operands need not be numbers, and the kernel never reads them.
+        if any(roots.count(self.memory.root(var)) > 1 for var in written) or not all(
+            _is_compilable_type(var.type) for var in region.params
+        ):
+            raise Unsupported
+        kernel = lower_region(region, written, self.memory, self._callback)
+        fuse(kernel.body)
+        storage.contract(kernel.body)
+        storage.remove_unread(kernel.body)
+        storage.inline_temporaries(kernel.body)
+        storage.allocate(kernel.body)
+        entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
+        self.definitions += [
+            self._entry(entry, compiled, in_numpy, region, written),
+            self._python_function(in_numpy, replace(region, results=[tuple(outputs)])),
+        ]
+        self.module.kernels.append(KernelPrinter(self.module).definition(compiled, kernel))
+        call = Op(intrinsics.Generated(entry), tuple(region.params), {}, outputs, Context(), unpacks=True)
+        return [call, *after]
+
+    def _python_function(self, name: str, body: Block) -> str:
+        names = _unique_names(body.params, self.module.names)
+        function = Function(name, body, dict(zip(body.params, names, strict=True)))
+        return FunctionPrinter(
+            self.module, function, Interface(name, ", ".join(names), set(names))
+        ).definition()
+
+    def _callback(self, op: Op) -> str:
+        """Defines a function that runs one operation in NumPy for a kernel."""
+        if op not in self._callbacks:
+            name = self._callbacks[op] = self._fresh_name("call")
+            context = Context(errstate=QUIET if op.context.derivative else op.context.errstate)
+            body = Block([replace(op, context=context)], [True], list(dict.fromkeys(op.operands())))
+            if op.outs:
+                convert = intrinsics.Generated(
+                    self.module.helper("adgen.backends.numba.support", "as_kernel_value")
+                )
+                body.nodes.append(
+                    Op(
+                        convert,
+                        (op.out, op.out.type.dtype, op.alias is Alias.FRESH),
+                        {},
+                        [Var(op.out.type, "result")],
+                        Context(),
+                    )
+                )
+                body.results = list(body.nodes[-1].outs)
+            # The kernel hands over Python numbers, where the operation may expect NumPy's.
+            scalars = [var for var in body.params if Kind.PYTHON not in var.type.kind and not var.type.dims]
+            text = self._python_function(name, body).split("\n")
+            names = _unique_names(body.params, self.module.names)
+            casts = [
+                f"{names[body.params.index(var)]} = {self._as_numpy(var, names[body.params.index(var)])}"
+                for var in scalars
+            ]
+            self.definitions.append("\n".join([text[0], *(indented(casts) if casts else []), *text[1:]]))
+        return self._callbacks[op]
+
+    def _as_numpy(self, var: Var, name: str) -> str:
+        own = var.type
+        if own.dims or own.kind is Kind.PYTHON or own.dtype is None:
+            return name
+        dtype = self.module.reference(own.dtype.type)
+        return f"{self.module.reference(np.array)}({name}, {dtype})" if own.is_array else f"{dtype}({name})"
+
+    def _entry(self, name: str, compiled: str, in_numpy: str, region: Block, written: list[Var]) -> str:
+        self.module.library("numpy.array")
+        names = _unique_names(region.params + region.results + written, self.module.names | {"np"})
+        inputs, outputs, copies = (
+            names[a:b]
+            for a, b in itertools.pairwise([0, len(region.params), len(names) - len(written), len(names)])
+        )
+        working = dict(zip((inputs[region.params.index(var)] for var in written), copies, strict=True))
+        call = f"{compiled}({', '.join(working.get(name, name) for name in inputs)})"
+        errors = ", ".join(map(self.module.reference, (ArithmeticError, LookupError, ValueError)))
+        lines = [
+            *(f"{copy} = {original}.copy()" for original, copy in working.items()),
+            "try:",
+            f"    {', '.join(outputs)}{',' * (len(outputs) == 1)} = {call}" if outputs else f"    {call}",
+            f"except ({errors}):",
+            "    pass",
+            "else:",
+            *(f"    {original}[...] = {copy}" for original, copy in working.items()),
+            f"    return ({''.join(self._as_numpy(var, name) + ', ' for var, name in zip(region.results, outputs, strict=True)).rstrip()})",
+            f"return {in_numpy}({', '.join(inputs)})",
+        ]
+        return "\n".join([f"def {name}({', '.join(inputs)}):", *indented(lines)])

@@ -1,0 +1,224 @@
+"""Elementwise operations on scalars, with NumPy's dtypes and Python's errors."""
+
+import math
+import operator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.backends.numba.emitter import ZERO, Emitter, Unsupported, converted, literal
+from adgen.backends.numba.loops import INDEX, Affine, Apply, Expr, Load
+from adgen.ir.nodes import Callee, Op, type_of
+from adgen.ir.types import Kind, promote
+from adgen.runtime import helpers
+
+
+@dataclass(frozen=True)
+class Support:
+    """A definition in `support` or `vector_math`, which are not imported until a module is loaded."""
+
+    name: str
+    module: str = "support"
+
+
+CHOOSE = Support("choose")
+_SAME: dict[Callee, Callee] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
+_SAME |= {
+    np.divide: operator.truediv,
+    np.negative: operator.neg,
+    np.positive: operator.pos,
+    np.power: operator.pow,
+}
+_SAME |= {
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+}
+_SAME |= {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.abs: abs,
+    np.fabs: abs,
+    math.fabs: abs,
+    math.pow: operator.pow,
+}
+_SAME |= {
+    np.mod: operator.mod,
+    np.floor_divide: operator.floordiv,
+    float: operator.pos,
+    math.atan2: np.arctan2,
+}
+_SAME |= {
+    getattr(math, f"a{name}"): getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()
+}
+_VECTORISED = ("exp", "log", "tanh", "expm1", "log1p")
+_NUMBA_HAS = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2
+arcsinh arccosh arctanh hypot cbrt floor ceil trunc rint sign copysign fmod fmax fmin logaddexp logaddexp2 isnan
+isinf isfinite signbit deg2rad rad2deg radians degrees conjugate logical_and logical_or logical_not logical_xor""".split()
+_IN_MATH = {"erf": math.erf, "erfc": math.erfc, "gammaln": math.lgamma, "lgamma": math.lgamma}
+_SAFE_INTEGER = 2.0**62
+
+
+def _named(emitter: Emitter, value: Expr, dtype: Any) -> Expr:
+    """A value that is about to be read twice."""
+    return Load(emitter.let(value, dtype)) if isinstance(value, Apply) else value
+
+
+def _is_bounded(value: Affine) -> bool:
+    """Whether it is made only of lengths and loop counters, which cannot overflow."""
+    return (
+        all(v.low is not None and abs(factor) < 2**20 for v, factor in value.terms)
+        and abs(value.constant) < 2**40
+    )
+
+
+def _integer(emitter: Emitter, function: Callee, args: list[Expr], is_python: bool) -> Expr:
+    a, *rest = values = [emitter.affine(arg) for arg in args]
+    b = rest[0] if rest else ZERO
+    if function in (operator.floordiv, operator.mod) and (b.terms or not b.constant):
+        emitter.bail_if(Apply(operator.eq, (b, ZERO)))
+        return Apply(function, (a, b))
+    if function in (operator.floordiv, operator.mod, min, max, abs):
+        never_negative = function is abs or all(value.is_never_negative() for value in values)
+        return emitter.integer(Apply(function, tuple(values)), low=ZERO if never_negative else None)
+    if function is operator.pow:
+        emitter.assume_at_least_zero(b)
+    elif function not in (operator.add, operator.sub, operator.mul, operator.neg, operator.pos):
+        if function in (operator.lshift, operator.rshift):
+            raise Unsupported
+        return Apply(function, tuple(values))
+    # Python's integers do not wrap. Adding a small constant cannot reach the limit in any real run.
+    is_small = all(map(_is_bounded, values)) and function is not operator.pow
+    is_small |= function in (operator.add, operator.sub) and any(
+        not v.terms and _is_bounded(v) for v in values
+    )
+    if is_python and rest and not is_small:
+        estimate = Apply(function, tuple(converted(value, INDEX, np.dtype(float)) for value in values))
+        emitter.bail_if(Apply(operator.gt, (Apply(abs, (estimate,)), _SAFE_INTEGER)))
+    if function is operator.pow:
+        return Apply(function, (a, b))
+    if function is operator.mul:
+        return emitter.product(values)
+    return a * -1 if function is operator.neg else a - b if function is operator.sub else a + b
+
+
+def _power(emitter: Emitter, x: Expr, y: Expr, exponent: object, dtype: np.dtype[Any]) -> Expr:
+    if exponent == 0.5 and dtype.kind == "f":
+        return Apply(np.sqrt, (x,))
+    if not isinstance(exponent, int | float) or exponent not in range(-12, 13):
+        return Apply(operator.pow, (x, y))
+    result: Expr | None = None
+    for bit in reversed(bin(abs(int(exponent)))[2:]):
+        x = _named(emitter, x, dtype)
+        if bit == "1":
+            result = x if result is None else Apply(operator.mul, (result, x))
+        x = Apply(operator.mul, (x, x))
+    one = literal(dtype.type(1))
+    return one if result is None else result if exponent > 0 else Apply(operator.truediv, (one, result))
+
+
+def _guarded(emitter: Emitter, function: Callee, args: list[Expr], dtype: np.dtype[Any]) -> Expr:
+    a, b = (_named(emitter, arg, dtype) for arg in args)
+    zero = literal(dtype.type(0))
+    if function is helpers.chain and dtype.kind == "f":
+        return Apply(Support("guarded"), (Apply(operator.mul, (a, b)), a, b))
+    second = (
+        Apply(operator.eq, (b, zero))
+        if function is helpers.chain
+        else Apply(operator.eq, (Apply(abs, (b,)), math.inf))
+    )
+    vanishes = Apply(operator.or_, (Apply(operator.eq, (a, zero)), second))
+    return Apply(
+        CHOOSE,
+        (vanishes, zero, Apply(operator.mul if function is helpers.chain else operator.truediv, (a, b))),
+    )
+
+
+def extreme(function: Callee, a: Expr, b: Expr, dtype: np.dtype[Any]) -> Expr:
+    """NumPy's keep a NaN, and Python's own keep the first operand unless the second beats it."""
+    wins: Expr = Apply(operator.gt if function in (max, np.maximum) else operator.lt, (b, a))
+    if function in (np.maximum, np.minimum) and dtype.kind == "f":
+        wins = Apply(operator.or_, (wins, Apply(operator.ne, (b, b))))
+    return Apply(CHOOSE, (wins, b, a))
+
+
+def _inexact(
+    emitter: Emitter, op: Op, function: Callee, args: list[Expr], dtype: np.dtype[Any], in_nest: bool
+) -> Expr:
+    name = function.__name__
+    if dtype.kind == "c" and function in (operator.truediv, helpers.chain_over):
+        emitter.bail_if(Apply(operator.eq, (_named(emitter, args[1], dtype), 0j)))
+    if function is operator.pow:
+        return _power(emitter, args[0], args[1], op.args[1], dtype)
+    if function in (np.square, np.reciprocal):
+        return _power(emitter, args[0], 0.0, 2 if function is np.square else -1, dtype)
+    if function in (helpers.chain, helpers.chain_over):
+        return _guarded(emitter, function, args, dtype)
+    if function in traits.OPERATORS or function is abs:
+        return Apply(function, tuple(args))
+    is_numpy = getattr(np, name, None) is function or traits.is_math(function)
+    if name in _VECTORISED and is_numpy and dtype.kind == "f" and in_nest:
+        return Apply(Support(name + "32" * (dtype == np.float32), "vector_math"), tuple(args))
+    if (
+        name in _NUMBA_HAS
+        and is_numpy
+        and (dtype.kind != "c" or name in ("exp", "conjugate", "isnan", "isfinite"))
+    ):
+        return args[0] if name == "conjugate" and dtype.kind != "c" else Apply(getattr(np, name), tuple(args))
+    if name in _IN_MATH and dtype.kind == "f" and name != "gammaln":
+        return Apply(_IN_MATH[name], tuple(args))
+    raise Unsupported
+
+
+def element(emitter: Emitter, op: Op, args: list[Expr], dtypes: list[np.dtype[Any]]) -> Expr:
+    """One element of an elementwise operation's result."""
+    function, dtype = _SAME.get(op.function, op.function), op.out.type.dtype
+    assert dtype is not None
+    if function is np.where:
+        values = [converted(arg, own, dtype) for arg, own in zip(args[1:], dtypes[1:], strict=True)]
+        return Apply(CHOOSE, (converted(args[0], dtypes[0], np.dtype(bool)), *values))
+    common = promote(map(type_of, op.args))
+    assert common is not None
+    working = dtype if dtype.kind == common.kind or (dtype.kind in "fc" and common.kind in "biu") else common
+    if function in traits.COMPARISONS and common.kind in "iu":
+        working = INDEX
+    args = [converted(arg, own, working) for arg, own in zip(args, dtypes, strict=True)]
+    is_python = all(Kind.PYTHON in type_of(arg).kind for arg in op.args) and not isinstance(
+        op.function, np.ufunc
+    )
+    if function in traits.COMPARISONS:
+        return Apply(function, tuple(args))
+    if (
+        working == INDEX
+        and op.out.type.is_scalar
+        and (function in traits.OPERATORS or function in (min, max, abs))
+    ):
+        return _integer(emitter, function, args, is_python)
+    if function in (min, max, np.minimum, np.maximum) and working.kind != "c":
+        return extreme(function, *(_named(emitter, arg, working) for arg in args), working)  # type: ignore[call-arg]
+    if working.kind in "biu" and function in (operator.floordiv, operator.mod):
+        emitter.bail_if(Apply(operator.eq, (_named(emitter, args[1], working), ZERO)))
+    if (
+        working.kind in "biu"
+        and function is operator.pow
+        and not (type(op.args[1]) is int and op.args[1] >= 0)
+    ):
+        raise Unsupported
+    result = _inexact(emitter, op, function, args, working, in_nest=bool(op.out.type.ndim))
+    if dtype not in (np.float64, np.complex128) and (dtype.kind in "biu" or function not in traits.OPERATORS):
+        result = Apply(dtype.type, (result,))  # Numba widens small types
+    python_raises = traits.is_math(op.function) or (
+        is_python and function in (operator.truediv, operator.pow, operator.mod, operator.floordiv)
+    )
+    is_total = (
+        function in (operator.truediv, operator.mod, operator.floordiv)
+        and isinstance(op.args[1], int | float)
+        and op.args[1]
+    )
+    if python_raises and not is_total and not op.context.derivative and dtype.kind in "fc":
+        result = _named(emitter, result, dtype)
+        emitter.bail_if(Apply(operator.not_, (Apply(np.isfinite, (result,)),)))
+    return result

@@ -1,0 +1,181 @@
+"""Shrinks temporaries after fusion, drops those that nothing reads, and places their allocations.
+
+for i in range(n):              for i in range(n):
+    t[i] = x[i] - y[i]              t = x[i] - y[i]
+    total += t[i] * t[i]            total += t * t
+"""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from adgen.backends.numba.loops import (
+    Access,
+    Affine,
+    Apply,
+    Buffer,
+    Effects,
+    Indices,
+    Load,
+    Nest,
+    Raw,
+    Statement,
+    Store,
+    Whole,
+    all_statements,
+    bodies,
+    effects_of,
+    rewrite,
+)
+
+
+def contract(body: list[Statement]) -> None:
+    """Drops each axis that only one loop ever indexes, and splits short arrays into scalars."""
+    dropped: dict[Buffer, list[int]] = {}
+    pieces: dict[Buffer, dict[Indices, Buffer]] = {}
+    loops = {statement.index: statement for statement in all_statements(body) if isinstance(statement, Nest)}
+    for buffer, accesses in effects_of(body).accesses.items():
+        every = [access.indices for access in accesses if access.indices is not None]
+        if buffer.given or buffer.pinned or not buffer.dims or len(every) < len(accesses):
+            continue
+        dropped[buffer] = [
+            axis
+            for axis, index in enumerate(every[0])
+            if all(other[axis] == index for other in every)
+            and len(index.terms) == 1
+            and index.terms[0][0] in loops
+        ]
+        rest = [index for other in every for axis, index in enumerate(other) if axis not in dropped[buffer]]
+        if rest and not any(index.terms for index in rest):
+            pieces[buffer] = {}
+
+    def change(expr: Any) -> Any:
+        if not isinstance(expr, Load) or expr.buffer not in dropped:
+            return expr
+        buffer = expr.buffer
+        indices = tuple(index for axis, index in enumerate(expr.indices) if axis not in dropped[buffer])
+        if buffer not in pieces:
+            return Load(buffer, indices)
+        hint = buffer.hint and "_".join(
+            [buffer.hint, *(str(index.constant) for index in indices if buffer.dims != (1,) * len(indices))]
+        )
+        return Load(pieces[buffer].setdefault(indices, Buffer(hint, buffer.dtype, named=buffer.named)))
+
+    rewrite(body, change)
+    for buffer, axes in dropped.items():
+        buffer.dims = tuple(length for axis, length in enumerate(buffer.dims) if axis not in axes)
+
+
+def remove_unread(body: list[Statement]) -> None:
+    def prune(statements: list[Statement], read: set[Buffer]) -> bool:
+        changed = any([prune(inner, read) for statement in statements for inner in bodies(statement)])  # noqa: C419
+        count = len(statements)
+        statements[:] = [
+            s
+            for s in statements
+            if not (isinstance(s, Nest) and not s.body)
+            and not (
+                isinstance(s, Store)
+                and not s.target.buffer.given
+                and s.target.buffer not in read
+                and not _calls_out(s.value)
+            )
+        ]
+        return changed or len(statements) < count
+
+    while True:
+        accesses = effects_of(body).accesses
+        read = {buffer for buffer, listed in accesses.items() if any(not access.writes for access in listed)}
+        read |= {
+            variable
+            for buffer in accesses
+            if not buffer.given
+            for length in buffer.dims
+            for variable in length.variables
+        }
+        if not prune(body, read):
+            return
+
+
+def _calls_out(expr: Any) -> bool:
+    return isinstance(expr, Apply) and getattr(expr.function, "name", "") == "in_python"
+
+
+def inline_temporaries(body: list[Statement]) -> None:
+    """Puts a scalar that is read once back into its statement."""
+    accesses = effects_of(body).accesses
+    in_indices: set[Buffer] = {v for buffer in accesses for length in buffer.dims for v in length.variables}
+    rewrite(body, lambda e: in_indices.update(e.variables) or e if isinstance(e, Affine) else e)
+    once = {
+        b
+        for b, listed in accesses.items()
+        if not b.dims and Counter(listed) == Counter([Access((), True), Access((), False)])
+    }
+    once -= in_indices
+
+    def visit(statements: list[Statement]) -> None:
+        pending: dict[Buffer, tuple[Store, Effects]] = {}
+        gone: set[Statement] = set()
+        for statement in statements:
+            effects = Effects().note(statement)
+            if isinstance(statement, Store):
+                for buffer in [b for b in pending if b in effects.accesses]:
+                    source, _ = pending.pop(buffer)
+                    if not isinstance(source.value, Apply) or (
+                        not buffer.named and _size(source.value) + _size(statement.value) < 14
+                    ):
+                        rewrite([statement], lambda e, s=source: s.value if e == s.target else e)  # type: ignore[misc]
+                        gone.add(source)
+                effects = Effects().note(statement)
+            for inner in bodies(statement):
+                visit(inner)
+            pending = {b: item for b, item in pending.items() if effects.written.isdisjoint(item[1].accesses)}
+            if (
+                isinstance(statement, Store)
+                and statement.target.buffer in once
+                and not _calls_out(statement.value)
+            ):
+                pending[statement.target.buffer] = statement, effects
+        statements[:] = [statement for statement in statements if statement not in gone]
+
+    visit(body)
+
+
+def _size(expr: Any) -> int:
+    return (
+        1 + sum(map(_size, expr.args))
+        if isinstance(expr, Apply)
+        else 1
+        if isinstance(expr, Load) and expr.indices
+        else 0
+    )
+
+
+def allocate(body: list[Statement]) -> None:
+    """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
+    placed: set[Buffer] = set()
+
+    def visit(statements: list[Statement]) -> None:
+        result: list[Statement] = []
+        for statement in statements:
+            effects = Effects().note(statement)
+            for buffer in effects.accesses:
+                lengths = {variable for length in buffer.dims for variable in length.variables}
+                if (
+                    buffer.dims
+                    and not buffer.given
+                    and buffer not in placed
+                    and lengths.isdisjoint(effects.written)
+                ):
+                    placed.add(buffer)
+                    shape = Apply(f"({'{}, ' * len(buffer.dims)})", buffer.dims)
+                    result.append(
+                        Raw(Apply("{} = {}", (Whole(buffer), Apply(np.empty, (shape, buffer.dtype.type)))))
+                    )
+            for inner in bodies(statement):
+                visit(inner)
+            result.append(statement)
+        statements[:] = result
+
+    visit(body)
