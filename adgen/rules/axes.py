@@ -78,4 +78,4 @@ def flat(a: Array) -> Array:
 def in_axis_order(x: Array, axes: list[int]) -> Array:
     """Undoes `np.transpose(x, axes)`."""
     order = [axes.index(axis) for axis in range(len(axes))]
-    return x if order == [*range(len(axes))] else np.transpose(x, order)
+    return np.transpose(x, order)

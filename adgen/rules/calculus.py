@@ -93,7 +93,7 @@ def unwrap_tangent(
     return d
 
 
-def _interval(x: Array, xp: Array) -> tuple[Array, Array, Array]:
+def _bracket(x: Array, xp: Array) -> tuple[Array, Array, Array]:
     """The knots on each side of `x` and the distance between them, which is infinite beyond the ends."""
     beyond = np.searchsorted(xp, x, side="right")
     # The last knot belongs to the last interval.
@@ -103,12 +103,12 @@ def _interval(x: Array, xp: Array) -> tuple[Array, Array, Array]:
 
 
 def _interp_slope(x: Array, xp: Array, fp: Array) -> Array:
-    low, high, width = _interval(x, xp)
+    low, high, width = _bracket(x, xp)
     return chain_over(np.subtract(fp[high], fp[low], dtype=np.result_type(fp, np.float64(0))), width)
 
 
 def _blend(values: Array, x: Array, xp: Array) -> Array:
-    low, high, width = _interval(x, xp)
+    low, high, width = _bracket(x, xp)
     fraction = chain_over(np.subtract(x, xp[low], dtype=float), width)
     return chain(values[low], 1 - fraction) + chain(values[high], fraction)
 

@@ -1,4 +1,4 @@
-"""The functions that cover 99% of a census of numerical Python, and all those that Autograd differentiates."""
+"""The functions that cover 99% of a census of numerical Python, and all that Autograd differentiates."""
 
 
 def within(prefix, names):
