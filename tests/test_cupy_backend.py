@@ -275,6 +275,6 @@ def test_a_missing_package_or_device_is_named(monkeypatch):
     monkeypatch.setattr(sys.modules["cupy"], "is_available", lambda: False)
     with pytest.raises(RuntimeError, match="no CUDA device"):
         adgen.grad(shifts, backend="cupy")(np.ones(3))
-    monkeypatch.setitem(sys.modules, "cupy", None)
+    sys.modules["cupy"] = None  # until the double is uninstalled
     with pytest.raises(ImportError, match=r"pip install 'adgen\[cupy\]'"):
         adgen.grad(shifts, backend="cupy")(np.ones(3))

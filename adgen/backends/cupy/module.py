@@ -114,7 +114,8 @@ class CupyModule(Module):
             self.helpers[name] = ast.unparse(_Retargeter(self, tree, namespace).visit(tree))
         return name
 
-    def _ordered(self, parts: list[str]) -> list[str]:
-        top, *rest = super()._ordered(parts)
+    def text(self, header: str = "") -> str:
         imports = _IMPORTS.format("\n".join(f"    {line}" for line in sorted(self._cupy_imports)))
-        return ["\n\n".join(filter(None, (top, imports))), *rest]
+        first = self.functions[0]
+        top, _, rest = super().text(header).partition(first)
+        return "\n\n".join(filter(None, (top.rstrip("\n"), imports))) + "\n\n\n" + first + rest

@@ -60,6 +60,10 @@ class CupyPrinter(FunctionPrinter):
             if not self.folding.uses[var] or self._placement.is_on_host(var) or var in seeds:
                 continue
             name = self.names[var]
+            if var.type.dtype is not None and not var.type.has_dtype("biufc"):
+                raise DifferentiationError(
+                    f"CuPy cannot hold `{var.name or path}`, of {var.type.dtype}", _REMEDY
+                )
             if var in self._written:
                 moved = f"{self.reference(device.require_device)}({path}, {string(var.name or path)})"
             else:
