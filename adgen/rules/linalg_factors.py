@@ -13,16 +13,23 @@ from adgen.rules.registry import Array, adjoint, linear, tangent
 from adgen.runtime.helpers import is_on_host
 
 
+def invert_by_halves(lower: Array, inverse: Array) -> None:
+    """Fills in `inverse`, so that most of the work is in products and nothing is copied twice."""
+    half = lower.shape[-1] // 2
+    if half <= 20:
+        inverse[...] = np.linalg.inv(lower)
+        return
+    first, second = inverse[..., :half, :half], inverse[..., half:, half:]
+    invert_by_halves(lower[..., :half, :half], first)
+    invert_by_halves(lower[..., half:, half:], second)
+    corner = lower[..., half:, :half] @ first
+    corner *= -1
+    np.matmul(second, corner, out=inverse[..., half:, :half])
+
+
 def lower_inverse(lower: Array) -> Array:
-    """The inverse of a lower triangular matrix, by halves, so that most of the work is in products."""
-    n = lower.shape[-1]
-    if n <= 40:
-        return np.linalg.inv(lower)
-    half = n // 2
     inverse = np.zeros(lower.shape, lower.dtype)
-    inverse[..., :half, :half] = first = lower_inverse(lower[..., :half, :half])
-    inverse[..., half:, half:] = second = lower_inverse(lower[..., half:, half:])
-    inverse[..., half:, :half] = -second @ (lower[..., half:, :half] @ first)
+    invert_by_halves(lower, inverse)
     return inverse
 
 

@@ -15,8 +15,10 @@ def unit_vectors(x: Array, length: Array) -> Array:
 
 @tangent(unit_vectors, "x")
 def unit_vectors_tangent(d: Array, out: Array, x: Array, length: Array) -> Array:
-    at_zero = refuse_if(d * (length == 0), True, "a norm has no second derivative at 0")
-    return unit_vectors(d, length) + at_zero
+    # Masking on both sides lets the check see only the zero vectors, in the transpose too.
+    is_zero = length == 0
+    at_zero = refuse_if(d * is_zero, True, "a norm has no second derivative at 0") * is_zero
+    return d / (length + is_zero) + at_zero
 
 
 @tangent(unit_vectors, "length")

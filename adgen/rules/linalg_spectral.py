@@ -97,7 +97,7 @@ def eigh_tangent(d: Array, out: Array, a: Array, UPLO: str = "L") -> Array:
 
 
 @tangent(np.linalg.eigvalsh)
-def eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: str = "L") -> Array:
+def eigvalsh_tangent(d: Array, out: Array, a: Array, UPLO: Array = "L") -> Array:
     vectors = np.linalg.eigh(a, UPLO)[1]
     return along_columns(vectors, hermitian_from(d, UPLO in ("L", "l")) @ vectors)
 

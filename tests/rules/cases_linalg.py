@@ -3,6 +3,10 @@
 import numpy as np
 from numpy import linalg as la
 
+from adgen.rules.linalg import cofactors, solve_transposed
+from adgen.rules.linalg_factors import cholesky_pullback, lower_inverse
+from adgen.rules.linalg_norms import unit_vectors
+from adgen.rules.linalg_spectral import over_gaps
 from rules.table import case
 
 rng = np.random.default_rng(5)
@@ -109,4 +113,18 @@ CASES = [
     case(lambda x: la.vector_norm(x, axis=(0, 1, 2)) + la.vector_norm(x, ord=3), real(2, 2, 2)),
     case(lambda x: la.matrix_norm(x, keepdims=True) + la.matrix_norm(x, ord=1), real(2, 3, 3)),
     case(lambda x: [la.cond(x, p) for p in (None, -2, 1, "fro")], regular(real(2, 3, 3))),
+    case(lambda a: (la.diagonal(a, offset=1), la.trace(a), la.matrix_transpose(a)), real(2, 3, 3)),
+    case(lambda u, v: (la.cross(u, v), la.outer(u, v), la.vecdot(u, v)), complex_(3), real(3)),
+    case(lambda a, b: (la.matmul(a, b), la.tensordot(a, b, axes=1)), real(2, 3), real(3, 2)),
+    # What the derivatives are made of, which second derivatives pass through.
+    case(lambda a: cofactors(a), np.stack([SINGULAR * (1 + 2j), complex_(3, 3)])),
+    case(
+        lambda a, g, b: solve_transposed(a, g, b, la.solve(a, b)), regular(complex_(3, 3)), real(3), real(3)
+    ),
+    case(lambda a, b: solve_transposed(a + a.T, b, b, la.solve(a + a.T, b)), regular(real(50, 50)), real(50)),
+    case(lambda a: lower_inverse(np.tril(a)), regular(real(45, 45))),
+    case(lambda g, a: cholesky_pullback(g, la.cholesky(a)), complex_(3, 3), definite(complex_(3, 3))),
+    case(lambda g, a: cholesky_pullback(g, la.cholesky(a)), np.eye(3), definite(real(3, 3))),
+    case(lambda x, length: unit_vectors(x, length), real(3), 1.5),
+    case(lambda c, gaps: over_gaps(c, gaps, np.ones(2)), real(2, 2), 4 + real(2, 2)),
 ]

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import linalg as la
 
+from adgen.rules.scipy.linalg_equations import expm_slope, logm_slope
 from rules.cases_linalg import complex_, definite, real, regular
 from rules.table import case
 
@@ -76,4 +77,5 @@ CASES = [
     case(lambda c, r: (la.toeplitz(c), la.toeplitz(c, r), la.circulant(c)), complex_(3), real(4)),
     case(lambda c, r: (la.hankel(c), la.hankel(c, r)), real(3), real(2)),
     case(lambda a, b, c: la.block_diag(a, b, c, np.eye(2)), real(2, 3), real(2), 1.5),
+    case(lambda d, a: (expm_slope(d, a / 4), logm_slope(d, a)), real(3, 3), definite(real(3, 3))),
 ]

@@ -27,6 +27,7 @@ CASES = [
     case(lambda y: sp.xlogy(np.array([0.0, 2.0]), y), WITH_ZERO),
     case(lambda delta, r: sp.huber(delta, r), COLUMN, ANY),
     case(lambda x: (sp.gamma(x), sp.gammaln(x), sp.digamma(x), sp.polygamma(1, x), sp.gammasgn(x) * x), ANY),
+    case(lambda x: sp.digamma(x), 0.7),
     case(lambda x: sp.rgamma(x), np.array([-2.0, -0.4, 0.0, 3.0])),
     case(lambda a, b: (sp.beta(a, b), sp.betaln(a, b), sp.binom(a, b)), COLUMN, POSITIVE),
     case(lambda n, k: sp.binom(n, k), np.array([2.0, 3.0, 5.0]), np.array([4.0, -1.0, 2.0])),

@@ -13,43 +13,43 @@ COUNTS = np.array([-1, 0, 1, 2.5, 4, 7])
 SHARES = np.array([0.2, 0.3, 0.5])
 
 
-def continuous(family, *shapes):
+def continuous(name, *shapes):
     def functions(x, q, loc, scale):
+        family = getattr(stats, name)
         frozen = family(*shapes, loc, scale=scale)
         tails = frozen.cdf(x), frozen.logcdf(x), frozen.sf(x), frozen.logsf(x)
         return frozen.pdf(x), family.logpdf(x, *shapes, loc, scale), tails, frozen.ppf(q), frozen.isf(q)
 
-    functions.__name__ = family.name
     return case(functions, POINTS, LEVELS, 0.2, 1.4)
 
 
-def discrete(family, *fixed):
+def discrete(name, *fixed):
     def functions(p):
+        family = getattr(stats, name)
         frozen = family(*fixed, p)
         tails = frozen.cdf(COUNTS), frozen.logcdf(COUNTS), frozen.sf(COUNTS), frozen.logsf(COUNTS)
         return frozen.pmf(COUNTS), family.logpmf(COUNTS, *fixed, p, loc=1), tails
 
-    functions.__name__ = family.name
     return case(functions, 0.35)
 
 
 CASES = [
-    continuous(stats.norm),
-    continuous(stats.t, 3.5),
-    continuous(stats.logistic),
-    continuous(stats.cauchy),
-    continuous(stats.laplace),
-    continuous(stats.uniform),
-    continuous(stats.gamma, 2.5),
-    continuous(stats.expon),
-    continuous(stats.chi2, 3),
-    continuous(stats.beta, 2.0, 0.7),
-    continuous(stats.lognorm, 0.6),
-    discrete(stats.poisson),
-    discrete(stats.binom, 5),
-    discrete(stats.bernoulli),
-    discrete(stats.nbinom, 2.5),
-    discrete(stats.geom),
+    continuous("norm"),
+    continuous("t", 3.5),
+    continuous("logistic"),
+    continuous("cauchy"),
+    continuous("laplace"),
+    continuous("uniform"),
+    continuous("gamma", 2.5),
+    continuous("expon"),
+    continuous("chi2", 3),
+    continuous("beta", 2.0, 0.7),
+    continuous("lognorm", 0.6),
+    discrete("poisson"),
+    discrete("binom", 5),
+    discrete("bernoulli"),
+    discrete("nbinom", 2.5),
+    discrete("geom"),
     case(lambda x: (stats.norm.cdf(x), stats.norm.pdf(x), stats.norm.logcdf(x - 50)), 0.3),
     case(lambda x, s: stats.norm.logpdf(x, scale=s), POINTS.astype("f"), np.array([[1.0], [-1.0]])),
     case(

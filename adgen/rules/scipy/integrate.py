@@ -15,22 +15,18 @@ def _spacings(samples: Array, x: Array, dx: Array, axis: int) -> Array:
     return points[..., 1:] - points[..., :-1]
 
 
-def _trapezia(y: Array, x: Array, dx: Array, axis: int) -> Array:
-    samples = np.moveaxis(np.asarray(y), axis, -1)
-    width = dx if x is None else _spacings(samples, x, dx, axis)
-    return width * (samples[..., 1:] + samples[..., :-1]) / 2.0
-
-
 @composite(scipy.integrate.trapezoid)
 def trapezoid(y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1) -> Array:
-    return np.sum(_trapezia(y, x, dx, axis), axis=-1)
+    return np.trapezoid(y, x, dx, axis)
 
 
 @composite(scipy.integrate.cumulative_trapezoid)
 def cumulative_trapezoid(
     y: Array, x: Array = None, dx: Array = 1.0, axis: int = -1, initial: Array = None
 ) -> Array:
-    areas = _trapezia(y, x, dx, axis)
+    samples = np.moveaxis(np.asarray(y), axis, -1)
+    width = dx if x is None else _spacings(samples, x, dx, axis)
+    areas = width * (samples[..., 1:] + samples[..., :-1]) / 2.0
     if initial is not None:
         if initial != 0:
             raise ValueError("`initial` must be `None` or `0`.")

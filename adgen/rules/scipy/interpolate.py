@@ -31,7 +31,7 @@ def _interval(knots: Array, x: Array, side: Array) -> Array:
 
 
 def _end_condition(kind: Array, widths: Array, chords: Array, sign: int) -> Array:
-    """The factors of the slopes at an end and beside it, and the right-hand side. It is seen from that end."""
+    """The factors of the slopes at an end and beside it, and the right-hand side, seen from that end."""
     near, chord = widths[0], chords[..., 0]
     name = kind if isinstance(kind, str) else None
     if name == "not-a-knot":

@@ -34,13 +34,14 @@ def correlate_weights_b(
     padded = extended(input, kernel_margins(weights, origin), padding_mode(mode))
     windows = np.lib.stride_tricks.sliding_window_view(padded, g.shape)
     sums = [np.dot(windows[offset].ravel(), g.ravel()) for offset in np.ndindex(weights.shape)]
-    return np.conj(np.reshape(sums, weights.shape))
+    return np.conj(np.reshape(np.array(sums), weights.shape))
 
 
 def along_one_axis(weights: Array, origin: int, axis: int, ndim: int) -> Array:
     """A kernel and an origin for all the axes."""
-    chosen = np.arange(ndim) == axis % ndim
-    return weights.reshape(np.where(chosen, len(weights), 1)), np.where(chosen, origin, 0)
+    before, after = axis % ndim, ndim - 1 - axis % ndim
+    shape = (1,) * before + (len(weights),) + (1,) * after
+    return weights.reshape(shape), (0,) * before + (origin,) + (0,) * after
 
 
 @linear(scipy.ndimage.correlate1d, "input")

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.spatial.distance as distance
 
-from adgen.rules.registry import Array, composite, constant
+from adgen.rules.registry import Array, composite, constant, tangent
 
 
 def _weighted_sum(terms: Array, w: Array) -> Array:
@@ -86,16 +86,41 @@ def _by_metric(u: Array, v: Array, metric: Array, options: dict[str, Array]) -> 
     return chosen(u, v, **options)
 
 
+def squared_distances(a: Array, b: Array) -> Array:
+    return distance.cdist(a, b, "sqeuclidean")
+
+
+@tangent(squared_distances, "a")
+def squared_distances_first_tangent(d: Array, out: Array, a: Array, b: Array) -> Array:
+    # Far from the origin the two terms would cancel.
+    centre = np.sum(a, axis=0) / max(len(a), 1)
+    return np.sum(d * (2 * (a - centre)), axis=1, keepdims=True) - d @ (2 * (b - centre)).T
+
+
+@tangent(squared_distances, "b")
+def squared_distances_second_tangent(d: Array, out: Array, a: Array, b: Array) -> Array:
+    return squared_distances_first_tangent(d, out, b, a).T
+
+
 @composite(distance.cdist)
 def cdist(XA: Array, XB: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
-    return _by_metric(np.asarray(XA, float)[:, None, :], np.asarray(XB, float), metric, kwargs)
+    a, b = np.asarray(XA, float), np.asarray(XB, float)
+    if kwargs or metric not in ("euclidean", "sqeuclidean"):
+        return _by_metric(a[:, None, :], b, metric, kwargs)
+    squares = squared_distances(a, b)
+    if metric == "sqeuclidean":
+        return squares
+    # Close pairs need their own differences: the root magnifies rounding errors, and has a kink at 0.
+    is_close = squares <= 1e-8 * np.sum(squares) / max(squares.size, 1)
+    first, second = np.nonzero(is_close)
+    result = np.sqrt(squares + is_close)
+    result[first, second] = np.linalg.norm(a[first] - b[second], axis=-1)
+    return result
 
 
 @composite(distance.pdist)
 def pdist(X: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
-    points = np.asarray(X, float)
-    first, second = np.triu_indices(len(points), 1)
-    return _by_metric(points[first], points[second], metric, kwargs)
+    return cdist(X, X, metric, **kwargs)[np.arange(len(X))[:, None] < np.arange(len(X))]
 
 
 @composite(distance.squareform)

@@ -13,6 +13,8 @@ from adgen.rules.reductions import with_axes_kept
 from adgen.rules.registry import Array, composite, constant, elementwise, tangent
 from adgen.runtime.helpers import chain, chain_over
 
+ROOT_PI = math.sqrt(math.pi)
+
 constant(special.gammasgn)
 
 elementwise(special.expm1, lambda x: np.exp(x))
@@ -33,20 +35,22 @@ elementwise(special.xlog1py, lambda y: np.log1p(y), lambda x, y: chain_over(x, 1
 elementwise(special.entr, lambda x: -1 - np.log(x))
 elementwise(special.rel_entr, lambda x, y: 1 + np.log(x / y), lambda x, y: -chain_over(x, y))
 elementwise(special.kl_div, lambda x, y: np.log(x / y), lambda x, y: 1 - chain_over(x, y))
-elementwise(special.huber, lambda x, y: np.maximum(np.abs(y) - x, 0), lambda x, y: np.clip(y, -x, x))
+elementwise(
+    special.huber, lambda x, y: np.maximum(np.abs(y) - x, 0), lambda x, y: np.minimum(np.maximum(y, -x), x)
+)
 
 
 def normal_density(x: Array) -> Array:
     return np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
 
 
-elementwise(special.erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x))
-elementwise(special.erfc, lambda x: -2 / math.sqrt(math.pi) * np.exp(-x * x))
-elementwise(special.erfi, lambda x: 2 / math.sqrt(math.pi) * np.exp(x * x))
-elementwise(special.erfinv, lambda out: math.sqrt(math.pi) / 2 * np.exp(out * out))
-elementwise(special.erfcinv, lambda out: -math.sqrt(math.pi) / 2 * np.exp(out * out))
+elementwise(special.erf, lambda x: 2 / ROOT_PI * np.exp(-x * x))
+elementwise(special.erfc, lambda x: -2 / ROOT_PI * np.exp(-x * x))
+elementwise(special.erfi, lambda x: 2 / ROOT_PI * np.exp(x * x))
+elementwise(special.erfinv, lambda out: ROOT_PI / 2 * np.exp(out * out))
+elementwise(special.erfcinv, lambda out: -ROOT_PI / 2 * np.exp(out * out))
 elementwise(special.dawsn, lambda x, out: 1 - 2 * x * out)
-elementwise(special.wofz, lambda x, out: 2j / math.sqrt(math.pi) - 2 * x * out)
+elementwise(special.wofz, lambda x, out: 2j / ROOT_PI - 2 * x * out)
 elementwise(special.ndtr, normal_density)
 elementwise(special.ndtri, lambda out: 1 / normal_density(out))
 elementwise(special.log_ndtr, lambda x: math.sqrt(2 / math.pi) / special.erfcx(-x / math.sqrt(2)))
@@ -56,7 +60,7 @@ def _erfcx_slope(x: Array, out: Array) -> Array:
     # Far out the two terms cancel, so the asymptotic series takes over.
     r = 0.5 / (x * x)
     series = -r * (1 - 3 * r * (1 - 5 * r * (1 - 7 * r * (1 - 9 * r))))
-    return 2 / math.sqrt(math.pi) * np.where(np.real(x) > 30, series, math.sqrt(math.pi) * x * out - 1)
+    return 2 / ROOT_PI * np.where(np.real(x) > 30, series, ROOT_PI * x * out - 1)
 
 
 def _rgamma_slope(x: Array) -> Array:
