@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from adgen.flattening import flatten
     from adgen.listing import source
     from adgen.runtime.helpers import constant
+    from adgen.user_rules import rule
 
 # The compiler loads on first use, so that importing adgen or its runtime stays cheap.
 _HOMES = {
@@ -21,6 +22,7 @@ _HOMES = {
     "constant": "adgen.runtime.helpers",
     "differentiable": "adgen.decorator",
     "flatten": "adgen.flattening",
+    "rule": "adgen.user_rules",
     "source": "adgen.listing",
 }
 
@@ -33,6 +35,7 @@ __all__ = [
     "differentiable",
     "flatten",
     "grad",
+    "rule",
     "source",
     "tangent",
     "value_and_grad",

@@ -6,6 +6,7 @@ import difflib
 import inspect
 import threading
 import traceback
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,7 @@ Wrt = int | str | tuple[int | str, ...]
 BACKENDS = ("numpy", "numba", "cupy")
 MOST_SPECIALISATIONS = 32
 _compiling = threading.RLock()
+_compiled: weakref.WeakSet[Derivative] = weakref.WeakSet()
 _Parameter = inspect.Parameter
 
 
@@ -195,6 +197,7 @@ class Derivative:
                     )
                 request = replace(self.request, backend=self._backend or _backend_for(values))
                 found = specialise(self.function, self._parameters, values, request)
+                _compiled.add(self)
                 if found.reason and self._form == "static":
                     raise found.reason
                 if found.reason and request.backend == "cupy":
@@ -256,6 +259,13 @@ class Derivative:
     def form(self, /, *args: Any, **kwargs: Any) -> str:
         """Which form a call with these arguments gets: "static" or "general"."""
         return "static" if self.specialisation(*args, **kwargs).run else "general"
+
+
+def forget_specialisations() -> None:
+    """A function has been given a rule, and compiled code may have inlined it."""
+    with _compiling:
+        for derivative in _compiled:
+            derivative._specialisations = []
 
 
 def _is_missing(value: Any) -> Any:

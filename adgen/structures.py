@@ -14,10 +14,30 @@ from adgen.runtime.helpers import rebuild
 _NUMBERS = (int, float, complex, np.generic, np.ndarray)
 
 
+def is_sparse(tree: Any) -> bool:
+    return type(tree).__module__.startswith("scipy.sparse._") and hasattr(tree, "tocsr")
+
+
+def _pattern_of(matrix: Any) -> Any:
+    """A sparse matrix with the same indices, whose `data` is still to be put in."""
+    clone = object.__new__(type(matrix))
+    own = {name: part for name, part in vars(matrix).items() if name != "data" and "adgen" not in name}
+    vars(clone).update(copy.deepcopy(own))
+    return clone
+
+
+def check_pattern(seed: Any, matrix: Any) -> None:
+    for name in ("format", "shape", "indices", "indptr", "coords", "offsets"):
+        if not np.array_equal(getattr(seed, name, ()), getattr(matrix, name, ())):
+            raise ValueError("the seed of a sparse matrix must have the same format and pattern")
+
+
 def children(tree: Any) -> dict[Any, Any] | None:
     """The parts of a container or a plain object, or None for a leaf."""
     if isinstance(tree, (*_NUMBERS, enum.Enum, type)):
         return None
+    if is_sparse(tree):
+        return {"data": tree.data} if tree.format not in ("lil", "dok") else None
     if isinstance(tree, dict):
         return tree
     if isinstance(tree, list | tuple):
@@ -72,6 +92,8 @@ def map_tree(
     clone = made[id(tree)] = (
         copy.copy(tree)
         if isinstance(tree, list | dict)
+        else _pattern_of(tree)
+        if is_sparse(tree)
         else type(tree).__new__(type(tree))
         if type(tree).__name__ == "SimpleNamespace"
         else object.__new__(type(tree))

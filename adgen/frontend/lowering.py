@@ -35,7 +35,15 @@ from adgen.frontend.values import (
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Var
 from adgen.ir.types import Kind
-from adgen.rules.registry import COMPOSITES, CONSTANTS, METHODS, PRIMITIVES, has_rule, load_library_rules
+from adgen.rules.registry import (
+    COMPOSITES,
+    CONSTANTS,
+    HOOKS,
+    METHODS,
+    PRIMITIVES,
+    has_rule,
+    load_library_rules,
+)
 
 DEEPEST_CALLS = 64
 _IMPLICIT_RETURN = ast.Return(None, lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
@@ -68,6 +76,8 @@ class Lowering(Statements):
         return self._call_library(callee, args, kwargs)
 
     def _call_library(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        if callee in HOOKS:
+            self.refuse(f"the rule for `{getattr(callee, '__name__', callee)}` applies only at run time")
         primitive = PRIMITIVES.get(callee)
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):

@@ -29,7 +29,11 @@ _INSTALLED = (PACKAGE, "<frozen", *{sysconfig.get_path(name) for name in ("stdli
 
 
 def is_installed(code: CodeType) -> bool:
-    return code.co_filename.startswith(_INSTALLED) or "site-packages" in code.co_filename
+    return is_installed_file(code.co_filename)
+
+
+def is_installed_file(path: str) -> bool:
+    return path.startswith(_INSTALLED) or "site-packages" in path
 
 
 def _location(code: CodeType, offset: int) -> Location:

@@ -25,6 +25,7 @@ from adgen.analysis.traits import in_library, module_of
 from adgen.errors import NoRule, NotStatic, no_rule_remedy
 from adgen.frontend.source import NoSource
 from adgen.general.arrays import fault_here, is_installed, reachable
+from adgen.general.hooks import find_hook
 from adgen.general.instrument import instrumented
 from adgen.general.modes import Backward, Forward
 from adgen.general.plumbing import HANDLERS, TRANSPARENT, TRANSPARENT_CLASSES
@@ -68,6 +69,8 @@ class CallTrace(Trace):
         if cls.__hash__ is not None and (
             cls is not MethodType or type(function.__self__).__hash__ is not None
         ):
+            if hook := find_hook(function):
+                return _bind(hook, self, function)
             if handler := HANDLERS.get(function):
                 return _bind(handler, self)
             if function in TRANSPARENT:

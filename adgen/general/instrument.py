@@ -83,6 +83,9 @@ class _Rewriter:
         return _hook("unary", OPERATOR_NAMES[type(node.op)], self.visit(node.operand), at=node)
 
     def _visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) > 1 and all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops):
+            left, *rest = (_hook("compared", self.visit(x), at=x) for x in (node.left, *node.comparators))
+            return self._copy(node, left=left, comparators=rest)
         if len(node.ops) > 1 or type(node.ops[0]) not in OPERATOR_NAMES:
             return self._copy(node)
         operands = self.visit([node.left, *node.comparators])

@@ -15,7 +15,7 @@ from adgen.general.modes import Backward, Forward
 from adgen.general.shadows import Region, Shadow, overlaps_itself, region_of
 from adgen.pipeline import Request
 from adgen.runtime import helpers
-from adgen.structures import children, follow, is_float, leaves, map_tree, put
+from adgen.structures import check_pattern, children, follow, is_float, is_sparse, leaves, map_tree, put
 
 _objects_in_use = threading.RLock()
 _SHARED = "it writes to memory that a `wrt` array shares with another array", "Pass a copy of one of them."
@@ -161,6 +161,8 @@ def _derivatives(outline: Any) -> Any:
 
 def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
     def add(x: Any, route: tuple[Any, ...]) -> None:
+        if route[-1:] == ("data",) and is_sparse(matrix := follow(tree, route[:-1])):
+            check_pattern(follow(seed, route[:-1]), matrix)
         if is_float(x):
             term, shadow = helpers.check_seed(follow(seed, route), x), trace.shadows.find(x)
             if shadow is not None:

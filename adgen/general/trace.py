@@ -78,6 +78,10 @@ class Trace(ArrayTrace):
                 return result
         return OPERATORS[name](a, b)
 
+    def compared(self, x: Any) -> Any:
+        """An operand of a chain such as `a < x <= b`, for a trace that watches conditions."""
+        return x
+
     def _overloaded(self, name: str, reflected: str, a: Any, b: Any) -> Any:
         forward, backward = python_method(a, f"__{name}__"), python_method(b, f"__{reflected}__")
         if (

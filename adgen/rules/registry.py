@@ -54,6 +54,7 @@ COMPOSITES: dict[Callee, Callee] = {}
 CONSTANTS: set[Callee] = set()
 METHODS: dict[str, Callee] = {}  # of arrays and scalars; each takes the receiver first
 ATTRIBUTES: dict[str, Callee] = {}
+HOOKS: dict[Callee, Callee] = {}  # for the general form alone: see `general/hooks.py`
 
 
 @functools.cache
@@ -185,6 +186,6 @@ def method(*names: str) -> Callable[[F], F]:
 def has_rule(function: Any) -> bool:
     load_library_rules()
     try:
-        return function in PRIMITIVES or function in COMPOSITES or function in CONSTANTS
+        return function in PRIMITIVES or function in COMPOSITES or function in CONSTANTS or function in HOOKS
     except TypeError:  # an unhashable callable
         return False

@@ -1,0 +1,222 @@
+"""What the rules for solvers share: the solver runs as written, and its callback is then called again.
+
+The further calls start from the state that the solver's first call saw, print nothing, and are undone.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from adgen.errors import DifferentiationError
+from adgen.general.arrays import fault_here
+from adgen.general.calls import CallTrace
+from adgen.general.hooks import detached, hook, quietly
+from adgen.general.modes import Forward
+from adgen.general.shadows import Fault
+from adgen.general.steps import SCALARS
+from adgen.general.surroundings import Surroundings
+from adgen.rules.registry import Array, F
+from adgen.structures import is_float
+
+Callback = Callable[[CallTrace, Any], Array]  # the user's function of one variable, under some trace
+_STEP_FUNCTIONS = """sign copysign floor ceil trunc rint round int heaviside searchsorted digitize bisect_left
+bisect_right greater greater_equal less less_equal"""
+_STAIRCASES = set(_STEP_FUNCTIONS.split())
+_BISECTIONS = 45
+_NEGLIGIBLE_JUMP = 1e-6
+
+
+def refuse(cause: str, remedy: str = "") -> NoReturn:
+    raise fault_here(cause, remedy)()
+
+
+def as_arguments(args: Any) -> tuple[Any, ...]:
+    """SciPy's `args` may be a lone value."""
+    return args if isinstance(args, tuple) else (args,)
+
+
+def to_array(trace: CallTrace, value: Any) -> Array:
+    is_plain = type(value) in SCALARS or isinstance(value, np.ndarray | list | tuple)
+    return trace.as_array(value if is_plain else list(trace.iterate(value)))
+
+
+def evaluate(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Array:
+    """The function's result, as an array of its own."""
+    return to_array(trace, trace.callee(function)(*args, **kwargs))
+
+
+class _Compared:
+    """An operand of a chained comparison, which reports the outcome."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, trace: _Probe, value: Any) -> None:
+        self.trace, self.value = trace, value
+
+    def _test(self, test: Callable[[Any, Any], Any], other: Any) -> Any:
+        return self.trace.note(test(self.value, other.value if isinstance(other, _Compared) else other))
+
+    __lt__ = functools.partialmethod(_test, operator.lt)
+    __le__ = functools.partialmethod(_test, operator.le)
+    __gt__ = functools.partialmethod(_test, operator.gt)
+    __ge__ = functools.partialmethod(_test, operator.ge)
+
+
+class _Probe(CallTrace):
+    """A tangent trace that also notes the outcome of each condition on an active value."""
+
+    def __init__(self) -> None:
+        super().__init__(Forward())
+        self.outcomes: list[bytes] = []
+
+    def note(self, outcome: Any) -> Any:
+        self.outcomes.append(np.asarray(outcome).tobytes())
+        return outcome
+
+    def compare(self, name: str, a: Any, b: Any) -> Any:
+        outcome = super().compare(name, a, b)
+        return self.note(outcome) if self.shadows.has(a) or self.shadows.has(b) else outcome
+
+    def compared(self, x: Any) -> Any:
+        return _Compared(self, x) if self.shadows.has(x) else x
+
+    def callee(self, function: Any) -> Callable[..., Any]:
+        call = super().callee(function)
+        if getattr(function, "__name__", None) not in _STAIRCASES:
+            return call
+        return lambda *args, **kwargs: (
+            self.note(call(*args, **kwargs)) if self.holds_active(args) else call(*args, **kwargs)
+        )
+
+
+class Replay:
+    """Calls a solver's callback again."""
+
+    def __init__(self, trace: CallTrace, name: str, state: Surroundings, changes: list[Any]) -> None:
+        self.trace, self.name, self._state, self._changes = trace, name, state, changes
+        self._inner = CallTrace(Forward())
+        self._random = np.random.default_rng(0)
+        self._probe = _Probe()
+        for item in filter(is_float, state.active_in(trace)):
+            self._probe.shadows.add(item).add(self.direction(item))
+
+    def direction(self, x: Any) -> Any:
+        """A move of about the size of `x`, in no special direction."""
+        real, imaginary = self._random.uniform(0.5, 1.5, (2, *np.shape(x)))
+        signs = self._random.choice([-1, 1], np.shape(x))
+        size = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1) * signs
+        return np.asarray(size * (real + 1j * imaginary if np.iscomplexobj(x) else real), np.result_type(x))
+
+    def traced(self, callback: Callback, x: Any) -> Array:
+        """Under the function's own trace, which finds how the result depends on `wrt`."""
+        self._state.undo(self._changes)
+        return callback(self.trace, x)
+
+    def tangent(
+        self, callback: Callback, x: Any, x_d: Any, trace: CallTrace | None = None
+    ) -> tuple[Any, Any]:
+        """The result and its tangent, when `x` moves by `x_d`."""
+        trace, x = trace or self._inner, detached(x)
+        self._state.undo(self._changes)
+        if x_d is not None:
+            trace.shadows.add(x).add(x_d)
+        value = callback(trace, x)
+        shadow = trace.shadows.find(value)
+        if shadow is not None and shadow.fault:
+            raise shadow.fault()
+        return value, np.zeros(value.shape) if shadow is None else np.array(shadow.get())
+
+    def value(self, callback: Callback, x: Any) -> Array:
+        return self.tangent(callback, x, None)[0]
+
+    def jacobian(self, callback: Callback, x: Any) -> Array:
+        if not isinstance(x, np.ndarray):
+            return np.reshape(self.tangent(callback, x, 1.0)[1], (-1, 1))
+        return np.array([self.tangent(callback, x, e.reshape(x.shape))[1].ravel() for e in np.eye(x.size)]).T
+
+    def probe(self, callback: Callback, x: Any, x_d: Any = None) -> tuple[Any, Any]:
+        """Like `tangent`, while all that is active moves too, always in the same direction.
+
+        A mesh that resolves this tangent resolves the real one, which the adjoint never sees.
+        """
+        self._probe.outcomes = []
+        return self.tangent(callback, x, x_d, self._probe)
+
+    def check_no_moving_jump(self, probe_at: Callable[[float], Any], points: Sequence[float]) -> None:
+        """An integral moves with a jump in its integrand, which no derivative of the integrand shows."""
+
+        def sample(at: float) -> tuple[float, Any, list[bytes]]:
+            return at, probe_at(at), self._probe.outcomes
+
+        samples = [sample(at) for at in points]
+        size = np.median([np.abs(value) for _, value, _ in samples], axis=0)
+        for left, end in zip(samples, samples[1:], strict=False):
+            size_here = size + np.abs(left[1]) + np.abs(end[1])
+            while left[2] != end[2] and left is not end:
+                right = end
+                for _ in range(_BISECTIONS):
+                    middle = sample((left[0] + right[0]) / 2)
+                    left, right = (middle, right) if middle[2] == left[2] else (left, middle)
+                if np.any(np.abs(left[1] - right[1]) > _NEGLIGIBLE_JUMP * size_here):
+                    refuse(
+                        f"the function given to `{self.name}` jumps at a point that depends on `wrt`",
+                        "Split the range there, and integrate each part by itself.",
+                    )
+                left = right
+
+
+def spoilt(trace: CallTrace, result: Any, fault: Fault) -> Any:
+    """A copy of a solver's result in which no number has a derivative. Its flags and counts stay usable."""
+    if isinstance(result, dict):
+        result = copy.copy(result)
+        result.update({key: spoilt(trace, value, fault) for key, value in result.items()})
+        return result
+    if type(result) in (tuple, list):
+        return type(result)(spoilt(trace, value, fault) for value in result)
+    return trace.spoil(detached(result) if is_float(result) else result, fault)
+
+
+def solver(*functions: Any) -> Callable[[F], F]:
+    """Decorates `rule(replay, arguments, result)`, which gives the result with its derivatives attached.
+
+    `arguments` has every parameter by name. What the rule leaves as it is has no derivative, and the rule
+    may refuse. Both are errors only if the function's result depends on them.
+    """
+
+    def register(rule: F) -> F:
+        hook(*functions)(lambda *args, **kwargs: _solve(rule, *args, **kwargs))
+        return rule
+
+    return register
+
+
+def _solve(rule: Callable[..., Any], trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    state, name = Surroundings(args, kwargs), function.__name__
+    if not state.active_in(trace):
+        return trace.call_opaque(function, *args, **kwargs)
+    random_state = state.random_state()
+    try:
+        result = function(*args, **kwargs)
+        given = inspect.signature(function).bind(*args, **kwargs)
+        given.apply_defaults()
+        try:
+            if state.random_state() != random_state:
+                refuse(f"the function given to `{name}` draws random numbers", "Draw them beforehand.")
+            with state.revisited() as changes, quietly():
+                other = fault_here(f"there is no derivative for this part of the result of `{name}`")
+                return rule(
+                    Replay(trace, name, state, changes), given.arguments, spoilt(trace, result, other)
+                )
+        except DifferentiationError as error:
+            parts = error.cause, error.remedy, error.chain or fault_here("")().chain
+            return spoilt(trace, result, lambda: DifferentiationError(*parts))
+    finally:
+        cause = f"this value was left behind by the function given to `{name}`, so it has no derivative"
+        state.spoil_changes(trace, fault_here(cause, f"Compute it again from the result of `{name}`."))

@@ -1,0 +1,186 @@
+"""The state that a call can reach, so that what untraced code does to it can be seen, undone and redone."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import pickle
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from adgen.frontend.inputs import attributes_of
+from adgen.general.arrays import ArrayTrace, is_installed, is_installed_file, reachable
+from adgen.general.shadows import Fault, region_of
+from adgen.general.steps import SCALARS
+from adgen.structures import is_float
+
+_GENERATORS = (np.random.Generator, np.random.RandomState)
+_COLLECTIONS = (list, set, collections.deque)
+
+
+@dataclass
+class _Names:
+    """Those of a module's or class's variables that some code mentions."""
+
+    owner: Any
+    names: frozenset[str]
+
+    def contents(self) -> dict[str, Any]:
+        variables = self.owner if isinstance(self.owner, dict) else vars(self.owner)
+        return {name: variables[name] for name in sorted(self.names) if name in variables}
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> frozenset[str]:
+    nested = (_names_in(const) for const in code.co_consts if isinstance(const, CodeType))
+    return frozenset(code.co_names).union(*nested)
+
+
+def _is_users(module: Any) -> bool:
+    file = getattr(module, "__file__", None)
+    return not is_installed_file(file) if file else getattr(module, "__name__", "") == "__main__"
+
+
+def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
+    """`reachable`, and also what methods and the attributes of modules lead to."""
+    items: dict[int, Any] = {}
+    scopes: list[_Names] = []
+    entered: set[Any] = set()
+    pending = [roots]
+
+    def enter(owner: Any, names: frozenset[str]) -> None:
+        if (id(owner), names) not in entered:
+            entered.add((id(owner), names))
+            scopes.append(scope := _Names(owner, names))
+            for value in scope.contents().values():
+                visit(value, names)
+
+    def visit(value: Any, names: frozenset[str]) -> None:
+        if isinstance(value, ModuleType):
+            if _is_users(value):
+                enter(vars(value), names)
+        elif isinstance(value, type):
+            for base in value.__mro__:
+                if _is_users(sys.modules.get(base.__module__)):
+                    enter(base, frozenset(name for name in vars(base) if not name.startswith("_abc")))
+        elif isinstance(value, property):
+            pending.extend((value.fget, value.fset))
+        else:
+            pending.append(value.__func__ if isinstance(value, staticmethod | classmethod) else value)
+
+    classes: set[type] = set()
+    while pending:
+        found = [item for item in reachable(tuple(pending)) if id(item) not in items]
+        pending.clear()
+        for item in found:
+            items[id(item)] = item
+            if type(item) is FunctionType and not is_installed(item.__code__):
+                enter(item.__globals__, names := _names_in(item.__code__))
+                for cell in item.__closure__ or ():
+                    for value in _contents(cell).values():
+                        visit(value, names)
+            elif type(item) not in classes:
+                classes.add(type(item))
+                visit(type(item), frozenset())
+    return items, scopes
+
+
+def _contents(holder: Any) -> Any:
+    """A shallow copy of what can change in it, or None."""
+    if type(holder) in SCALARS or isinstance(holder, tuple | FunctionType | type | ArrayTrace):
+        return None
+    if isinstance(holder, _Names):
+        return holder.contents()
+    if isinstance(holder, np.ndarray):
+        return list(holder.flat) if holder.dtype.hasobject else np.array(holder)
+    if isinstance(holder, _COLLECTIONS):
+        return list(holder)
+    if isinstance(holder, dict):
+        return dict(holder)
+    if isinstance(holder, CellType):
+        try:
+            return {"cell_contents": holder.cell_contents}
+        except ValueError:
+            return {}
+    return attributes_of(holder) if hasattr(holder, "__dict__") or hasattr(holder, "__slots__") else None
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    if isinstance(old, np.ndarray):
+        return old.tobytes() == new.tobytes()
+    if isinstance(old, dict):
+        return old.keys() == new.keys() and all(value is new[key] for key, value in old.items())
+    return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
+
+
+def _put_back(holder: Any, contents: Any) -> None:
+    if isinstance(holder, np.ndarray):
+        if holder.dtype.hasobject:
+            for i, item in enumerate(contents):
+                holder.flat[i] = item
+        elif not _is_same(contents, holder):
+            holder[...] = contents
+    elif isinstance(holder, (*_COLLECTIONS, dict)):
+        holder.clear()
+        (holder.update if isinstance(holder, set | dict) else holder.extend)(contents)
+    else:
+        current, owner = _contents(holder), holder.owner if isinstance(holder, _Names) else holder
+        kind: Any = dict if isinstance(owner, dict) else type if isinstance(owner, type) else object
+        for name in current.keys() - contents.keys():
+            (kind.__delitem__ if kind is dict else kind.__delattr__)(owner, name)
+        for name, value in contents.items():
+            if name not in current or current[name] is not value:
+                (kind.__setitem__ if kind is dict else kind.__setattr__)(owner, name, value)
+
+
+class Surroundings:
+    """All that `roots` can reach, as it is now."""
+
+    def __init__(self, *roots: Any) -> None:
+        self.items, scopes = _walk(roots)
+        held = ((holder, _contents(holder)) for holder in (*self.items.values(), *scopes))
+        self._held = [(holder, contents) for holder, contents in held if contents is not None]
+
+    def active_in(self, trace: ArrayTrace) -> list[Any]:
+        return [item for item in self.items.values() if trace.shadows.has(item)]
+
+    def random_state(self) -> bytes:
+        """Something that changes whenever a random number is drawn."""
+        generators = [item for item in self.items.values() if isinstance(item, _GENERATORS)]
+        return pickle.dumps((generators, np.random.get_state()))
+
+    def changes(self) -> list[tuple[Any, Any]]:
+        """Each holder that has changed since, with what it held then."""
+        return [(holder, old) for holder, old in self._held if not _is_same(old, _contents(holder))]
+
+    @staticmethod
+    def undo(changes: list[tuple[Any, Any]]) -> None:
+        for holder, contents in changes:
+            _put_back(holder, contents)
+
+    @contextlib.contextmanager
+    def revisited(self) -> Iterator[list[tuple[Any, Any]]]:
+        """Goes back to that state for a while, and gives the changes that it undid."""
+        changes = self.changes()
+        present = [(holder, _contents(holder)) for holder, _ in changes]
+        self.undo(changes)
+        try:
+            yield changes
+        finally:
+            self.undo(self.changes())
+            self.undo(present)
+
+    def spoil_changes(self, trace: ArrayTrace, fault: Fault) -> None:
+        """Numbers that untraced code has left behind have derivatives that nobody knows."""
+        for holder, _ in self.changes():
+            is_numeric = isinstance(holder, np.ndarray) and is_float(holder)
+            left = (x for x in reachable(_contents(holder)) if id(x) not in self.items and is_float(x))
+            for item in [holder] if is_numeric else left:
+                if not (trace.shadows.has(item) and item is not holder):
+                    region_of(trace.shadows.add(item)).fault = fault

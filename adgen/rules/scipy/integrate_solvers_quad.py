@@ -1,0 +1,96 @@
+"""`quad`, by Leibniz's rule: the derivative of the integrand is integrated on a mesh of its own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import integrate
+
+from adgen.general.callbacks import Replay, as_arguments, evaluate, refuse, solver
+from adgen.general.calls import CallTrace
+from adgen.general.hooks import combination
+from adgen.rules.registry import Array
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)  # of the same degree as the rule that chose the mesh
+_FINEST_TOLERANCE = 1e-13
+_MOST_INTERVALS = 500
+_AGREEMENT = 100  # in tolerances
+
+
+def _substitution(low: float, high: float) -> Callable[[float], tuple[float, float]]:
+    """Gives `x` and `dx/du` for `u` in (0, 1). It is flat at both ends, which tames singularities there."""
+
+    def point(u: float) -> tuple[float, float]:
+        gone, left, rate = u * u * (3 - 2 * u), (1 - u) ** 2 * (1 + 2 * u), 6 * u * (1 - u)
+        if np.isinf(high):
+            return low + gone / left, rate / left**2
+        if np.isinf(low):
+            return high - left / gone, rate / gone**2
+        x = low + (high - low) * gone if u < 0.5 else high - (high - low) * left
+        return x, (high - low) * rate
+
+    return point
+
+
+def _rule_for(
+    replay: Replay, integrand: Any, low: float, high: float, tolerances: tuple[float, float]
+) -> list[tuple[float, float]]:
+    """Nodes and weights that suit both the integrand and its derivative."""
+    point = _substitution(low, high)
+
+    def both(u: float) -> Array:
+        x, rate = point(u)
+        return np.ravel(replay.probe(integrand, x)) * rate
+
+    *_, info = integrate.quad_vec(both, 0, 1, *tolerances, limit=_MOST_INTERVALS, full_output=True)
+    intervals = sorted(map(tuple, info.intervals))
+    nodes = [
+        (x, rate * weight * (b - a) / 2)
+        for a, b in intervals
+        for node, weight in zip(_NODES, _WEIGHTS, strict=True)
+        for x, rate in [point(float(a + (b - a) * (node + 1) / 2))]
+    ]
+    if info.status not in (0, 2):  # 2 is as accurate as rounding allows
+        refuse(
+            "the derivative of this integral did not converge", "Remove the singularity by a substitution."
+        )
+    return nodes
+
+
+@solver(integrate.quad)
+def quad(replay: Replay, given: dict[str, Any], result: Any) -> Any:
+    if given["weight"] is not None:
+        refuse("cannot differentiate `quad` with `weight`", "Multiply the integrand by the weight.")
+    trace, (value, error, *details) = replay.trace, result
+    tolerance = max(given["epsabs"], given["epsrel"] * abs(value))
+    if not max(np.real(error), np.imag(error)) <= 2 * tolerance:
+        refuse("`quad` did not converge, so its result has no derivative", "Raise `limit`, or give `points`.")
+
+    def integrand(trace: CallTrace, x: float) -> Array:
+        return trace.callee(np.reshape)(evaluate(trace, given["func"], x, *as_arguments(given["args"])), ())
+
+    a, b = float(given["a"]), float(given["b"])
+    low, high = sorted((a, b))
+    inside = () if given["points"] is None else given["points"]
+    breaks = sorted({low, high, *(float(x) for x in inside if low < x < high)})
+    breaks = [low, 0.0, high] if breaks == [-np.inf, np.inf] else breaks
+    tolerances = min(given["epsabs"], tolerance), max(given["epsrel"], _FINEST_TOLERANCE)
+    nodes = [
+        node
+        for piece in zip(breaks, breaks[1:], strict=False)
+        for node in _rule_for(replay, integrand, *piece, tolerances)
+    ]
+    if nodes:
+        replay.check_no_moving_jump(lambda x: replay.probe(integrand, x)[0], [x for x, _ in nodes])
+    weights = [weight if a < b else -weight for _, weight in nodes]
+    terms = [replay.traced(integrand, x) for x, _ in nodes]
+    parts = np.multiply(weights, terms)
+    if not abs(parts.sum() - value) <= _AGREEMENT * max(tolerance, tolerances[1] * np.abs(parts).sum()):
+        refuse(
+            "`quad` and the rule for its derivative disagree on the integral", "Give `points` near its peaks."
+        )
+    for limit, sign in ((given["a"], -1), (given["b"], 1)):
+        if trace.shadows.has(limit) and np.isfinite(limit):
+            weights.append(sign * replay.value(integrand, float(limit)))
+            terms.append(limit)
+    return combination(trace, weights, terms, value=value), error, *details

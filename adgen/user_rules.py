@@ -1,0 +1,261 @@
+"""`adgen.rule`: derivatives that users supply, for compiled or outside code."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from adgen import api
+from adgen.errors import DifferentiationError
+from adgen.general.arrays import fault_here, reachable
+from adgen.general.callbacks import spoilt
+from adgen.general.calls import CallTrace
+from adgen.general.hooks import attach_all, detached, quietly
+from adgen.general.modes import Backward
+from adgen.general.steps import compile_step
+from adgen.general.surroundings import Surroundings
+from adgen.rules.registry import HOOKS, F, load_library_rules
+from adgen.runtime import helpers
+from adgen.structures import follow, is_float, map_tree
+
+Leaves = dict[tuple[Any, ...], Any]  # the floats of a structure, by the route to each
+_transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
+
+
+def _leaves(tree: Any) -> Leaves:
+    found: Leaves = {}
+    map_tree(lambda x, route: found.setdefault(route, x) if is_float(x) else None, tree, {})
+    return found
+
+
+def _filled(tree: Any, parts: Any, keep_others: bool = False) -> Any:
+    """The structure, with the parts in place of its floats."""
+    pending = iter(parts)
+    return map_tree(lambda x, _: next(pending) if is_float(x) else x if keep_others else None, tree, {})
+
+
+def _conjugates(parts: Any) -> list[Any]:
+    """Copies, too: a rule may do as it likes with its seeds."""
+    return [np.conj(x) if np.iscomplexobj(x) else detached(x) for x in parts]
+
+
+def _real_product(left: Any, right: Any) -> Any:
+    return np.array([np.vdot(a, b).real for a, b in zip(left, right, strict=True)])
+
+
+@dataclass
+class _Rule:
+    function: Any
+    definition: Callable[..., Any]
+    mode: str
+    signature: inspect.Signature
+    wrt: str | tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.wrt,) if isinstance(self.wrt, str) else self.wrt
+
+    @property
+    def seeds(self) -> tuple[str, ...]:
+        return api.seed_names("tangent", self.names, list(self.signature.parameters))
+
+
+class _Call:
+    """One call of a function, served by one of its rules."""
+
+    def __init__(self, rule: _Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.rule, self.args, self.kwargs = rule, args, kwargs
+        given = rule.signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        self.wrt = tuple(given.arguments[name] for name in rule.names)
+        self.others = [value for name, value in given.arguments.items() if name not in rule.names]
+        self.inputs = _leaves(self.wrt)
+        self.title, self._chain = _title(rule.function), fault_here("")
+        try:
+            seeds = dict.fromkeys(rule.seeds if rule.mode == "tangent" else ())
+            inspect.signature(rule.definition).bind(*args, **kwargs, **seeds)
+        except TypeError:  # the rule need not repeat the defaults
+            self.args, self.kwargs = given.args, given.kwargs
+
+    def refuse(self, cause: str, remedy: str = "") -> NoReturn:
+        raise DifferentiationError(f"the rule for `{self.title}` {cause}", remedy, self._chain().chain)
+
+    def pair(self, result: Any) -> tuple[Any, Any]:
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            self.refuse(f"must return `(value, {'pullback' if self.rule.mode == 'adjoint' else 'tangent'})`")
+        return result[0], result[1]
+
+    def parts(self, derivative: Any, like: Leaves) -> list[Any]:
+        """What the rule gave for each leaf, which it must match."""
+        found = []
+        for route, leaf in like.items():
+            try:
+                part = follow(derivative, route)
+            except (LookupError, AttributeError):
+                part = None
+            if part is None or np.shape(part) != np.shape(leaf):
+                given = "nothing" if part is None else f"a derivative of shape {np.shape(part)}"
+                self.refuse(f"gave {given} for a value of shape {np.shape(leaf)}")
+            found.append(part)
+        return found
+
+    def gradients(self, result: Any) -> list[Any]:
+        if not isinstance(self.rule.wrt, str) and not isinstance(result, tuple | list):
+            self.refuse("must give a tuple of gradients, one for each of `wrt`")
+        return self.parts((result,) if isinstance(self.rule.wrt, str) else result, self.inputs)
+
+    def run_tangent(self, definition: Any, tangents: Any) -> tuple[Any, Any]:
+        seeds = dict(zip(self.rule.seeds, _filled(self.wrt, tangents), strict=True))
+        return self.pair(definition(*self.args, **self.kwargs, **seeds))
+
+    def transposed(self, linear: Callable[[CallTrace, list[Any]], list[Any]], like: Any, seeds: Any) -> Any:
+        """The adjoint of the rule's linear part, which takes values like `like`."""
+        other = "tangent" if self.rule.mode == "adjoint" else "adjoint"
+        remedy = f'Give it a rule with mode="{other}" too.'
+        trace, random = CallTrace(mode := Backward()), np.random.default_rng(0)
+        points = [helpers.mirror(3 * random.normal(size=np.shape(x)), x) for x in like]
+        marked = [detached(x) for x in points]
+        shadows = [trace.shadows.add(x) for x in marked]
+        token = _transposing.set((*_transposing.get(), self.rule))
+        try:
+            with quietly():
+                results = [trace.as_array(x) for x in linear(trace, marked)]
+        finally:
+            _transposing.reset(token)
+        if fault := trace.fault_in(results):
+            self.refuse(f"cannot serve {other} mode: {fault().cause}", remedy)
+        for result, seed in zip(results, seeds, strict=True):
+            if shadow := trace.shadows.find(result):
+                shadow.add(seed if shadow.is_complex else np.real(seed))
+        mode.sweep()
+        adjoints = [shadow.get() for shadow in shadows]
+        there, back = _real_product(seeds, results), _real_product(adjoints, points)
+        size = _real_product(map(np.abs, [*seeds, *adjoints]), map(np.abs, [*results, *points])).sum()
+        precision = max(np.finfo(np.result_type(x, 0.0)).eps for x in (*results, *points))
+        if abs(there.sum() - back.sum()) > np.sqrt(precision) * size:
+            self.refuse(f"cannot serve {other} mode: it is not linear in its seed", remedy)
+        return adjoints
+
+    def by_adjoint_rule(self, trace: CallTrace) -> Any:
+        value, pullback = self.pair(self.rule.definition(*self.args, **self.kwargs))
+        if not callable(pullback):
+            self.refuse("must return `(value, pullback)`")
+        state, outputs = Surroundings(pullback), list(_leaves(value).values())
+        outline = _filled(value, outputs)
+
+        def backward(*seeds: Any) -> list[Any]:
+            with state.revisited():
+                return _conjugates(self.gradients(pullback(_filled(outline, _conjugates(seeds)))))
+
+        def linear(inner: CallTrace, seeds: list[Any]) -> list[Any]:
+            return self.gradients(inner.callee(pullback)(_filled(outline, seeds)))
+
+        def forward(*tangents: Any) -> Any:
+            with state.revisited():
+                return self.transposed(linear, outputs, tangents)
+
+        return self._attached(trace, value, forward, backward)
+
+    def by_tangent_rule(self, trace: CallTrace, state: Surroundings) -> Any:
+        inputs = list(self.inputs.values())
+        if not isinstance(trace.mode, Backward):
+            found = [(x, trace.shadows.find(x)) for x in inputs]
+            tangents = [
+                helpers.mirror(shadow.get() if shadow else np.zeros_like(x), x) for x, shadow in found
+            ]
+            value, tangent = self.run_tangent(self.rule.definition, tangents)
+            return self._attached(trace, value, lambda *_: self.parts(tangent, _leaves(value)), list)
+        value = self.rule.function(*self.args, **self.kwargs)
+        outputs = _leaves(value)
+
+        def linear(inner: CallTrace, tangents: list[Any]) -> list[Any]:
+            return self.parts(self.run_tangent(inner.callee(self.rule.definition), tangents)[1], outputs)
+
+        def backward(*seeds: Any) -> list[Any]:
+            with state.revisited():
+                return _conjugates(self.transposed(linear, inputs, _conjugates(seeds)))
+
+        return self._attached(trace, value, list, backward)
+
+    def _attached(self, trace: CallTrace, value: Any, forward: Any, backward: Any) -> Any:
+        outputs = list(_leaves(value).values())
+        if {id(x) for x in reachable(value) if is_float(x)} - set(map(id, outputs)):
+            self.refuse("returns numbers inside an object that adgen cannot take apart", "Return arrays.")
+        results = attach_all(trace, outputs, list(self.inputs.values()), forward, backward)
+        return _filled(value, results, keep_others=True)
+
+
+def _title(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+class _Rules(dict[str, _Rule]):
+    """The hook for one function: its rule for each mode that has one."""
+
+    def __call__(self, trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        state = Surroundings(function, args, kwargs)
+        if not state.active_in(trace):
+            return function(*args, **kwargs)
+        title, own = _title(function), "adjoint" if isinstance(trace.mode, Backward) else "tangent"
+        try:
+            for mode in sorted(self, key=lambda mode: mode != own):
+                call = _Call(self[mode], args, kwargs)
+                if Surroundings(function, call.others).active_in(trace):
+                    continue
+                if {id(x) for x in state.active_in(trace)} - set(map(id, call.inputs.values())):
+                    continue
+                if mode == "adjoint":
+                    return call.by_adjoint_rule(trace)
+                if any(rule is call.rule for rule in _transposing.get()):
+                    call.refuse("calls the function itself on a tangent")
+                return call.by_tangent_rule(trace, state)
+            cause = f"`{title}` depends on `wrt` through something that its rule does not cover"
+            return spoilt(trace, function(*args, **kwargs), fault_here(cause, "Name it in the rule's `wrt`."))
+        finally:
+            state.spoil_changes(
+                trace, fault_here(f"`{title}` wrote this value, which its rule does not cover")
+            )
+
+
+def _signature(function: Any, definition: Any, mode: str) -> inspect.Signature:
+    """Compiled code may not tell its parameters, and then the rule's own stand in."""
+    try:
+        if not isinstance(function, np.ufunc):
+            return inspect.signature(function)
+    except ValueError:
+        pass
+    parameters = inspect.signature(definition).parameters.values()
+    return inspect.Signature([p for p in parameters if mode != "tangent" or not p.name.endswith("_d")])
+
+
+def rule(f: Callable[..., Any], wrt: api.Wrt = 0, *, mode: str = "adjoint") -> Callable[[F], F]:
+    """Decorates the derivative of `f`, which adgen then uses in place of looking inside it.
+
+    An adjoint rule takes the arguments of `f` and returns `(value, pullback)`. `pullback(out_b)` gives the
+    gradient, or a tuple of them if `wrt` is a tuple. A tangent rule also takes `<name>_d` for each of `wrt`,
+    and returns `(value, value_d)`. Either serves both modes if its linear part is code that adgen can follow.
+    """
+    if not callable(f):
+        raise TypeError(f"adgen.rule takes the function that the rule is for, not a {type(f).__name__}")
+    if mode not in ("adjoint", "tangent"):
+        raise ValueError(f"mode must be 'adjoint' or 'tangent', not {mode!r}")
+
+    def register(definition: F) -> F:
+        signature = _signature(f, definition, mode)
+        names = api.resolve_names(wrt, list(signature.parameters), _title(f))
+        load_library_rules()  # or one of adgen's own could later replace it
+        if not isinstance(rules := HOOKS.get(f), _Rules):
+            rules = _Rules()
+        rules[mode] = _Rule(f, definition, mode, signature, names)
+        if HOOKS.get(f) is not rules:
+            HOOKS[f] = HOOKS[getattr(f, "py_func", f)] = rules
+            compile_step.cache_clear()
+            api.forget_specialisations()
+        return definition
+
+    return register
