@@ -14,8 +14,9 @@ def padding_mode(mode: str) -> str:
 
 
 def kernel_margins(weights: Array, origin: Array) -> Array:
-    before = np.array(weights.shape) // 2 + origin
-    return [(int(n), int(size - 1 - n)) for n, size in zip(before, weights.shape, strict=True)]
+    shifts = origin if np.ndim(origin) else (origin,) * weights.ndim
+    pairs = zip(weights.shape, map(int, shifts), strict=True)
+    return [(size // 2 + shift, size - 1 - size // 2 - shift) for size, shift in pairs]
 
 
 @linear(scipy.ndimage.correlate, "input")
