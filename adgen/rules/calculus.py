@@ -50,7 +50,7 @@ def _gradient_along(f: Array, spacing: Array, axis: int, edge_order: int) -> Arr
     f = axis_moved(f, axis, -1)
     if f.shape[-1] <= edge_order:
         raise ValueError("Shape of array too small to calculate a numerical gradient")
-    result = np.empty_like(f, np.result_type(f, 0.0))
+    result = np.empty_like(f)
     if np.ndim(spacing) == 0:
         result[..., 1:-1] = (f[..., 2:] - f[..., :-2]) / (2 * spacing)
         first = second = last = next_to_last = spacing
@@ -68,7 +68,7 @@ def _gradient_along(f: Array, spacing: Array, axis: int, edge_order: int) -> Arr
 
 @composite(np.gradient)
 def gradient(f: Array, *varargs: Array, axis: Array = None, edge_order: int = 1) -> Array:
-    f = np.asarray(f)
+    f = np.asarray(f, np.result_type(np.asarray(f), 0.0))
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
     axes = tuple(range(-f.ndim, 0)) if axis is None else axis if isinstance(axis, tuple | list) else (axis,)

@@ -44,6 +44,7 @@ CASES = [
     ),
     *[case(lambda f: (np.gradient(f), np.gradient(f, edge_order=2)), f) for f in (V32, STRIDED, ZM)],
     case(lambda f, h: (np.gradient(f, h), np.gradient(f, h, 2.0), np.gradient(f, h, axis=0)), M, 0.3),
+    case(lambda f, h: np.gradient(f, h), np.array([3, 1, 7, 2], np.uint8), 0.3),
     case(lambda f, x: (np.gradient(f, x, axis=1), np.gradient(f, 0.5, x, edge_order=2)), M, KNOTS),
     case(lambda y, x: (np.trapezoid(y), np.trapezoid(y, x), np.trapezoid(y, dx=x[0], axis=0)), M, KNOTS),
     case(lambda y, x: (np.trapezoid(y, x, axis=0), np.trapezoid(y, x[:, 0], axis=0)), ZM, N),

@@ -32,7 +32,8 @@ def mentions(module):
         if is_dotted_name(node):
             with contextlib.suppress(NameError, AttributeError):  # a local variable
                 found = eval(ast.unparse(node), vars(module))
-                yield from (f for f in (found, getattr(found, "__getitem__", None)) if has_rule(f))
+                special = [getattr(found, name, None) for name in ("__getitem__", "__call__")]
+                yield from filter(has_rule, [found, *special])
 
 
 @functools.cache
