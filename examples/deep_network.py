@@ -1,6 +1,7 @@
 """A network with any number of layers, trained on handwritten digits.
 
 adgen adjoint examples/deep_network.py -f loss --example sample_arguments
+and likewise with `--backend numba -o generated/deep_network_numba_b.py`, and for CuPy.
 """
 
 import itertools

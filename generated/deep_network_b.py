@@ -5,7 +5,7 @@
 # file: "../examples/deep_network.py"
 # functions: ["loss"]
 # example: "sample_arguments"
-# sources: "sha256:4a3491bcbc2624e6ac5ca56cdab940af"
+# sources: "sha256:819d274d3210951487e976d8bcf98e07"
 
 import numbers
 
@@ -13,7 +13,7 @@ import numpy as np
 
 
 def loss_b(layers, X, targets, *, out_b=1.0):
-    """Adjoint of `loss` (deep_network.py:31) with respect to layers."""
+    """Adjoint of `loss` (deep_network.py:32) with respect to layers."""
     expect_nested(layers, [("float64[:, :]", "float64[:]")], "layers")
     expect(X, "float64[:, :]", "X")
     expect(targets, "float64[:, :]", "targets")
@@ -46,19 +46,19 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     out_b = check_seed(out_b, out)
 
     with np.errstate(all="ignore"):
-        # deep_network.py:28: return -np.sum(targets * log_probabilities) / len(targets)
-        log_probabilities_b = unbroadcast(np.full(t9.shape, -chain_over(out_b, len(targets)) * targets), scores)
-        # deep_network.py:27: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
+        # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
+        log_probabilities_b = unbroadcast(np.full(t9.shape, -chain_over(out_b, len(targets)) * targets), log_probabilities)
+        # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t8), t7)
-        # deep_network.py:26: shifted = scores - np.max(scores, axis=1, keepdims=True)
+        # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
         winners = scores == t6
         scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=np.float64)), winners)
-        # deep_network.py:21: return activations @ W + b
+        # deep_network.py:22: return activations @ W + b
         t10 = unbroadcast(scores_b, t5)
         b_b = unbroadcast(scores_b, b)
         activations_b = t10 @ W.T
         W_b = activations.T @ t10
-        # deep_network.py:20: W, b = layers[-1]
+        # deep_network.py:21: W, b = layers[-1]
         layers_b = zeros_for(layers)
         layers_b[-1][1] += b_b
         layers_b[-1][0] += W_b
@@ -66,7 +66,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
             activations, s1, s2 = tape.pop()
             W = t1[t11][0]
             b = t1[t11][1]
-            # deep_network.py:19: activations = np.tanh(activations @ W + b)
+            # deep_network.py:20: activations = np.tanh(activations @ W + b)
             t12 = chain(activations_b, np.square(1 / np.cosh(s2)))
             t13 = unbroadcast(t12, s1)
             layers_b[:-1][t11][1] += unbroadcast(t12, b)
@@ -144,24 +144,30 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def divide(a, b):
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
-    result = (
-        derivative / divisor if isinstance(divisor, float) and divisor else np.divide(derivative, divisor)
-    )
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    result = divide(derivative, divisor)
+    if isinstance(result, float):
+        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
 
 
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def zeros_for(x):

@@ -6,7 +6,7 @@
 # functions: ["loss"]
 # backend: "cupy"
 # example: "sample_arguments"
-# sources: "sha256:4a3491bcbc2624e6ac5ca56cdab940af"
+# sources: "sha256:819d274d3210951487e976d8bcf98e07"
 
 import numbers
 
@@ -19,7 +19,7 @@ except ImportError as error:
 
 
 def loss_b(layers, X, targets, *, out_b=1.0):
-    """Adjoint of `loss` (deep_network.py:31) with respect to layers."""
+    """Adjoint of `loss` (deep_network.py:32) with respect to layers."""
     expect_nested(layers, [("float64[:, :]", "float64[:]")], "layers")
     expect(X, "float64[:, :]", "X")
     expect(targets, "float64[:, :]", "targets")
@@ -54,19 +54,19 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     out = -t9.sum() / len(targets)
     out_b = check_seed(out_b, out)
 
-    # deep_network.py:28: return -np.sum(targets * log_probabilities) / len(targets)
-    log_probabilities_b = unbroadcast(cp.full(t9.shape, -chain_over(out_b, len(targets)) * targets), scores)
-    # deep_network.py:27: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
+    # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
+    log_probabilities_b = unbroadcast(cp.full(t9.shape, -chain_over(out_b, len(targets)) * targets), log_probabilities)
+    # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t8), t7)
-    # deep_network.py:26: shifted = scores - np.max(scores, axis=1, keepdims=True)
+    # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
     winners = scores == t6
     scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=cp.float64)), winners)
-    # deep_network.py:21: return activations @ W + b
+    # deep_network.py:22: return activations @ W + b
     t10 = unbroadcast(scores_b, t5)
     b_b = unbroadcast(scores_b, b)
     activations_b = t10 @ W.T
     W_b = activations.T @ t10
-    # deep_network.py:20: W, b = layers[-1]
+    # deep_network.py:21: W, b = layers[-1]
     layers_b = zeros_for(layers)
     layers_b[-1][1] += b_b
     layers_b[-1][0] += W_b
@@ -74,7 +74,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         activations, s1, s2 = tape.pop()
         W = t1[t11][0]
         b = t1[t11][1]
-        # deep_network.py:19: activations = np.tanh(activations @ W + b)
+        # deep_network.py:20: activations = np.tanh(activations @ W + b)
         t12 = chain(activations_b, cp.square(1 / cp.cosh(s2)))
         t13 = unbroadcast(t12, s1)
         layers_b[:-1][t11][1] += unbroadcast(t12, b)

@@ -89,7 +89,7 @@ def check_seed(seed, x):
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]

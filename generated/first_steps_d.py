@@ -18,11 +18,12 @@ def inner_d(x1, x2, *, x1_d, x2_d):
 
     x1_d = check_seed(x1_d, x1)
     x2_d = check_seed(x2_d, x2)
+    out = x1 * x2
     out_d = x1_d * x2 + x2_d * x1
-    out = np.exp(x1)
+    out2 = np.exp(x1)
     with np.errstate(all="ignore"):
-        out_d2 = chain(x1_d, out)
-    return (x1 * x2, out), (out_d, out_d2)
+        out_d2 = chain(x1_d, out2)
+    return (out, out2), (out_d, out_d2)
 
 
 def formula_d(x1, x2, *, x1_d, x2_d):
@@ -80,7 +81,7 @@ def check_seed(seed, x):
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]

@@ -22,11 +22,13 @@ def loss_b(w, X, y, *, out_b=1.0):
     out = 0.5 * (residual**2).mean()
     out_b = check_seed(out_b, out)
 
-    # linear_regression.py:17: return 0.5 * np.mean(residual**2)
-    residual_b = 2 * (0.5 * out_b / residual.size) * residual
-    # linear_regression.py:16: residual = X @ w - y
-    w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
-    return out, mirror(w_b, w)
+    with np.errstate(all="ignore"):
+        # linear_regression.py:17: return 0.5 * np.mean(residual**2)
+        residual_b = 2 * (0.5 * out_b / max(residual.size, 1)) * residual
+        # linear_regression.py:16: residual = X @ w - y
+        w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
+        t2 = mirror(w_b, w)
+    return out, t2
 
 
 def as_float(x):
@@ -45,15 +47,6 @@ def fits(x, pattern, dtypes='biuf'):
     if type(x) is dict:
         return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
     return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
-
-
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
-    if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
 def check_seed(seed, x):
@@ -93,3 +86,12 @@ def matmul_right_b(g, a, b):
     if b.ndim == 1:
         return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
+
+
+def mirror(x_b, x):
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)

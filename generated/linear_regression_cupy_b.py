@@ -32,7 +32,7 @@ def loss_b(w, X, y, *, out_b=1.0):
     out_b = check_seed(out_b, out)
 
     # linear_regression.py:17: return 0.5 * np.mean(residual**2)
-    residual_b = 2 * (0.5 * out_b / residual.size) * residual
+    residual_b = 2 * (0.5 * out_b / max(residual.size, 1)) * residual
     # linear_regression.py:16: residual = X @ w - y
     w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
     return out, mirror(w_b, w)

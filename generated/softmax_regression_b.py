@@ -29,7 +29,7 @@ def loss_b(W, X, targets, *, out_b=1.0):
 
     with np.errstate(all="ignore"):
         # softmax_regression.py:17: return -np.sum(targets * log_probabilities) / len(X)
-        log_probabilities_b = unbroadcast(np.full(t4.shape, -chain_over(out_b, len(X)) * targets), scores)
+        log_probabilities_b = unbroadcast(np.full(t4.shape, -chain_over(out_b, len(X)) * targets), log_probabilities)
         # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t3), t2)
         # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
@@ -80,21 +80,27 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def divide(a, b):
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
-    result = (
-        derivative / divisor if isinstance(divisor, float) and divisor else np.divide(derivative, divisor)
-    )
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    result = divide(derivative, divisor)
+    if isinstance(result, float):
+        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
 
 
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]

@@ -37,7 +37,7 @@ def loss_b(W, X, targets, *, out_b=1.0):
     out_b = check_seed(out_b, out)
 
     # softmax_regression.py:17: return -np.sum(targets * log_probabilities) / len(X)
-    log_probabilities_b = unbroadcast(cp.full(t4.shape, -chain_over(out_b, len(X)) * targets), scores)
+    log_probabilities_b = unbroadcast(cp.full(t4.shape, -chain_over(out_b, len(X)) * targets), log_probabilities)
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t3), t2)
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)

@@ -257,3 +257,26 @@ def test_a_typed_list_that_is_changed_is_the_callers_own():
 def test_part_of_a_typed_list_as_the_result(result):
     f_b = derivative(f"def f(xs): return {result}", "--type xs=list[float64[:]]")
     assert_equal(f_b([X[:1], X, X], out_b=[X, 2 * X])[1], [[0.0], X, 2 * X])
+
+
+def test_adgens_own_decorator_is_transparent():
+    f_b = derivative("import adgen\n@adgen.differentiable\ndef f(x): return x * x")
+    with alone():
+        assert f_b(3.0) == (9.0, 6.0)
+
+
+def test_a_rule_in_the_file_is_followed():
+    source = """
+        from adgen import rule
+        def rounded(x): return np.round(x)
+        @rule(rounded)
+        def straight_through(x): return rounded(x), lambda out_b: out_b
+        def f(x): return 2 * rounded(x)
+        """
+    assert derivative(source)(1.2) == (2.0, 2.0)
+
+
+def test_numba_with_types():
+    f_b = derivative("def f(x): return np.sum(x**2)", "--backend numba --type x=float64[:]")
+    with alone():
+        assert_allclose(f_b(X)[1], 2 * X)
