@@ -15,13 +15,15 @@ from adgen.rules.scipy.special import student_log_density
 
 
 class Continuous:
-    low, high = -np.inf, np.inf
-
     def __init__(self, loc: Array = 0.0, scale: Array = 1.0, *shapes: Array) -> None:
         self.loc, self.scale = np.array(loc), np.array(scale)
+        self.low, self.high = self.support()
         self.valid = self.scale > 0
         for shape in shapes:
             self.valid = self.valid & (shape > 0)
+
+    def support(self) -> tuple[float, float]:
+        return -np.inf, np.inf
 
     def log_density(self, z: Array) -> Array:
         raise NotImplementedError("this distribution's density")
@@ -102,6 +104,16 @@ class Symmetric(Continuous):
         return -self.quantile(q)
 
 
+class Positive(Continuous):
+    def support(self) -> tuple[float, float]:
+        return 0.0, np.inf
+
+
+class OnUnitInterval(Continuous):
+    def support(self) -> tuple[float, float]:
+        return 0.0, 1.0
+
+
 class Normal(Symmetric):
     def log_density(self, z: Array) -> Array:
         return -0.5 * z * z - 0.5 * math.log(2 * math.pi)
@@ -167,9 +179,7 @@ class Laplace(Symmetric):
         return np.where(q > 0.5, -np.log(2 * (1 - q)), np.log(2 * q))
 
 
-class Uniform(Continuous):
-    low, high = 0.0, 1.0
-
+class Uniform(OnUnitInterval):
     def log_density(self, z: Array) -> Array:
         return np.where(np.isnan(z), np.nan, 0.0)
 
@@ -180,9 +190,7 @@ class Uniform(Continuous):
         return q
 
 
-class Gamma(Continuous):
-    low = 0.0
-
+class Gamma(Positive):
     def __init__(self, a: Array, loc: Array = 0.0, scale: Array = 1.0) -> None:
         self.a = np.array(a, float)
         super().__init__(loc, scale, self.a)
@@ -216,9 +224,7 @@ class ChiSquared(Gamma):
         super().__init__(np.asarray(df) / 2, loc, 2 * np.asarray(scale))
 
 
-class Beta(Continuous):
-    low, high = 0.0, 1.0
-
+class Beta(OnUnitInterval):
     def __init__(self, a: Array, b: Array, loc: Array = 0.0, scale: Array = 1.0) -> None:
         self.a, self.b = np.array(a, float), np.array(b, float)
         super().__init__(loc, scale, self.a, self.b)
@@ -236,9 +242,7 @@ class Beta(Continuous):
         return special.betaincinv(self.a, self.b, q)
 
 
-class LogNormal(Continuous):
-    low = 0.0
-
+class LogNormal(Positive):
     def __init__(self, s: Array, loc: Array = 0.0, scale: Array = 1.0) -> None:
         self.s = np.array(s, float)
         super().__init__(loc, scale, self.s)
