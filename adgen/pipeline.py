@@ -1,12 +1,14 @@
 """The one road from a function and its argument types to a derivative in the IR, and from there to text."""
 
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
+from adgen.analysis.reality import is_all_real
 from adgen.autodiff.adjoint import Adjoint
 from adgen.autodiff.admission import Admitted, CompositeIsActive, admit
 from adgen.autodiff.algebra import Algebra, name_after
@@ -21,7 +23,7 @@ from adgen.frontend.lowering import Lowering
 from adgen.frontend.state import Raised
 from adgen.frontend.values import ObjectValue, Record, Value
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, Function, Operand, Var, all_ops, map_leaves, type_of, variables
+from adgen.ir.nodes import Block, Function, Operand, Var, type_of, variables
 from adgen.ir.types import Kind, Type
 from adgen.ir.verifier import verify
 from adgen.optimise.common import share_common
@@ -83,24 +85,37 @@ def verify_in_tests(stage: str, function: Function) -> None:
 
 def derive(make_call: Callable[[], Call], request: Request, observe: Observer = verify_in_tests) -> Derived:
     """Raises `NotStatic` if the function needs the general form. `observe` sees the IR after each stage."""
+    reached: set[object] = set()
     try:
-        try:
-            return _Derivation(make_call(), request, observe, inline_all=False).run()
-        except CompositeIsActive:
-            return _Derivation(make_call(), request, observe, inline_all=True).run()
+        while True:
+            try:
+                return _Derivation(make_call(), request, observe, reached).run()
+            except CompositeIsActive as error:
+                if error.span in reached:
+                    raise
+                reached.add(error.span)
     except Raised:
         raise NotStatic("it always raises") from None
     except RecursionError:
         raise NotStatic("it is nested too deeply to inline") from None
 
 
+def _number_namesakes(inputs: list[Var]) -> None:
+    """Each layer's `W` gets its number now, so that its derivative is named to match."""
+    counts: Counter[str] = Counter()
+    for var in inputs:
+        counts[var.name] += 1
+        if var.name and counts[var.name] > 1:
+            var.name += f"{'_' * var.name[-1].isdigit()}{counts[var.name]}"
+
+
 class _Derivation:
-    def __init__(self, call: Call, request: Request, observe: Observer, inline_all: bool) -> None:
+    def __init__(self, call: Call, request: Request, observe: Observer, reached: set[object]) -> None:
         self.call, self.request, self.observe = call, request, observe
         self.function = Function(getattr(call.callee, "name", "function"), Block(), call.inputs.paths)
         self.builder = Builder(self.function.body)
         self.lowering = Lowering(self.builder, call.inputs)
-        self.lowering.inline_all = inline_all
+        self.lowering.reached = reached
         self.algebra = Algebra(self.lowering)
 
     def run(self) -> Derived:
@@ -113,9 +128,11 @@ class _Derivation:
         self.observe("lowered", function)
         returned = body.results[0]
         admitted = admit(body, wrt, variables(returned))
-        self.lowering.all_real = self._is_all_real()
+        self.lowering.all_real = is_all_real(function, inputs_are_real=self.call.all_real)
         for var in variables(returned):
-            var.name = var.name if var.named and var.name != "result" else "out"
+            if var not in function.paths and (not var.named or var.name == "result"):
+                var.name, var.named = "out", True
+        _number_namesakes(list(function.paths))
         with self.builder.using(derivative=True, origin=None, errstate=()):
             transform = self._tangent if request.mode == "tangent" else self._adjoint
             derivative = transform(admitted, trees, result, returned)
@@ -146,26 +163,6 @@ class _Derivation:
             pending += [child.value for _, child in Tree(lowering, value).children.values()]
         return Tree(lowering, result), lowering.operand(extras)
 
-    def _is_all_real(self) -> bool:
-        """Whether values of unknown dtype are sure to be real."""
-        ops = list(all_ops(self.function.body))
-        types: list[Type] = [var.type for op in ops for var in op.outs] + [
-            var.type for var in self.function.paths
-        ]
-        map_leaves(lambda leaf: types.append(type_of(leaf)), [(op.args, op.kwargs) for op in ops])
-        makes_complex = any(
-            "fft" in (getattr(op.function, "__module__", "") or "")
-            or getattr(op.function, "__name__", "") in ("eig", "eigvals", "roots", "sqrtm", "logm")
-            for op in ops
-        )
-        inputs_known = all(
-            var.type.dtype is not None or var.type.kind is Kind.OTHER for var in self.function.paths
-        )
-        is_complex = makes_complex or any(
-            own.has_dtype("c") or (isinstance(own.items, Type) and own.items.has_dtype("c")) for own in types
-        )
-        return (inputs_known or self.call.all_real) and not is_complex
-
     def _seed(self, path: str, x: Operand, name: str) -> Operand:
         given = self.call.inputs.add(Type(), path, name)
         if self.request.is_step:
@@ -181,8 +178,8 @@ class _Derivation:
         if not own.is_known or (own.is_array and not own.ndim):
             return self.builder.emit(helpers.mirror, derivative, x)
         derivative = self.algebra.convert(derivative, x)
-        if own.kind is Kind.NUMPY and own.dtype != float and not type_of(derivative).same_dtype(own):
-            return self.builder.emit(helpers.cast, derivative, x)
+        if not type_of(derivative).same_dtype(own) and (own.is_array or own.dtype != float):
+            derivative = self.builder.emit(helpers.cast, derivative, x)
         derivative = self.algebra.copy(derivative)
         if isinstance(x, Var):
             name_after(derivative, x, "_d" if self.request.mode == "tangent" else "_b", keeps_statement=True)

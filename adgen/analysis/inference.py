@@ -96,11 +96,9 @@ def _elementwise(function: Callee, args: tuple[Operand, ...]) -> Type:
         # In Python, an integer to a negative power is a float.
         dtype = None if isinstance(args[1], Var) else np.dtype(float if args[1] < 0 else int)
     result = computed(dtype, shape)
-    if all_python and not isinstance(function, np.ufunc) and function is not helpers.chain_over:
+    if all_python and not isinstance(function, np.ufunc):
         only_python = all(own.kind is Kind.PYTHON for own in types)
         return replace(result, kind=Kind.PYTHON if only_python else result.kind | Kind.PYTHON)
-    if all_python and function is helpers.chain_over:
-        return replace(result, kind=result.kind | Kind.PYTHON)
     return replace(result, kind=Kind.ARRAY) if any(own.is_array and own.ndim for own in types) else result
 
 

@@ -17,7 +17,21 @@ STORES = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
 COPIES = {np.copy, helpers.snapshot}
 IN_PLACE: dict[Callee, Callee] = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
-    for name in ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor", "lshift", "rshift"]
+    for name in [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "matmul",
+        "and",
+        "or",
+        "xor",
+        "lshift",
+        "rshift",
+    ]
 }
 COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 OPERATORS = {*IN_PLACE, *IN_PLACE.values(), *COMPARISONS, operator.neg, operator.pos, operator.invert}
@@ -35,7 +49,47 @@ _EFFECTS = {print, setattr, intrinsics.call_method, intrinsics.throw, intrinsics
 _EFFECTS |= {helpers.check_scalar, helpers.check_seed, intrinsics.unpack, intrinsics.pause}
 _PURE_LIBRARIES = ("numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft")
 _PURE_LIBRARIES += ("scipy.signal", "scipy.ndimage", "scipy.spatial.distance")
-_IMPURE = ["at", "copyto", "put", "place", "putmask", "fill_diagonal", "put_along_axis", "shuffle", "nditer", "nested_iters", "ndenumerate", "ndindex", "broadcast", "errstate", "seterr", "seterrcall", "geterr", "setbufsize", "set_printoptions", "printoptions", "memmap", "ndarray", "frombuffer", "from_dlpack", "matrix", "asmatrix", "bmat", "load", "loadtxt", "genfromtxt", "fromfile", "save", "savez", "savez_compressed", "savetxt", "vectorize", "frompyfunc", "poly1d", "info"]
+_IMPURE = [
+    "at",
+    "copyto",
+    "put",
+    "place",
+    "putmask",
+    "fill_diagonal",
+    "put_along_axis",
+    "shuffle",
+    "nditer",
+    "nested_iters",
+    "ndenumerate",
+    "ndindex",
+    "broadcast",
+    "errstate",
+    "seterr",
+    "seterrcall",
+    "geterr",
+    "setbufsize",
+    "set_printoptions",
+    "printoptions",
+    "memmap",
+    "ndarray",
+    "frombuffer",
+    "from_dlpack",
+    "matrix",
+    "asmatrix",
+    "bmat",
+    "load",
+    "loadtxt",
+    "genfromtxt",
+    "fromfile",
+    "save",
+    "savez",
+    "savez_compressed",
+    "savetxt",
+    "vectorize",
+    "frompyfunc",
+    "poly1d",
+    "info",
+]
 
 
 def module_of(function: Any) -> str:

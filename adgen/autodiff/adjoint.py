@@ -16,7 +16,7 @@ from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
 from adgen.analysis.index_types import indexed_type
 from adgen.autodiff.admission import admit
-from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel, split_sign
+from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Alias,
@@ -97,10 +97,19 @@ class Adjoint:
     def _add_into(self, x: Var, index: Operand, adjoint: Operand) -> None:
         if index is ... and x.op and x.op.function is operator.getitem and self._anchor(x) is not x:
             x, index = x.op.args
+        if (
+            index is ...
+            and x.op
+            and x.op.function is np.transpose
+            and len(x.op.args) == 1
+            and not x.op.kwargs
+        ):
+            if self._anchor(x) is not x and peel(adjoint) is adjoint:
+                x, adjoint = x.op.args[0], self.emit(np.transpose, adjoint)
         if not _never_repeats(index):
             self.builder.perform(helpers.scatter_add, self._buffer(x), index, peel(adjoint))
             return
-        magnitude, negative = split_sign(peel(adjoint))
+        magnitude, negative = self.algebra.without_sign(peel(adjoint))
         self.builder.perform(
             intrinsics.subtract_from if negative else intrinsics.add_to, self._buffer(x), index, magnitude
         )
@@ -179,7 +188,8 @@ class Adjoint:
                 or var in indexed
                 or self._anchor(var) is not var
             ):
-                self._buffer(self._anchor(var))
+                with self.builder.using(origin=None):
+                    self._buffer(self._anchor(var))
         return [var for var in outer if self._anchor(var) not in self.buffers]
 
     def _twin(self, x: Var) -> Var:
@@ -235,9 +245,10 @@ class Adjoint:
                     self.emit(operator.pos, node.index)
             else:
                 return
-        initial = [self.take_or_zeros(node.outs[i]) for i in positions]
-        scalars = self._enter(node)
-        initial += [self.take_or_zeros(var) for var in scalars]
+        with self.builder.using(origin=None):
+            initial = [self.take_or_zeros(node.outs[i]) for i in positions]
+            scalars = self._enter(node)
+            initial += [self.take_or_zeros(var) for var in scalars]
         carried = [*(body.params[i] for i in positions), *scalars]
         block = Block(params=list(map(self._twin, carried)))
         with self.builder.inside(block):

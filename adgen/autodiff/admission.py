@@ -19,6 +19,8 @@ from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES
 class CompositeIsActive(NotStatic):
     """A derivative reaches a composite that was left as a library call."""
 
+    span: object
+
 
 class MayBeScalar(NotStatic):
     """`x += y` would rebind or mutate, depending on an input whose type is unknown."""
@@ -90,8 +92,13 @@ def _check_rule(op: Op, active: set[Var]) -> None:
         return
     primitive = PRIMITIVES.get(op.function)
     bound = primitive.bind(op.args, op.kwargs) if primitive else None
-    if op.function in COMPOSITES and not bound:
-        _refuse(op, f"`{name}` was not inlined", CompositeIsActive)
+    is_method = op.function is intrinsics.call_method
+    if (
+        getattr(op.args[0].type.cls, op.args[1], None) if is_method else op.function
+    ) in COMPOSITES and not bound:
+        error = CompositeIsActive(f"`{name}` was not inlined")
+        error.span = op.span
+        raise error
     if primitive is None:
         if op.function is intrinsics.call_method or hasattr(op.function, "__wrapped__"):
             _refuse(op, f"`{name}` has no rule of its own")

@@ -115,7 +115,7 @@ class Algebra:
             return derivative * partial
         if op := _derived(partial, operator.truediv):
             numerator, divisor = op.args
-            if type_of(numerator).is_scalar and type_of(derivative).is_scalar:
+            if not isinstance(numerator, Var) and type_of(derivative).is_scalar:
                 return self.emit(helpers.chain_over, self.times(derivative, numerator), divisor)
             return self.times(self.emit(helpers.chain_over, derivative, divisor), numerator)
         op = _derived(partial, operator.mul, helpers.chain)
@@ -127,13 +127,20 @@ class Algebra:
             return self.emit(helpers.chain, partial, derivative)
         return self.emit(helpers.chain, derivative, partial)
 
+    def without_sign(self, term: Operand) -> tuple[Operand, bool]:
+        """Like `split_sign`, and takes the sign from a constant factor too."""
+        op = _derived(term, helpers.chain)
+        if op and type(op.args[0]) in (int, float) and op.args[0] < 0 and not term.named:
+            return self.emit(helpers.chain, -op.args[0], op.args[1]), True
+        return split_sign(term)
+
     def add(self, a: Operand, b: Operand) -> Operand:
         """The sum of two terms that need only broadcast against each other."""
         if a is None or b is None:
             return b if a is None else a
         if not isinstance(a, Var) and not isinstance(b, Var):
             return a + b
-        (left, left_negative), (right, right_negative) = split_sign(a), split_sign(b)
+        (left, left_negative), (right, right_negative) = split_sign(a), self.without_sign(b)
         if right_negative:
             return self.emit(operator.sub, a, right)
         return self.emit(operator.sub, b, left) if left_negative else self.emit(operator.add, a, b)

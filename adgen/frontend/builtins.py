@@ -36,7 +36,9 @@ from adgen.frontend.values import (
 )
 from adgen.ir.nodes import Callee, Var, type_of
 from adgen.ir.types import BOOL, Kind, promote
+from adgen.runtime import helpers
 
+_NUMERIC_CLASSES = (bool, int, float, complex, np.ndarray, *{np.dtype(code).type for code in "?bBiIlLefdFD"})
 Handler = Callable[[Expressions, list[Value], dict[str, Value]], Value]
 BUILTINS: dict[Callee, Handler] = {}
 
@@ -87,6 +89,18 @@ for _function in {*traits.IN_PLACE.values(), *traits.COMPARISONS}:
 for _function in traits.IN_PLACE:
     _lowers(_function)(lambda lowering, a, b, *, function=_function: lowering.update(function, a, b))
 
+
+def _fold_in_rules(function: Callee) -> None:
+    """The user's `math.log(2)` reads better than its value, but a rule's must not be computed at each call."""
+
+    def handler(lowering: Expressions, x: Value) -> Value:
+        return lowering.fold(function, x) if lowering.internal and is_constant(x) else NotImplemented
+
+    _lowers(function)(handler)
+
+
+_fold_in_rules(math.log)
+_fold_in_rules(math.sqrt)
 _lowers(len)(lambda lowering, x: lowering.length(x))
 _lowers(bool)(lambda lowering, x: lowering.truth(x))
 _lowers(abs)(lambda lowering, x: lowering.unary(abs, x))
@@ -95,6 +109,7 @@ _lowers(slice)(lambda lowering, *parts: slice(*parts))
 _lowers(super)(lambda lowering, cls, receiver: Super(cls, receiver))
 _lowers(operator.getitem)(lambda lowering, x, index: lowering.get_item(x, index))
 _lowers(operator.setitem)(lambda lowering, x, index, value: lowering.set_item(x, index, value))
+_lowers(helpers.scatter_add)(lambda lowering, *operands: lowering.store(helpers.scatter_add, *operands))
 _lowers(functools.partial)(lambda lowering, function, /, *args, **kwargs: Bound(function, args, kwargs))
 _lowers(list)(lambda lowering, items=(): ListValue(Cell(lowering.items(items))))
 _lowers(tuple)(lambda lowering, items=(): lowering.items(items))
@@ -256,6 +271,8 @@ def _classes(value: Value) -> list[type] | None:
 @_lowers(isinstance)
 def _isinstance(lowering: Expressions, value: Value, classes: Value) -> Value:
     answers = {lowering.fold(issubclass, cls, classes) for cls in _classes(value) or ()}
+    if not answers and isinstance(value, Var) and Kind.OTHER not in value.type.kind:
+        answers = {lowering.fold(issubclass, cls, classes) for cls in _NUMERIC_CLASSES}
     if len(answers) == 1:
         return answers.pop()
     if not isinstance(value, Var):

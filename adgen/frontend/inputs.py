@@ -38,7 +38,24 @@ from adgen.rules.registry import has_rule
 
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
-LIBRARIES = ["numpy", "scipy", "math", "cmath", "operator", "_operator", "builtins", "itertools", "functools", "_functools", "copy", "dataclasses", "numba", "cupy", "cupyx", "adgen"]
+LIBRARIES = [
+    "numpy",
+    "scipy",
+    "math",
+    "cmath",
+    "operator",
+    "_operator",
+    "builtins",
+    "itertools",
+    "functools",
+    "_functools",
+    "copy",
+    "dataclasses",
+    "numba",
+    "cupy",
+    "cupyx",
+    "adgen",
+]
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
@@ -56,7 +73,9 @@ def is_library_object(thing: object) -> bool:
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    written_in_python = all(base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1])
+    written_in_python = all(
+        base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE for base in cls.__mro__[:-1]
+    )
     hooked = any(
         name in vars(base) for base in cls.__mro__[:-1] for name in ("__getattr__", "__getattribute__")
     )

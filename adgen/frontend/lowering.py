@@ -6,7 +6,7 @@ Callees are recognised by value, never by spelling.
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import FunctionType
 
 import numpy as np
@@ -50,7 +50,9 @@ _IMPLICIT_RETURN = ast.Return(None, lineno=1, col_offset=0, end_lineno=1, end_co
 
 
 class Lowering(Statements):
-    inline_all = False  # inline composites even where no derivative seems to reach them
+    reached: Collection[
+        object
+    ] = ()  # calls of composites that turned out to be active, though they did not seem so
     _stack: tuple[ast.AST, ...] = ()
 
     def call(self, callee: Value, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -62,7 +64,7 @@ class Lowering(Statements):
             return self._call_method(callee.receiver, callee.name, args, kwargs)
         if method := self.special_method(callee, "__call__"):
             return self.call(method, args, kwargs)
-        if isinstance(callee, Var | ObjectValue) or not callable(callee) or callee.__hash__ is None:
+        if isinstance(callee, Var | ObjectValue) or not callable(callee) or type(callee).__hash__ is None:
             self.refuse("the function that it calls is known only at run time")
         if getattr(callee, "__name__", "") == "prange" and traits.in_library(
             traits.module_of(callee), "numba"
@@ -81,7 +83,11 @@ class Lowering(Statements):
         primitive = PRIMITIVES.get(callee)
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):
-            if not is_pure or self.inline_all or self.is_varied((*args, *kwargs.values())):
+            if (
+                not (is_pure or traits.is_random(callee))
+                or self.builder.span in self.reached
+                or self.is_varied((*args, *kwargs.values()))
+            ):
                 return self.call_rule(COMPOSITES[callee], args, kwargs)
         if is_pure or primitive or callee in CONSTANTS:
             return self.call_library(callee, args, kwargs)
@@ -114,7 +120,9 @@ class Lowering(Statements):
             return call_container_method(self, receiver, name, args, kwargs)
         if receiver.type.cls in (np.random.Generator, np.random.RandomState):
             unbound = getattr(receiver.type.cls, name, None)
-            if unbound in COMPOSITES and (self.inline_all or self.is_varied((*args, *kwargs.values()))):
+            if unbound in COMPOSITES and (
+                self.builder.span in self.reached or self.is_varied((*args, *kwargs.values()))
+            ):
                 return self.call_rule(COMPOSITES[unbound], [receiver, *args], kwargs)
             if name in ("shuffle", "spawn") or "out" in kwargs or len(args) > 3:
                 self.refuse("this call may write to its arguments")

@@ -34,11 +34,14 @@ from adgen.runtime import helpers
 _REGULAR = {operator.add, operator.sub, operator.mul, operator.neg, operator.pos, float, abs, helpers.chain}
 _REGULAR |= {np.add, np.subtract, np.multiply, np.negative, np.positive, np.square, np.abs, np.sign, np.conj}
 _REGULAR |= {np.sin, np.cos, np.tanh, np.arctan, *traits.COMPARISONS}
-_DIVISIONS = (operator.truediv, np.divide, helpers.chain_over)
+_DIVISIONS = (operator.truediv, np.divide, helpers.divide, helpers.chain_over)
 QUIET = (("all", "ignore"),)
 
 
 def _is_harmless(operand: Operand) -> bool:
+    """Whether it is sure to be finite and not zero."""
+    if (op := made_by(operand, max)) and op.out.type.is_integer:
+        return any(type(arg) is int and arg > 0 for arg in op.args)
     return type(operand) in (int, float, complex) and operand != 0 and cmath.isfinite(operand)
 
 
@@ -58,7 +61,7 @@ def _is_hazard(op: Op) -> bool:
         return op.context.derivative and not traits.is_basic(args[1])
     if function in _DIVISIONS:
         return not (_is_harmless(args[1]) or type_of(args[1]).is_integer)
-    if function in (operator.pow, np.power):
+    if function in (operator.pow, np.power, helpers.power):
         return not (type(args[1]) in (int, float) and args[1] >= 0 and args[1] == int(args[1]))
     if function is helpers.chain:
         return any(type_of(arg).has_dtype("b") for arg in args)
@@ -98,7 +101,12 @@ def _hazardous(function: Function) -> set[object]:
         fresh = set(flows.pop(pending.pop(), ())) - found
         found |= fresh
         pending += fresh
-    return {var for node in walk(function.body) for var in node.operands() if groups.find(var) in found}
+    return {
+        var
+        for node in walk(function.body)
+        for var in node.operands()
+        if groups.find(var) in found and var.type.may_be_inexact
+    }
 
 
 def relax_guards(function: Function) -> None:
@@ -132,7 +140,7 @@ def use_ieee_arithmetic(function: Function) -> None:
             y = op.args[1]
             is_total = _is_harmless(y) if op.function is operator.truediv else not _is_hazard(op)
             if not is_total and all(Kind.PYTHON in type_of(arg).kind for arg in op.args):
-                op.function = np.divide if op.function is operator.truediv else np.power
+                op.function = helpers.divide if op.function is operator.truediv else helpers.power
 
 
 def silence_warnings(function: Function) -> None:
@@ -141,7 +149,7 @@ def silence_warnings(function: Function) -> None:
 
     def is_risky(node: object) -> bool:
         inside = [node] if isinstance(node, Op) else [op for block in node.blocks() for op in all_ops(block)]  # type: ignore[attr-defined]
-        guarded = (helpers.chain, helpers.chain_over, np.divide)
+        guarded = (helpers.chain, helpers.chain_over, helpers.divide)
         return any(
             op.context.derivative and op.outs and (op.function in guarded or _is_hazard(op)) for op in inside
         )

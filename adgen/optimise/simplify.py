@@ -9,6 +9,7 @@ import operator
 import numpy as np
 
 from adgen.analysis import traits
+from adgen.analysis.index_types import expand_ellipsis
 from adgen.analysis.inference import axis_order
 from adgen.frontend.state import same
 from adgen.ir import intrinsics
@@ -20,6 +21,7 @@ from adgen.ir.nodes import (
     Op,
     Operand,
     Var,
+    made_by,
     substitute,
     substitute_operands,
     type_of,
@@ -29,6 +31,7 @@ from adgen.ir.types import fills
 from adgen.runtime import helpers
 
 _COPIES = (*traits.COPIES, helpers.preserve)
+_FOLDED = (operator.add, operator.sub, operator.mul, operator.neg, helpers.chain)
 _NEED_NO_DTYPE = (
     len,
     np.shape,
@@ -42,6 +45,7 @@ _NEED_NO_DTYPE = (
 
 def _earliest_like(x: Var, function: object) -> Var:
     """The first variable on the way to `x` that has its shape, so that `x` itself need not be kept."""
+    first_named = x if x.named and not (x.op and x.op.context.derivative) else None
     while op := x.op:
         alike = [
             var
@@ -53,7 +57,8 @@ def _earliest_like(x: Var, function: object) -> Var:
         if not alike:
             break
         x = alike[0]
-    return x
+        first_named = first_named or (x if x.named else None)
+    return x if x.op is None else first_named or x
 
 
 def _keeps_dtype(op: Op) -> bool:
@@ -75,6 +80,13 @@ def _earliest_dim(x: Var, axis: int) -> tuple[Var, int]:
     return x, axis
 
 
+def _shortest_index(index: Operand, ndim: int) -> Operand:
+    parts = expand_ellipsis(index, ndim) or [index]
+    while len(parts) > 1 and parts[-1] == slice(None):
+        parts.pop()
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
 def _rewrite(op: Op) -> Operand:
     """Changes an operation in place, or returns the operand that can stand for it."""
     function, args = op.function, op.args
@@ -89,6 +101,30 @@ def _rewrite(op: Op) -> Operand:
             order = axis_order(function, ndim, *args[1:], **op.kwargs)
             index = tuple(None if axis is None else slice(None) for axis in order)
             op.function, op.args, op.kwargs = operator.getitem, (args[0], index), {}
+    if (
+        function is operator.getitem
+        and (ndim := type_of(args[0]).ndim)
+        and traits.is_basic(args[1])
+        and op.out.type.ndim
+    ):
+        op.args = args[0], _shortest_index(args[1], ndim)
+    if (
+        function is np.transpose
+        and len(args) == 1
+        and not op.kwargs
+        and (inner := made_by(args[0], np.transpose))
+    ):
+        return (
+            inner.args[0]
+            if len(inner.args) == 1 and not inner.kwargs and type_of(inner.args[0]).is_array
+            else None
+        )
+    if function in _FOLDED and all(type(arg) in (int, float) for arg in args):
+        return function(*args)
+    if function is helpers.chain and (
+        others := [arg for arg in args if type(arg) not in (int, float) or arg != 1]
+    ) != list(args):
+        return others[0] if others and type_of(others[0]).same_dtype(op.out.type) else None
     if function is operator.pow and type(args[1]) in (int, float) and args[1] == 1:
         return args[0]
     if function is helpers.spread and fills(type_of(args[0]).shape, op.out.type.shape):
@@ -110,7 +146,11 @@ def _simplify(block: Block, replaced: dict[Var, Operand]) -> None:
             for initial, param, result, out in zip(
                 node.initial, node.body.params, node.body.results, node.outs, strict=True
             ):
-                if result is param and param is not node.running and isinstance(initial, Var):
+                if (
+                    result is param
+                    and param is not node.running
+                    and (isinstance(initial, Var) or node.reverses)
+                ):
                     replaced[param] = replaced[out] = initial
         for inner in node.blocks():
             _simplify(inner, replaced)

@@ -68,7 +68,7 @@ def selected_count(a: Array, axis: Array, keepdims: bool, where: Array) -> Array
 def mean_transpose(
     g: Array, a: Array, axis: Array = None, dtype: Array = None, *, keepdims: bool = False
 ) -> Array:
-    return spread(with_axes_kept(g, axis, keepdims) / reduced_count(a, axis), a)
+    return spread(with_axes_kept(g, axis, keepdims) / max(reduced_count(a, axis), 1), a)
 
 
 @composite(np.mean)

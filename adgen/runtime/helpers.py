@@ -9,21 +9,35 @@ import numpy as np
 def chain(derivative: Any, partial: Any) -> Any:
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def chain_over(derivative: Any, divisor: Any) -> Any:
     """`chain(derivative, 1 / divisor)`."""
-    result = (
-        derivative / divisor if isinstance(divisor, float) and divisor else np.divide(derivative, divisor)
-    )
-    probe = result if isinstance(result, float) else np.vdot(result, result)
-    if probe == probe:
-        return result
-    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    result = divide(derivative, divisor)
+    if isinstance(result, float):
+        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+
+
+def divide(a: Any, b: Any) -> Any:
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
+def power(a: Any, b: Any) -> Any:
+    """`a**b`, which for Python's own numbers too is infinite at a pole."""
+    try:
+        return a**b
+    except (ZeroDivisionError, OverflowError):
+        return np.float_power(a, b).item()
 
 
 def unbroadcast(x_b: Any, x: Any) -> Any:

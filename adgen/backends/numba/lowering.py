@@ -35,7 +35,7 @@ from adgen.backends.numba.operations import Operations
 from adgen.backends.numba.scalars import Support
 from adgen.backends.numba.tapes import Tape
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
+from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
 from adgen.runtime import helpers
 
 
@@ -193,6 +193,8 @@ class _Lowering(Operations):
 
     def _in_python(self, op: Op) -> None:
         """What Numba cannot compile costs only its own statement."""
+        if op.alias is Alias.VIEW and self.memory.writes(op.out):  # the kernel would get a copy
+            raise Unsupported
         operands: list[Expr] = []
         written: tuple[Buffer, ...] = ()
         for var in dict.fromkeys(op.operands()):

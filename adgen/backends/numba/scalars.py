@@ -45,8 +45,8 @@ _SAME |= {
     math.fabs: abs,
     math.pow: operator.pow,
 }
-_SAME |= {
-    np.mod: operator.mod,
+_SAME |= {helpers.divide: operator.truediv, helpers.power: operator.pow}
+_SAME |= {np.mod: operator.mod,
     np.floor_divide: operator.floordiv,
     float: operator.pos,
     math.atan2: np.arctan2,

@@ -68,6 +68,7 @@ class Folding:
         is_short = op.function in _QUERIES or (
             op.alias is Alias.VIEW and op.function in (operator.getitem, np.transpose)
         )
+        is_short |= op.function in (operator.add, operator.sub, operator.mul) and op.out.type.is_integer
         is_short &= op.context.derivative or op.function in _QUERIES or op.function is np.transpose
         return is_short and not op.out.named and self.uses[op.out] > 0
 

@@ -58,7 +58,7 @@ class _Interference:
             if isinstance(node, If):
                 live = self._block(node.then, live) | self._block(node.otherwise, live)
             elif isinstance(node, Loop):
-                live |= set(leaves(free_variables(node.body)))
+                live |= set(leaves(free_variables(node.body))) - {node.index}
                 inside = self._block(node.body, live) | set(node.body.params)
                 self._define([*node.body.params, node.index], inside)
                 live |= set(leaves(variables(node.bounds)))
@@ -78,6 +78,9 @@ def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved:
     temporaries = 0
     for var in reversed(graph.order):
         if (own := graph.same.find(var)) in names:
+            continue
+        if var.op is None and not graph.hint(var) and not folding.uses[var]:
+            names[own] = "_"
             continue
         hint, number = graph.hint(var), 1
         rivals = {names.get(other) for other in graph.conflicts[own]}
