@@ -280,3 +280,10 @@ def test_numba_with_types():
     f_b = derivative("def f(x): return np.sum(x**2)", "--backend numba --type x=float64[:]")
     with alone():
         assert_allclose(f_b(X)[1], 2 * X)
+
+
+def test_an_untyped_result_may_have_another_dtype_than_its_operand():
+    f_d = derivative("import cmath\ndef f(x): return cmath.sqrt(x)", mode="tangent")
+    assert f_d(-4.0, x_d=1.0) == (2j, -0.25j)
+    f_b = derivative("def f(x, n):\n    u = np.zeros_like(n / 2)\n    u[:] = x\n    return u @ u")
+    assert f_b(0.5, np.arange(2)) == (0.5, 2.0)

@@ -19,7 +19,7 @@ _COMPLEX_FUNCTIONS = """eig eigvals roots poly sqrtm logm funm schur qz ordqz rs
 polyroots fractional_matrix_power complex complex64 complex128""".split()
 
 
-def _may_make_complex(function: Callee) -> bool:
+def may_make_complex(function: Callee) -> bool:
     if isinstance(function, np.ufunc):
         return probe_scalars(function, *[(np.dtype(float), False)] * function.nin).has_dtype("c")
     name = getattr(function, "__name__", "")
@@ -40,5 +40,5 @@ def is_all_real(function: Function, *, inputs_are_real: bool) -> bool:
     )
     unknown = (op.function for op in ops if any(out.type.dtype is None for out in op.outs))
     return (inputs_are_known or inputs_are_real) and not (
-        any(map(_holds_complex, types)) or any(map(_may_make_complex, unknown))
+        any(map(_holds_complex, types)) or any(map(may_make_complex, unknown))
     )

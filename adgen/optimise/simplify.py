@@ -11,6 +11,7 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.index_types import expand_ellipsis
 from adgen.analysis.inference import axis_order
+from adgen.analysis.reality import may_make_complex
 from adgen.frontend.state import same
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -70,7 +71,7 @@ def _keeps_dtype(op: Op) -> bool:
         and len(op.operands()) == 1
         and all(type(c) in (int, float) for c in constants)
     )
-    return op.function in _COPIES or is_plain
+    return op.function in _COPIES or (is_plain and not may_make_complex(op.function))
 
 
 def _earliest_dim(x: Var, axis: int) -> tuple[Var, int]:
