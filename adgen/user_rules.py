@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -242,6 +243,10 @@ def rule(f: Callable[..., Any], wrt: api.Wrt = 0, *, mode: str = "adjoint") -> C
     """
     if not callable(f):
         raise TypeError(f"adgen.rule takes the function that the rule is for, not a {type(f).__name__}")
+    if inspect.ismethod(f) or isinstance(f, functools.partial):
+        raise TypeError(
+            "adgen.rule takes the function itself, such as `Class.method`, not one with bound arguments"
+        )
     if mode not in ("adjoint", "tangent"):
         raise ValueError(f"mode must be 'adjoint' or 'tangent', not {mode!r}")
 

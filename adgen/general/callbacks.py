@@ -8,8 +8,9 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,7 +21,6 @@ from adgen.general.calls import CallTrace
 from adgen.general.hooks import detached, hook, quietly
 from adgen.general.modes import Forward
 from adgen.general.shadows import Fault
-from adgen.general.steps import SCALARS
 from adgen.general.surroundings import Surroundings
 from adgen.rules.registry import Array, F
 from adgen.structures import is_float
@@ -29,7 +29,7 @@ Callback = Callable[[CallTrace, Any], Array]  # the user's function of one varia
 _STEP_FUNCTIONS = """sign copysign floor ceil trunc rint round int heaviside searchsorted digitize bisect_left
 bisect_right greater greater_equal less less_equal"""
 _STAIRCASES = set(_STEP_FUNCTIONS.split())
-_BISECTIONS = 45
+_BISECTIONS, _MOST_SWITCHES = 45, 32
 _NEGLIGIBLE_JUMP = 1e-6
 
 
@@ -43,7 +43,7 @@ def as_arguments(args: Any) -> tuple[Any, ...]:
 
 
 def to_array(trace: CallTrace, value: Any) -> Array:
-    is_plain = type(value) in SCALARS or isinstance(value, np.ndarray | list | tuple)
+    is_plain = isinstance(value, np.ndarray | list | tuple) or not isinstance(value, Iterable)
     return trace.as_array(value if is_plain else list(trace.iterate(value)))
 
 
@@ -75,8 +75,10 @@ class _Probe(CallTrace):
     def __init__(self) -> None:
         super().__init__(Forward())
         self.outcomes: list[bytes] = []
+        self.has_noted = False
 
     def note(self, outcome: Any) -> Any:
+        self.has_noted = True
         self.outcomes.append(np.asarray(outcome).tobytes())
         return outcome
 
@@ -108,10 +110,10 @@ class Replay:
             self._probe.shadows.add(item).add(self.direction(item))
 
     def direction(self, x: Any) -> Any:
-        """A move of about the size of `x`, in no special direction."""
+        """A move of about the size of `x`, or of 1 if that is larger, in no special direction."""
         real, imaginary = self._random.uniform(0.5, 1.5, (2, *np.shape(x)))
         signs = self._random.choice([-1, 1], np.shape(x))
-        size = np.where(np.isfinite(x) & (x != 0), np.abs(x), 1) * signs
+        size = np.where(np.isfinite(x), np.maximum(np.abs(x), 1), 1) * signs
         return np.asarray(size * (real + 1j * imaginary if np.iscomplexobj(x) else real), np.result_type(x))
 
     def traced(self, callback: Callback, x: Any) -> Array:
@@ -155,19 +157,23 @@ class Replay:
         def sample(at: float) -> tuple[float, Any, list[bytes]]:
             return at, probe_at(at), self._probe.outcomes
 
+        if not self._probe.has_noted:
+            return
+        remedy = "Split the range there, and integrate each part by itself."
         samples = [sample(at) for at in points]
         size = np.median([np.abs(value) for _, value, _ in samples], axis=0)
-        for left, end in zip(samples, samples[1:], strict=False):
-            size_here = size + np.abs(left[1]) + np.abs(end[1])
-            while left[2] != end[2] and left is not end:
+        for left, end in itertools.pairwise(samples):
+            negligible = _NEGLIGIBLE_JUMP * (size + np.abs(left[1]) + np.abs(end[1]))
+            for switches in itertools.count():
+                if left[2] == end[2]:
+                    break
                 right = end
                 for _ in range(_BISECTIONS):
                     middle = sample((left[0] + right[0]) / 2)
                     left, right = (middle, right) if middle[2] == left[2] else (left, middle)
-                if np.any(np.abs(left[1] - right[1]) > _NEGLIGIBLE_JUMP * size_here):
+                if switches > _MOST_SWITCHES or np.any(np.abs(left[1] - right[1]) > negligible):
                     refuse(
-                        f"the function given to `{self.name}` jumps at a point that depends on `wrt`",
-                        "Split the range there, and integrate each part by itself.",
+                        f"the function given to `{self.name}` jumps at a point that depends on `wrt`", remedy
                     )
                 left = right
 
@@ -180,7 +186,7 @@ def spoilt(trace: CallTrace, result: Any, fault: Fault) -> Any:
         return result
     if type(result) in (tuple, list):
         return type(result)(spoilt(trace, value, fault) for value in result)
-    return trace.spoil(detached(result) if is_float(result) else result, fault)
+    return trace.spoil(detached(result) if is_float(result) else result, fault, deep=False)
 
 
 def solver(*functions: Any) -> Callable[[F], F]:
@@ -191,13 +197,15 @@ def solver(*functions: Any) -> Callable[[F], F]:
     """
 
     def register(rule: F) -> F:
-        hook(*functions)(lambda *args, **kwargs: _solve(rule, *args, **kwargs))
+        hook(*functions)(functools.partial(run_solver, rule))
         return rule
 
     return register
 
 
-def _solve(rule: Callable[..., Any], trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def run_solver(
+    rule: Callable[..., Any], trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     state, name = Surroundings(args, kwargs), function.__name__
     if not state.active_in(trace):
         return trace.call_opaque(function, *args, **kwargs)

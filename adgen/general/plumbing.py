@@ -20,6 +20,7 @@ from adgen.analysis.traits import IN_PLACE
 from adgen.general.arrays import fault_here
 from adgen.general.trace import OPERATORS, Trace, python_method
 from adgen.runtime import helpers
+from adgen.structures import is_sparse
 
 Handler = Callable[..., Any]
 HANDLERS: dict[Any, Handler] = {}
@@ -246,6 +247,28 @@ def _float(trace: Trace, x: Any = 0.0) -> Any:
     if method := python_method(x, "__float__"):
         return trace.callee(method)(x)
     return trace.call_rule(float, x)
+
+
+def _converting(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """Sums of a sparse matrix are an `np.matrix`, whose plain view has the same shadow."""
+    if args and type(args[0]) is np.matrix and not kwargs.get("subok"):
+        args = np.asarray(args[0]), *args[1:]
+    return trace.call_rule(function, *args, **kwargs)
+
+
+for _function in (np.asarray, np.array, np.ravel):
+    HANDLERS[_function] = functools.partial(_converting, _function)
+
+
+def _reducing(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy leaves these to a sparse matrix's own method."""
+    if args and is_sparse(args[0]):
+        return trace.callee(getattr(args[0], function.__name__))(*args[1:], **kwargs)
+    return trace.call_rule(function, *args, **kwargs)
+
+
+for _function in (np.sum, np.mean):
+    HANDLERS[_function] = functools.partial(_reducing, _function)
 
 
 def _evaluate(function: Any, trace: Trace, /, code: Any, *namespaces: Any) -> Any:

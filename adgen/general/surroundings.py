@@ -95,6 +95,8 @@ def _contents(holder: Any) -> Any:
     """A shallow copy of what can change in it, or None."""
     if type(holder) in SCALARS or isinstance(holder, tuple | FunctionType | type | ArrayTrace):
         return None
+    if type(holder).__module__.startswith("numba."):  # it changes when it compiles, which must stay done
+        return None
     if isinstance(holder, _Names):
         return holder.contents()
     if isinstance(holder, np.ndarray):
@@ -108,12 +110,14 @@ def _contents(holder: Any) -> Any:
             return {"cell_contents": holder.cell_contents}
         except ValueError:
             return {}
-    return attributes_of(holder) if hasattr(holder, "__dict__") or hasattr(holder, "__slots__") else None
+    if hasattr(holder, "__slots__"):
+        return attributes_of(holder)
+    return dict(vars(holder)) if hasattr(holder, "__dict__") else None
 
 
 def _is_same(old: Any, new: Any) -> bool:
     if isinstance(old, np.ndarray):
-        return old.tobytes() == new.tobytes()
+        return bool(old.tobytes() == new.tobytes())
     if isinstance(old, dict):
         return old.keys() == new.keys() and all(value is new[key] for key, value in old.items())
     return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))

@@ -48,4 +48,4 @@ real reshape sort squeeze std sum swapaxes take tolist transpose var"""
 REQUIRED_METHODS = METHODS.split()
 
 # Required, and without a rule. A name must leave this set when it gets one.
-NOT_YET = {"scipy.sparse.linalg.spsolve"}
+NOT_YET = set()

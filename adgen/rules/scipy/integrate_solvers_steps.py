@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import integrate, linalg
+from scipy import integrate, sparse
+from scipy.sparse.linalg import splu
 
 from adgen.general.callbacks import Callback, Replay, refuse
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach_all, combination
 from adgen.rules.registry import Array
+from adgen.rules.scipy.integrate_solvers_jacobians import Jacobians
 
 Field = Callable[[float], Callback]  # the right-hand side at one time
 _DORMAND_PRINCE = integrate.RK45
@@ -38,11 +40,21 @@ class Piece:
     fit: Array
 
 
+def _collocation_matrix(weights: Array, jacobians: Array) -> Any:
+    """The identity, less `weights[i, j] * jacobians[j]` in block `(i, j)`."""
+    (stages, rows, columns), n = np.nonzero(jacobians), jacobians.shape[1]
+    diagonal = np.arange(3 * n)
+    values = np.append(-weights[:, stages] * jacobians[stages, rows, columns], np.ones(3 * n))
+    rows = np.append(np.add.outer(n * np.arange(3), rows), diagonal)
+    return sparse.csc_array((values, (rows, np.append(np.tile(n * stages + columns, 3), diagonal))))
+
+
 class Flow:
     def __init__(self, replay: Replay, field: Field, is_stiff: bool, options: dict[str, Any]) -> None:
         """`options` are the tolerances and limits for `solve_ivp`."""
         self.replay, self.field, self.is_stiff, self.options = replay, field, is_stiff, options
         self.pieces: list[Piece] = []
+        self._jacobian = Jacobians(replay)
 
     def integrate(self, start: Array, times: list[float]) -> None:
         """From the first time to the last, with a step ending at each."""
@@ -70,7 +82,9 @@ class Flow:
         }
         if self.is_stiff:  # Newton's method converges without the block that couples the two halves
             options["method"] = "Radau"
-            options["jac"] = lambda t, both: np.kron(np.eye(2), replay.jacobian(self.field(t), both[:n]))
+            options["jac"] = lambda t, both: sparse.block_diag(
+                [sparse.csc_array(self._jacobian(self.field(t), both[:n]))] * 2, "csc"
+            )
         is_finite = np.isfinite(slopes(span[0], start)).all()
         found = is_finite and integrate.solve_ivp(slopes, span, start, dense_output=True, **options)
         if not (found and found.success):
@@ -96,19 +110,16 @@ class Flow:
         replay, n = self.replay, len(start)
         times = [float(time + length * node) for node in _RADAU_NODES]
         stages = [(self.field(at), solution(at)[:n]) for at in times]
-        jacobians = [replay.jacobian(*stage) for stage in stages]
+        jacobians = [self._jacobian(*stage) for stage in stages]
         forcing = [replay.traced(field, state.copy()) for field, state in stages]
         weights = length * _RADAU_MATRIX
-        coupling = np.kron(weights, np.eye(n)) @ linalg.block_diag(*jacobians)
-        factors = linalg.lu_factor(np.eye(3 * n) - coupling, check_finite=False)
+        factors = splu(_collocation_matrix(weights, np.array(jacobians)))
 
         def forward(start_d: Array, *forcing_d: Array) -> Array:
-            return linalg.lu_solve(factors, (start_d + weights @ forcing_d).ravel(), 0, True, False).reshape(
-                3, n
-            )
+            return factors.solve((start_d + weights @ forcing_d).ravel()).reshape(3, n)
 
         def backward(*seeds: Array) -> list[Array]:
-            solved = linalg.lu_solve(factors, np.concatenate(seeds), 1, True, False).reshape(3, n)
+            solved = factors.solve(np.concatenate(seeds), "T").reshape(3, n)
             return [solved.sum(axis=0), *weights.T @ solved]
 
         states = attach_all(

@@ -1,6 +1,7 @@
 """Roots and minima, by the implicit function theorem: where `F(x, p) = 0`, `dx = -F_x⁻¹ F_p dp`."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,16 +10,39 @@ from scipy import optimize
 
 from adgen.errors import DifferentiationError, NotStatic
 from adgen.general.arrays import fault_here
-from adgen.general.callbacks import Callback, Replay, as_arguments, evaluate, refuse, solver, spoilt, to_array
+from adgen.general.callbacks import (
+    Callback,
+    Replay,
+    as_arguments,
+    evaluate,
+    refuse,
+    run_solver,
+    solver,
+    spoilt,
+    to_array,
+)
 from adgen.general.calls import CallTrace
-from adgen.general.hooks import attach, combination, detached
+from adgen.general.hooks import LIBRARY_HOOKS, Hook, attach, combination, detached
 from adgen.rules.registry import Array
 
 Arguments = dict[str, Any]
 # Bounds on the Newton step that is still left. A solver can claim success at a pole or on a plateau,
 # and failure at a solution that it cannot improve.
 _STEP_AFTER_SUCCESS, _STEP_OTHERWISE, _SMALLEST_STEP = 1e-3, 1e-6, 1e-10
-_LARGEST_CONDITION = 1e13
+_LARGEST_CONDITION, _LARGEST_DRIFT = 1e13, 0.1
+
+
+def _refuse_singular(replay: Replay) -> None:
+    refuse(f"the solution of `{replay.name}` has no derivative: the Jacobian there is singular")
+
+
+def _check_isolated(replay: Replay, residual: Callback, x: Any, step: Array, inverse: Array) -> None:
+    """Near a double root or a valley of minima the Jacobian is regular, but one more step changes it."""
+    weakest = inverse @ replay.direction(np.ones(len(step)))
+    closer, along = (np.reshape(part, np.shape(x))[()] for part in (np.ravel(x) - step, weakest))
+    drift = inverse @ replay.tangent(residual, closer, along)[1].ravel() - weakest
+    if not np.abs(drift).max() <= _LARGEST_DRIFT * np.abs(weakest).max():
+        _refuse_singular(replay)
 
 
 def _inverse(replay: Replay, jacobian: Array) -> Array:
@@ -27,7 +51,7 @@ def _inverse(replay: Replay, jacobian: Array) -> Array:
     scaled = jacobian / np.abs(jacobian).max(axis=1, keepdims=True)
     scaled = scaled / np.abs(scaled).max(axis=0)
     if not np.isfinite(scaled).all() or np.linalg.cond(scaled) > _LARGEST_CONDITION:
-        refuse(f"the solution of `{replay.name}` has no derivative: the Jacobian there is singular")
+        _refuse_singular(replay)
     return np.linalg.inv(jacobian)
 
 
@@ -51,6 +75,7 @@ def _root(replay: Replay, residual: Callback, x: Any, succeeded: bool, bounds: A
     _check_converged(replay, x, step, succeeded)
     if bounds is not None and np.any(np.minimum(x - bounds[0], bounds[1] - x) <= 2 * np.abs(step)):
         refuse(f"cannot differentiate a solution of `{replay.name}` that lies on a bound")
+    _check_isolated(replay, residual, x, step, inverse)
     return attach(replay.trace, x, [left], lambda d: -inverse @ d.ravel(), lambda g: [-np.ravel(g) @ inverse])
 
 
@@ -115,6 +140,16 @@ def root(replay: Replay, given: Arguments, result: Any) -> Any:
     return result
 
 
+@solver(optimize.fixed_point)
+def fixed_point(replay: Replay, given: Arguments, result: Any) -> Any:
+    image = _callback(given["func"], given["args"])
+
+    def residual(trace: CallTrace, x: Any) -> Array:
+        return to_array(trace, trace.binary("sub", image(trace, trace.as_array(x)), x))
+
+    return _root(replay, residual, result, succeeded=True)
+
+
 def _objective(x: Any, function: Any, args: Any) -> Any:
     return np.sum(function(x, *args))
 
@@ -141,7 +176,7 @@ def _gradient_of(objective: Callable[..., Any], code: Any) -> Any:
 
 
 def _stationarity(replay: Replay, objective: Callable[..., Any], function: Any, *rest: Any) -> Callback:
-    derivative = _gradient_of(objective, getattr(function, "__code__", type(function)))
+    derivative = _gradient_of(objective, getattr(function, "__code__", None))
 
     def gradient(trace: CallTrace, x: Any) -> Array:
         try:
@@ -224,3 +259,38 @@ def least_squares(replay: Replay, given: Arguments, result: Any) -> Any:
         trace, [1], [replay.traced(residuals, trace.as_array(result.x))], value=result.fun
     )
     return result
+
+
+def _misfit(c: Array, model: Any, x: Array, y: Array, sigma: Array) -> Array:
+    return (model(x, *c) - y) / sigma
+
+
+@solver(optimize.curve_fit)
+def curve_fit(replay: Replay, given: Arguments, result: Any) -> Any:
+    trace, model, options = replay.trace, given["f"], given["kwargs"]
+    loss, sigma = options.get("loss", "linear"), 1.0 if given["sigma"] is None else given["sigma"]
+    if np.ndim(sigma) > 1 or given["nan_policy"] == "omit" or callable(loss):
+        refuse("cannot differentiate `curve_fit` with these options", "Use `least_squares`.")
+    data = [to_array(trace, part) for part in (given["xdata"], given["ydata"], sigma)]
+    gradient = _stationarity(replay, _cost, _misfit, (model, *data), {}, loss, options.get("f_scale", 1.0))
+    return _with_first(result, lambda x: _root(replay, gradient, x, True, _limits(trace, given["bounds"])))
+
+
+def _no_rule(replay: Replay, given: Arguments, result: Any) -> Any:
+    refuse(f"there is no rule for `{replay.name}`", "Use `root`, `minimize` or `least_squares`.")
+
+
+@functools.lru_cache(maxsize=1024)
+def _other_solver(function: Any) -> Hook | None:
+    """Its iterations must not be followed: a search that only compares values would give a slope of zero."""
+    is_public = inspect.isfunction(function) and not function.__name__.startswith("_")
+    takes_function = is_public and [*inspect.signature(function).parameters, ""][0] in (
+        "f",
+        "F",
+        "fun",
+        "func",
+    )
+    return functools.partial(run_solver, _no_rule) if takes_function else None
+
+
+LIBRARY_HOOKS["scipy.optimize"] = _other_solver

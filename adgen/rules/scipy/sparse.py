@@ -133,7 +133,7 @@ def _is_active(trace: CallTrace, value: Any) -> bool:
     return is_listed or trace.holds_active(value)
 
 
-def _call_sparse(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_sparse(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = function.__name__
     if name in _NATIVE:
         return function(*args, **kwargs)
@@ -142,8 +142,12 @@ def _call_sparse(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) 
         return function(*args, **kwargs) if is_data else trace.call_opaque(function, *args, **kwargs)
     call, what = Call(trace, function, args, kwargs), ""
     is_format = isinstance(function, type) and issubclass(function, sparse.sparray | sparse.spmatrix)
-    is_spoilt = any(map(trace.shadows.has, call.operands))
-    if not is_spoilt and (rule := RULES.get("construct" if is_format else name)):
+    is_foreign = "." in function.__qualname__ and not (
+        args and sparse.issparse(args[0])
+    )  # an operator's method
+    if not (is_foreign or any(map(trace.shadows.has, call.operands))) and (
+        rule := RULES.get("construct" if is_format else name)
+    ):
         try:
             inspect.signature(rule).bind(call, *args, **kwargs)
         except TypeError:
@@ -169,4 +173,4 @@ def _without_rule(call: Call, what: str) -> Any:
     return result if result is NotImplemented else spoilt(trace, result, fault)
 
 
-LIBRARY_HOOKS["scipy.sparse"] = lambda function: None if function.__name__ in _DELEGATING else _call_sparse
+LIBRARY_HOOKS["scipy.sparse"] = lambda function: None if function.__name__ in _DELEGATING else call_sparse

@@ -43,7 +43,7 @@ def _broadcast(entries: Entries, shape: tuple[int, ...]) -> tuple[Array, Array]:
 
 
 def _operand(call: Call, x: Any) -> Entries:
-    entries = call.canonical(x)
+    entries = call.canonical(x) if sparse.issparse(x) else call.entries(x)
     if entries.values.dtype.hasobject:
         raise NotImplementedError(f"a {type(x).__name__}")
     return entries
@@ -181,37 +181,41 @@ def sampled_product(rows: Array, columns: Array, left: Array, right: Array) -> A
 
 @sparse_rule("__matmul__ __rmatmul__")
 def matmul(call: Call, matrix: Any, other: Any) -> Any:
-    is_reflected = call.name in ("__rmatmul__", "__rmul__")
-    a, b = call.entries(matrix), _operand(call, other)
+    is_reflected, b = call.name in ("__rmatmul__", "__rmul__"), _operand(call, other)
     if (result := call.run()) is NotImplemented:
         return result
-    if len(a.shape) > 2 or len(b.shape) > 2:
+    if matrix.ndim > 2 or len(b.shape) > 2:
         raise NotImplementedError("stacks of matrices")
     if sparse.issparse(other):
-        return _sparse_product(call, *((b, call.canonical(matrix)) if is_reflected else (a, b)))
-    rows, columns = a.coordinates
-    height, inner = (1, *a.shape)[-2:]
-    if is_reflected and len(a.shape) == 2:
-        rows, columns, height, inner = columns, rows, inner, height
+        a = call.canonical(matrix)
+        return _sparse_product(call, *((b, a) if is_reflected else (a, b)))
+    flips = is_reflected and matrix.ndim == 2
+    left = matrix.copy() if matrix.ndim == 2 else matrix.tocoo(copy=True).reshape(1, -1)
+    left = left.T if flips else left
+    height, inner = left.shape
 
     def upright(x: Array, length: int) -> Array:
         """With the axis that meets the sparse matrix first."""
-        x = np.asarray(x)
-        count = x.size // max(length, 1)
-        return x.reshape(count, length).T if is_reflected else x.reshape(length, count)
+        count = np.size(x) // max(length, 1)
+        return (
+            np.asarray(x).reshape(count, length).T if is_reflected else np.asarray(x).reshape(length, count)
+        )
 
     def restored(x: Array) -> Array:
         return x.T if is_reflected else x
 
-    dense, moves = upright(b.values, inner), call.trace.shadows.has(a.values)
+    operands = [b.values]
+    if moves := call.trace.holds_active(matrix):
+        a, dense = call.entries(matrix), upright(b.values, inner)
+        rows, columns = a.coordinates[:: -1 if flips else 1]
+        operands.append(a.values)
 
-    def forward(values_d: Array, dense_d: Array) -> Array:
-        tangent = times(rows, columns, a.values, height, upright(dense_d, inner))
+    def forward(dense_d: Array, values_d: Array = None) -> Array:
+        tangent = left @ upright(dense_d, inner)
         return restored(tangent + times(rows, columns, values_d, height, dense) if moves else tangent)
 
     def backward(g: Array) -> list[Array]:
         g = upright(g, height)
-        values_b = sampled_product(rows, columns, g, dense) if moves else None
-        return [values_b, restored(times(columns, rows, a.values, inner, g))]
+        return [restored(left.T @ g), sampled_product(rows, columns, g, dense) if moves else None]
 
-    return attach(call.trace, result, [a.values, b.values], forward, backward)
+    return attach(call.trace, result, operands, forward, backward)

@@ -16,6 +16,7 @@ import numpy as np
 from scipy import sparse
 
 from adgen.general.arrays import fault_here
+from adgen.general.callbacks import to_array
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach
 from adgen.general.shadows import Region, region_of
@@ -35,7 +36,7 @@ class Entries:
 
     @property
     def coordinates(self) -> tuple[Array, Array]:
-        return np.divmod(self.keys, max(self.shape[-1], 1))  # type: ignore[no-any-return]
+        return np.divmod(self.keys, max(self.shape[-1], 1))
 
 
 @dataclass
@@ -85,7 +86,7 @@ def attach_terms(trace: CallTrace, value: Any, terms: list[Term]) -> Any:
 
 
 def flat_keys(coordinates: Iterable[Array], shape: tuple[int, ...]) -> Array:
-    keys = np.int64(0)
+    keys: Array = np.int64(0)
     for index, length in zip(coordinates, shape, strict=True):
         keys = keys * length + np.asarray(index, np.int64)
     return keys
@@ -119,8 +120,10 @@ def has_dropped_entries(matrix: Any) -> bool:
 def entries_of(trace: CallTrace, matrix: Any) -> Entries:
     """As stored, duplicates included. The values are a copy, since SciPy sorts matrices in place."""
     if not sparse.issparse(matrix):
-        dense = trace.as_array(np.asarray(matrix) if isinstance(matrix, np.matrix) else matrix)
-        return Entries(np.arange(dense.size), dense.reshape(-1), dense.shape)
+        dense = np.asarray(matrix) if isinstance(matrix, np.ndarray) else to_array(trace, matrix)
+        return Entries(
+            np.arange(dense.size), attach(trace, dense.ravel(), [dense], np.ravel, lambda g: [g]), dense.shape
+        )
     if matrix.format in OF_SCALARS:
         if matrix.format == "dok":
             places, items = np.array(list(matrix.keys()), np.int64), list(matrix.values())
@@ -150,7 +153,7 @@ def summed(trace: CallTrace, entries: Entries) -> Entries:
 
 def locate(keys: Array, wanted: Array) -> tuple[Array, Array]:
     """Which of the wanted keys are among the sorted ones, and where."""
-    places = np.searchsorted(keys, wanted)
+    places: Array = np.searchsorted(keys, wanted)
     found = np.flatnonzero(np.append(keys, -1)[places] == wanted)
     return found, places[found]
 

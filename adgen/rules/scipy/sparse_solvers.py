@@ -12,9 +12,12 @@ from adgen.general.arrays import fault_here
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach, hook
 from adgen.rules.registry import Array
-from adgen.rules.scipy.sparse import Call, sparse_rule
+from adgen.rules.scipy.sparse import Call, call_sparse, sparse_rule
 from adgen.rules.scipy.sparse_arithmetic import sampled_product, times
 from adgen.rules.scipy.sparse_entries import Entries, entries_of
+
+# The others are found by name. These are in the table of rules too, where users look for them.
+hook(linalg.spsolve, linalg.spsolve_triangular, linalg.splu, linalg.factorized)(call_sparse)
 
 
 def _solve(factors: Any, b: Array, trans: str) -> Array:
