@@ -13,7 +13,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.probing import probe
-from adgen.errors import NoRule
+from adgen.errors import NoRule, NotStatic
 from adgen.frontend import syntax
 from adgen.frontend.builtins import BUILTINS, call_container_method
 from adgen.frontend.expressions import Frame, give_name
@@ -83,12 +83,13 @@ class Lowering(Statements):
         primitive = PRIMITIVES.get(callee)
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):
-            if (
-                not (is_pure or traits.is_random(callee))
-                or self.builder.span in self.reached
-                or self.is_varied((*args, *kwargs.values()))
-            ):
+            if self.builder.span in self.reached or self.is_varied((*args, *kwargs.values())):
                 return self.call_rule(COMPOSITES[callee], args, kwargs)
+            if not (is_pure or traits.is_random(callee)):
+                try:
+                    return self.call_rule(COMPOSITES[callee], args, kwargs)
+                except NoRule as error:  # it needs none: the general form runs a passive call as written
+                    raise NotStatic(error.cause, error.remedy, error.chain) from None
         if is_pure or primitive or callee in CONSTANTS:
             return self.call_library(callee, args, kwargs)
         if traits.is_random(callee) and "out" not in kwargs:
