@@ -8,6 +8,8 @@ from adgen.rules.registry import Array, composite, linear, tangent
 from adgen.runtime import helpers
 from adgen.runtime.helpers import spread, unbroadcast
 
+_IF_NEEDED = np._CopyMode.IF_NEEDED
+
 
 @linear((np.copy, helpers.snapshot, helpers.preserve))
 def copy_transpose(g: Array, a: Array, order: Array = "K") -> Array:
@@ -20,6 +22,11 @@ def array_transpose(g: Array, object: Array, dtype: Array = None, *, order: Arra
     return g
 
 
+def _copy_request(copy: Array) -> Array:
+    """True, False or None, also for the enumeration that array API wrappers pass."""
+    return None if copy is None or copy is _IF_NEEDED else bool(copy)
+
+
 @composite(np.array)
 def array(
     object: Array,
@@ -30,6 +37,7 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> Array:
+    copy = _copy_request(copy)
     result = np.array(object, dtype, order=order) if copy else asarray(object, dtype, order, copy=copy)
     return with_leading_axes(result, ndmin)
 
@@ -41,6 +49,7 @@ def asarray_transpose(g: Array, a: Array, dtype: Array = None, order: Array = No
 
 @composite((np.asarray, np.asanyarray))
 def asarray(a: Array, dtype: Array = None, order: Array = None, *, copy: Array = None) -> Array:
+    copy = _copy_request(copy)
     if copy:
         return np.array(a, dtype, order=order or "K")
     result = np.asarray(a, dtype) if order is None or order == "K" else np.asarray(a, dtype, order)

@@ -19,7 +19,8 @@ def copyto(dst: Array, src: Array, casting: Array = "same_kind", where: Array = 
 
 def _store_flat(a: Array, places: Array, values: Array) -> None:
     """`a.flat[places] = values`, which repeats the values if they are too few."""
-    a[np.unravel_index(places, a.shape)] = np.resize(values, len(places))
+    target = a if a.ndim else a[None]
+    target[np.unravel_index(places, target.shape)] = np.resize(values, len(places))
 
 
 def flat_places(a: Array, indices: Array, mode: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 from scipy.integrate import cumulative_trapezoid, simpson, trapezoid
-from scipy.interpolate import CubicSpline, interp1d
+from scipy.interpolate import BSpline, CubicSpline, PchipInterpolator, PPoly, UnivariateSpline, interp1d
 from scipy.spatial import distance as ds
 
 from rules.cases_linalg import complex_, definite, real
@@ -13,6 +13,20 @@ WEIGHTS = np.array([0.5, 1.0, 2.0])
 KNOTS = np.array([0.0, 0.7, 1.2, 2.5, 3.0])
 INSIDE = np.array([0.3, 2.7, 1.9])
 BEYOND = np.array([[-0.5, 1.0], [2.0, 3.4]])
+HEIGHTS = np.sin(KNOTS)
+MADE_EARLIER = [
+    CubicSpline(KNOTS, HEIGHTS),
+    CubicSpline(KNOTS, [[0, 1, 2, -1, 0], [1, 3, 2, 0, 1]], axis=1, bc_type="periodic"),
+    PchipInterpolator(KNOTS, HEIGHTS, extrapolate=False),
+    UnivariateSpline(KNOTS, HEIGHTS, k=2, s=0),
+    interp1d(KNOTS, HEIGHTS, fill_value="extrapolate"),
+    interp1d(KNOTS, HEIGHTS, "quadratic", bounds_error=False),
+]
+
+
+def b_splines(knots, c, t):
+    spline = BSpline(np.pad(knots, 2, "edge"), c, 2, axis=1)
+    return [spline(t, nu) for nu in range(4)], spline(t, extrapolate=False), spline(t, extrapolate="periodic")
 
 
 def weighted_distances(u, v, w):
@@ -45,5 +59,14 @@ CASES = [
     case(lambda x, y, t: interp1d(x, y, axis=0, fill_value="extrapolate")(t), KNOTS, real(5, 3), BEYOND),
     case(lambda y, c: interp1d(KNOTS, y, bounds_error=False, fill_value=(c, 2.0))(BEYOND), real(5), 0.3),
     case(lambda x, y, t: [interp1d(x, y, kind)(t) for kind in ("cubic", "nearest")], KNOTS, real(5), INSIDE),
+    case(lambda y, c: interp1d(KNOTS, y, bounds_error=False, fill_value=c)(BEYOND), real(2, 5), real(2)),
+    case(lambda c: c * interp1d(KNOTS, HEIGHTS, "quadratic")(INSIDE), 0.3),
+    case(lambda t: [spline(t) for spline in MADE_EARLIER], BEYOND),
+    case(lambda t: [spline(t, 1) for spline in MADE_EARLIER[:4]], 0.4),
+    case(lambda c, x, t: (PPoly(c, x)(t), PPoly(c, x[::-1])(t, 1)), real(3, 4, 2), KNOTS, BEYOND),
+    case(lambda x, y, t: PchipInterpolator(x, y)(t), KNOTS, real(5), INSIDE),
+    case(lambda y, t: CubicSpline(KNOTS, y, axis=-1).derivative()(t), real(2, 5), BEYOND),
+    case(lambda y, t: CubicSpline(KNOTS, y, extrapolate="periodic")(t), real(5), BEYOND),
+    case(b_splines, KNOTS, real(3, 6), BEYOND + 0.05),
     case(lambda y: interp1d(KNOTS, y)(BEYOND), real(5), raises=ValueError),
 ]

@@ -11,6 +11,19 @@ POINTS = np.array([-0.8, 0.5, 1.1, 2.6])
 LEVELS = np.array([0.1, 0.6])
 COUNTS = np.array([-1, 0, 1, 2.5, 4, 7])
 SHARES = np.array([0.2, 0.3, 0.5])
+MADE_EARLIER = [stats.norm(1, 2), stats.gamma(2.5, scale=2), mvn(SHARES, np.eye(3) + 0.2)]
+
+
+def changed_after_freezing(x):
+    centre = 2 * x
+    frozen = stats.norm(centre)
+    centre += x * x
+    return frozen.pdf(0.3)
+
+
+def beyond_the_densities(loc, scale):
+    frozen = stats.uniform(loc, scale)
+    return frozen.mean(), frozen.std(), frozen.support(), frozen.interval(0.9)
 
 
 def continuous(name, *shapes):
@@ -56,6 +69,10 @@ CASES = [
         lambda a: (stats.t.logpdf(POINTS, a), stats.gamma.pdf(POINTS, a), stats.chi2.logpdf(POINTS, a)), 2.5
     ),
     case(lambda a, b: (stats.beta.logpdf(LEVELS, a, b), stats.nbinom.logpmf(COUNTS, a, 0.4)), 2.5, 0.8),
+    case(lambda x: [frozen.logpdf(x) for frozen in MADE_EARLIER], SHARES),
+    case(lambda x: x * stats.norm(0, 2).rvs(3, random_state=0), SHARES),
+    case(changed_after_freezing, SHARES),
+    case(beyond_the_densities, 0.2, 1.4),
     case(lambda s: stats.lognorm.cdf(POINTS, s), 0.7),
     case(lambda mu: stats.poisson.pmf([0, 1, 2], mu), 0.0, exact=lambda mu: [0.0]),
     case(lambda x, m, c: mvn.logpdf(x, m, c), real(4, 3), real(3), definite(real(3, 3))),

@@ -98,6 +98,7 @@ CASES = [
         lambda x, y: (np.array([[x, y], [1, x]]), np.asarray([x, 2]), np.asanyarray(x), np.array(y)), 0.3, 0.5
     ),
     case(lambda x: (np.array(x, ndmin=3), np.array(x, copy=True), np.array(x, float, copy=None)), V),
+    case(lambda x: np.array(x, copy=np._CopyMode.IF_NEEDED), V),
     case(lambda x: (np.asarray(x, copy=True), np.ascontiguousarray(x), np.asfortranarray(x)), STRIDED),
     case(
         lambda x: (x.astype(complex), x.astype(float, copy=False), np.astype(x, float), x.astype(int) * x), V

@@ -1,13 +1,17 @@
-"""`scipy.interpolate`: plain classes that stand in for `interp1d` and `CubicSpline`.
+"""`scipy.interpolate`: the evaluation of splines, and classes that stand in for `interp1d` and `CubicSpline`.
 
 They keep their values with the axis of interpolation last.
 """
+
+import math
 
 import numpy as np
 import scipy.interpolate
 import scipy.linalg
 
+from adgen.rules.axes import append_axes
 from adgen.rules.registry import Array, composite, constant
+from adgen.rules.scipy._families import delegate
 
 
 def restoring_order(result_ndim: int, values_ndim: int, axis: int) -> Array:
@@ -28,6 +32,70 @@ def _restored(result: Array, values: Array, axis: int) -> Array:
 
 def _interval(knots: Array, x: Array, side: Array) -> Array:
     return np.searchsorted(knots[1:-1], x, side)
+
+
+def _placed(x: Array, first: Array, last: Array, extrapolate: Array) -> Array:
+    points = np.asarray(x, float)
+    return first + (points - first) % (last - first) if extrapolate == "periodic" else points
+
+
+def _bounded(result: Array, points: Array, first: Array, last: Array, extrapolate: Array) -> Array:
+    if extrapolate is None or extrapolate:
+        return result
+    return np.where((points < np.minimum(first, last)) | (points > np.maximum(first, last)), np.nan, result)
+
+
+def _polynomial_at(coefficients: Array, i: Array, offset: Array, nu: int) -> Array:
+    """The derivative of order `nu` of piece `i`, whose highest power comes first."""
+    total = 0 * coefficients[0][..., i]
+    for position, coefficient in enumerate(coefficients):
+        power = len(coefficients) - 1 - position
+        if power >= nu:
+            total = total * offset + math.perm(power, nu) * coefficient[..., i]
+    return total
+
+
+@composite(scipy.interpolate.PPoly.__call__)
+def piecewise_polynomial(self: Array, x: Array, nu: int = 0, extrapolate: Array = None) -> Array:
+    if not isinstance(self, scipy.interpolate.PPoly):
+        raise NotImplementedError("a polynomial in the Bernstein basis")
+    extends, knots = self.extrapolate if extrapolate is None else extrapolate, self.x
+    points, direction = _placed(x, knots[0], knots[-1], extends), np.sign(knots[-1] - knots[0])
+    i, coefficients = _interval(direction * knots, direction * points, "right"), np.moveaxis(self.c, 1, -1)
+    result = _polynomial_at(coefficients, i, points - knots[i], nu)
+    return _restored(_bounded(result, points, knots[0], knots[-1], extends), coefficients[0], self.axis)
+
+
+def _de_boor(knots: Array, coefficients: Array, degree: int, x: Array, nu: int) -> Array:
+    """Each level blends neighbouring coefficients, or for a derivative takes their differences."""
+    start = _interval(knots[degree : len(knots) - degree], x, "right")
+    if np.any(knots[start + degree] == knots[start + degree + 1]):
+        raise NotImplementedError("a spline whose first or last interval is empty")
+    terms = [coefficients[..., start + j] for j in range(degree + 1)]
+    for level in range(degree):
+        for j in range(degree - level):
+            low, high = knots[start + j + level + 1], knots[start + j + degree + 1]
+            slope = (terms[j + 1] - terms[j]) / (high - low)
+            terms[j] = (degree - level) * slope if level < nu else terms[j] + (x - low) * slope
+    return terms[0] if nu <= degree else 0 * terms[0]
+
+
+@composite(scipy.interpolate.BSpline.__call__)
+def b_spline(self: Array, x: Array, nu: int = 0, extrapolate: Array = None) -> Array:
+    extends = self.extrapolate if extrapolate is None else extrapolate
+    first, last, coefficients = self.t[self.k], self.t[-1 - self.k], np.moveaxis(self.c, 0, -1)
+    points = _placed(x, first, last, extends)
+    result = _de_boor(self.t, coefficients, self.k, points, nu)
+    return _restored(_bounded(result, points, first, last, extends), coefficients, self.axis)
+
+
+@composite(scipy.interpolate.UnivariateSpline.__call__)
+def smoothing_spline(self: Array, x: Array, nu: int = 0, ext: Array = None) -> Array:
+    if (self.ext if ext is None else ext) not in (0, "extrapolate"):
+        raise NotImplementedError("a smoothing spline that does not extrapolate")
+    inner, coefficients = self.get_knots(), self.get_coeffs()
+    degree = len(coefficients) - len(inner) + 1
+    return np.asarray(_de_boor(np.pad(inner, degree, "edge"), coefficients, degree, np.asarray(x, float), nu))
 
 
 def _end_condition(kind: Array, widths: Array, chords: Array, sign: int) -> Array:
@@ -68,30 +136,27 @@ class Spline:
         inner = 3 * (widths[1:] * chords[..., :-1] + widths[:-1] * chords[..., 1:])
         rhs = np.concatenate([np.expand_dims(first_rhs, -1), inner, np.expand_dims(last_rhs, -1)], axis=-1)
         solution = scipy.linalg.solve_banded((1, 1), bands, np.reshape(rhs, (-1, len(x))).T)
-        self.slopes = np.reshape(solution.T, np.shape(values))
-        bend = (self.slopes[..., :-1] + self.slopes[..., 1:] - 2 * chords) / widths
-        self.quadratic = (chords - self.slopes[..., :-1]) / widths - bend
-        self.cubic = bend / widths
+        slopes = np.reshape(solution.T, np.shape(values))
+        left, right = slopes[..., :-1], slopes[..., 1:]
+        bend = (left + right - 2 * chords) / widths
+        self.coefficients = bend / widths, (chords - left) / widths - bend, left, values[..., :-1]
 
     def at(self, x: Array, nu: int) -> Array:
         i = _interval(self.x, x, "right")
-        t = x - self.x[i]
-        slope, quadratic, cubic = self.slopes[..., i], self.quadratic[..., i], self.cubic[..., i]
-        if nu == 0:
-            return self.values[..., i] + t * (slope + t * (quadratic + t * cubic))
-        if nu == 1:
-            return slope + t * (2 * quadratic + 3 * t * cubic)
-        return 2 * quadratic + 6 * t * cubic if nu == 2 else (6 if nu == 3 else 0) * cubic
+        return _polynomial_at(self.coefficients, i, x - self.x[i], nu)
 
     def __call__(self, x: Array, nu: int = 0, extrapolate: Array = None) -> Array:
         extends = self.extrapolate if extrapolate is None else extrapolate
-        if extends == "periodic":
-            raise NotImplementedError("periodic extrapolation")
-        points = np.asarray(x, float)
-        result = self.at(points, nu)
-        if extends is not None and not extends:
-            result = np.where((points < self.x[0]) | (points > self.x[-1]), np.nan, result)
+        points = _placed(x, self.x[0], self.x[-1], extends)
+        result = _bounded(self.at(points, nu), points, self.x[0], self.x[-1], extends)
         return _restored(result, self.values, self.axis)
+
+    def original(self) -> Array:
+        coefficients, axis = np.moveaxis(np.stack(self.coefficients), -1, 1), self.axis % self.values.ndim
+        return scipy.interpolate.PPoly.construct_fast(coefficients, self.x, self.extrapolate, axis)
+
+
+delegate(Spline, Spline.original, ["c", "derivative", "antiderivative", "integrate", "roots", "solve"])
 
 
 def _in_double_precision(y: Array) -> Array:
@@ -126,6 +191,15 @@ class Interpolant:
         slope = (values[..., i + 1] - values[..., i]) / (knots[i + 1] - knots[i])
         return slope * (x - knots[i]) + values[..., i]
 
+    @property
+    def y(self) -> Array:
+        return np.moveaxis(self.values, -1, self.axis)
+
+    def filled(self, result: Array, outside: Array, fill: Array) -> Array:
+        fills = np.asarray(fill, np.result_type(result))
+        shaped = np.reshape(fills, ()) if self.values.ndim == 1 else append_axes(fills, np.ndim(outside))
+        return np.where(outside, shaped, result)
+
     def __call__(self, x: Array) -> Array:
         points, fill = np.asarray(x), self.fill_value
         result = self.at(points)
@@ -134,8 +208,7 @@ class Interpolant:
             if (self.bounds_error is None or self.bounds_error) and np.any(below | above):
                 raise ValueError("A value in x_new is outside the interpolation range.")
             low, high = fill if isinstance(fill, tuple) else (fill, fill)
-            # `float` turns down an array of fill values, which would broadcast along the wrong axes.
-            result = np.where(below, float(low), np.where(above, float(high), result))
+            result = self.filled(self.filled(result, above, high), below, low)
         return _restored(result, self.values, self.axis)
 
 

@@ -85,5 +85,5 @@ class Dirichlet:
         return np.exp(self.logpdf(x))
 
 
-stands_for(scipy.stats.multivariate_normal, MultivariateNormal)
-stands_for(scipy.stats.dirichlet, Dirichlet)
+stands_for(scipy.stats.multivariate_normal, MultivariateNormal, also=("mean", "cov", "dim", "entropy"))
+stands_for(scipy.stats.dirichlet, Dirichlet, also=("alpha",))
