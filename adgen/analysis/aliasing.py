@@ -195,18 +195,28 @@ class Memory:
         return False
 
     def unsafe_sharing(self) -> Node | None:
-        """A place where two roots come to share memory that is written afterwards."""
+        """A place where two roots come to share memory, which is written while the second may still be read."""
         stores: defaultdict[object, list[Op]] = defaultdict(list)
         for store in self.stores:
             stores[self.shared.find(self.root(store.args[0]))].append(store)
-        for destination, point, node in self.sharings:
+        for destination, _, node in self.sharings:
+            readers = self.family(destination)
             for store in stores[self.shared.find(destination)]:
-                root = self.root(store.args[0])
-                # An array made afresh on each pass is not the one that was shared on the pass before.
-                since = root if root.op is not None and root.op.alias is Alias.FRESH else None
-                if self.liveness.may_follow(point, self.liveness.at[store], since):
+                point = self.liveness.at[store]
+                if store.args[0] in readers:
+                    return node
+                if any(self.liveness.is_live_after(var, point) for var in readers) and not self._is_newer(
+                    store, destination
+                ):
                     return node
         return None
+
+    def _is_newer(self, store: Op, holder: Var) -> bool:
+        """Whether the array written was made after `holder` got its own, as on a later pass of a loop."""
+        root, defined = self.root(store.args[0]), self.liveness.defined
+        return (
+            root.op is not None and root.op.alias is Alias.FRESH and defined[root].time > defined[holder].time
+        )
 
 
 def _escaping(body: Block) -> set[Var]:

@@ -25,6 +25,7 @@ from adgen.frontend.values import (
     Cell,
     Closure,
     DictValue,
+    Lazy,
     ListValue,
     MaybeBound,
     ObjectValue,
@@ -182,9 +183,56 @@ def _zip(lowering: Expressions, *iterables: Value, strict: Value = False) -> Val
         unequal = lowering.truth(lowering.binary(operator.ne, other, count))
         lowering.branch(unequal, lambda message=message: lowering.throw(ValueError, message), lambda: None)  # type: ignore[misc]
     if any(isinstance(items, tuple) for items in sequences):
-        count = lowering.key(count)
+        if isinstance(count, Var):
+            return Lazy(functools.partial(_each_below, lowering, count, min(known), getters))
         return OneShot(Cell(Run((0, count, 1), lambda i: tuple(get(lowering.key(i)) for get in getters))))
     return OneShot(Cell(Run((0, count, 1), lambda i: tuple(get(i) for get in getters))))
+
+
+def _each_below(lowering: Expressions, count: Var, most: int, getters: list[Callee], consume: Callee) -> None:
+    """Unrolls a `zip` of which only some sequences have a known length."""
+    for i in range(most):
+        is_there = lowering.binary(operator.lt, i, count)
+        lowering.branch(is_there, lambda i=i: consume(tuple(get(i) for get in getters)), lambda: None)  # type: ignore[misc]
+
+
+@_lowers(np.ndindex)
+def _ndindex(lowering: Expressions, *shape: Value) -> Value:
+    lengths = items_of(shape[0]) if len(shape) == 1 and items_of(shape[0]) is not None else shape
+    assert lengths is not None
+    if not all(type_of(length).is_integer for length in lengths):
+        return NotImplemented
+
+    def run(consume: Callee, index: tuple[Value, ...] = ()) -> None:
+        if len(index) == len(lengths):
+            consume(index)
+        else:
+            lowering.each(
+                Run((0, lengths[len(index)], 1)), lambda i: run(consume, (*index, i)), Cell(True), []
+            )
+
+    return Lazy(run)
+
+
+class _Found(Exception):
+    pass
+
+
+@_lowers(next)
+def _next(lowering: Expressions, items: Value) -> Value:
+    depth = lowering.runtime_depth
+
+    def stop(item: Value) -> None:
+        if lowering.runtime_depth != depth:
+            lowering.refuse("which item comes first is known only at run time")
+        raise _Found(item)
+
+    try:
+        if isinstance(items, Lazy):
+            items.run(stop)
+    except _Found as found:
+        return found.args[0]
+    return NotImplemented
 
 
 @_lowers(reversed)

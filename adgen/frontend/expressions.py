@@ -131,7 +131,7 @@ class Expressions(Objects):
         return node.attr
 
     def _evaluate_Subscript(self, node: ast.Subscript) -> Value:
-        return self.get_item(self.evaluate(node.value), self.evaluate(node.slice))
+        return self.get_item(*self.through_flat(self.evaluate(node.value), self.evaluate(node.slice)))
 
     def _evaluate_Slice(self, node: ast.Slice) -> Value:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -324,16 +324,27 @@ class Expressions(Objects):
             self.refuse("this generator is consumed somewhere else")
         return value
 
+    def _arguments(self, callee: Value, node: ast.Call) -> list[Value]:
+        """An array that is spread over the last parameters of a function has as many rows as they are."""
+        if not (isinstance(callee, Closure) and node.args and isinstance(last := node.args[-1], ast.Starred)):
+            return list(self._elements(node.args))
+        spec, first, rest = callee.node.args, self._elements(node.args[:-1]), self.consumed(last.value)
+        count = len(spec.posonlyargs + spec.args) - len(first)
+        is_exact = isinstance(rest, Var) and not (spec.vararg or spec.defaults or node.keywords) and count > 0
+        return [*first, *(self.unpack(rest, count) if is_exact else self.items(rest))]
+
     def _call(self, node: ast.Call) -> Value:
         callee = self.evaluate(node.func)
         if callee is super and not node.args:
             receiver = self.frame.scope.cells[syntax.parameters(self.frame.function.node)[0].arg]
             return Super(self._evaluate_Name(ast.Name("__class__")), self.read(receiver))
-        if len(node.args) == 1 and any(callee is consumer for consumer in (sum, list, tuple, dict, min, max)):
+        if len(node.args) == 1 and any(
+            callee is consumer for consumer in (sum, list, tuple, dict, min, max, next)
+        ):
             args = [self.consumed(node.args[0])] if not isinstance(node.args[0], ast.Starred) else None
         else:
             args = None
-        args = args or list(self._elements(node.args))
+        args = args or self._arguments(callee, node)
         kwargs = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)

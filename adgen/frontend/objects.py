@@ -23,6 +23,7 @@ from adgen.frontend.values import (
     Bound,
     Cell,
     DictValue,
+    Flat,
     Lazy,
     ListValue,
     MaybeBound,
@@ -67,6 +68,14 @@ class Objects(Operations):
     def shape(self, x: Operand) -> Value:
         ndim = type_of(x).ndim
         return self.builder.emit(np.shape, x) if ndim is None else tuple(self.dim(x, i) for i in range(ndim))
+
+    def through_flat(self, container: Value, index: Value) -> tuple[Value, Value]:
+        """A subscript of `x.flat` as one of `x`. Any other is left as it is."""
+        if not isinstance(container, Flat):
+            return container, index
+        x = container.array
+        positions = self.get_item(self.apply(np.arange, self.apply(np.size, x)), index)
+        return x, self.apply(np.unravel_index, positions, self.shape(x))
 
     def length(self, value: Value) -> Value:
         if isinstance(value, Var):
@@ -159,6 +168,8 @@ class Objects(Operations):
     def _array_attribute(self, x: Var, name: str) -> Value:
         if x.type.kind is Kind.OTHER:
             return Method(x, name)
+        if name == "flat" and x.type.ndim:
+            return Flat(x)
         queries = {"shape": np.shape, "ndim": np.ndim, "size": np.size, "dtype": np.result_type}
         function = queries.get(name) or ATTRIBUTES.get(name)
         return self.call(function, [x], {}) if function else Method(x, name)

@@ -266,6 +266,8 @@ class Operations(State):
             return ListValue(Cell(item)) if isinstance(index, slice) else item
         if (items := items_of(container)) is not None:
             return self.fold(operator.getitem, items, self.key(index))
+        if container is np.mgrid and not any(var in self.varied for var in variables(self.operand(index))):
+            return self.apply(intrinsics.mesh, index)
         if isinstance(container, str | range):
             return self.fold(operator.getitem, container, self.key(index))
         self.refuse("this subscript is resolved only at run time")

@@ -209,7 +209,7 @@ class State:
         started, context = next(clock), self.builder.context
         carried: dict[Cell, Value] = {}
         for cell in assigned:
-            if is_number(cell.value):
+            if type_of(cell.value).is_scalar:  # a first guess; `+=` leaves an array's name as it is
                 carried[cell] = _Carried(cell.value, replace(type_of(cell.value), size=None))
         if isinstance(running.value, Var):
             carried[running] = _Carried(running.value, running.value.type)

@@ -15,7 +15,7 @@ from adgen.frontend import syntax
 from adgen.frontend.expressions import Expressions, give_name, operator_for
 from adgen.frontend.inputs import LIBRARIES
 from adgen.frontend.values import UNBOUND, Cell, Lazy, ListValue, Value
-from adgen.ir.nodes import Operand, Var
+from adgen.ir.nodes import Operand, Var, type_of
 from adgen.ir.origin import Origin
 from adgen.ir.types import Kind
 
@@ -91,7 +91,9 @@ class Statements(Expressions):
             give_name(value, target.id, keeps_statement=not self.internal)
             self.write(self._cell(target.id), value)
         elif isinstance(target, ast.Subscript):
-            self.set_item(self.evaluate(target.value), self.evaluate(target.slice), value)
+            place = self.evaluate(target.value), self.evaluate(target.slice)
+            # `flat` repeats a short array, which an ordinary store does not.
+            self.set_item(*(self.through_flat(*place) if type_of(value).is_scalar else place), value)
         elif isinstance(target, ast.Attribute):
             self.set_attribute(self.evaluate(target.value), self.attribute_name(target), value)
         else:
@@ -133,7 +135,7 @@ class Statements(Expressions):
             ):
                 self.set_attribute(owner, name, result)
         else:
-            container, index = self.evaluate(target.value), self.evaluate(target.slice)
+            container, index = self.through_flat(self.evaluate(target.value), self.evaluate(target.slice))
             if isinstance(container, Var) and container.type.kind is not Kind.OTHER:
                 # A call on the right could change the element after Python has read it.
                 calls_out = any(self._may_write(part) for part in ast.walk(node.value))

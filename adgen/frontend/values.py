@@ -164,3 +164,10 @@ class Lazy:
     """A generator that is consumed where it is made: `run(consume)` calls `consume` with each item."""
 
     run: Callable[[Callable[[Value], None]], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Flat:
+    """`x.flat`."""
+
+    array: Var

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import linecache
+import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
-from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterable, Iterator
+from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
@@ -24,7 +26,9 @@ from adgen.ir.nodes import Callee
 from adgen.runtime import helpers
 from adgen.structures import follow, is_float
 
-INERT = {str, int, bool, type(None), type(...), range, slice, type, ModuleType, np.ufunc}
+INERT = {str, int, bool, type(None), type(...), range, type, ModuleType, np.ufunc}
+_DEAD_ENDS = (type, ModuleType, CodeType, FrameType, TracebackType, GeneratorType, np.dtype)
+_SPELT_FLOAT = re.compile(r"\d[.e][-+]?[\da-f]")
 _INSTALLED = (PACKAGE, "<frozen", *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -71,33 +75,44 @@ def reachable(value: Any) -> Iterator[Any]:
         if cls in INERT or id(item) in seen:
             continue
         yield item
-        if cls in SCALARS or (cls is np.ndarray and not item.dtype.hasobject) or isinstance(item, type):
-            continue
-        seen.add(id(item))
-        if isinstance(item, np.ndarray):
-            pending += item.ravel().tolist() if item.dtype.hasobject else ()
-        elif isinstance(item, dict):
-            pending += [*item.values(), *item]
-        elif isinstance(item, list | tuple | set | frozenset) or cls.__name__ in (
-            "deque",
-            "dict_values",
-            "dict_items",
-        ):
-            pending += item
-        elif cls is FunctionType:
-            pending += [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__]
-            if not is_installed(item.__code__):
-                pending += [item.__globals__.get(name) for name in item.__code__.co_names]
-        elif cls is CellType:
-            pending += [item.cell_contents] if item != CellType() else []
-        elif cls is MethodType:
-            pending += [item.__self__, item.__func__]
-        elif cls.__name__ == "partial":
-            pending += [item.func, item.args, item.keywords]
-        elif cls.__name__ in ("builtin_function_or_method", "flatiter"):
-            pending.append(getattr(item, "__self__", getattr(item, "base", None)))
-        if hasattr(cls, "__slots__") or (cls.__dictoffset__ and cls is not FunctionType):
-            pending += attributes_of(item).values() if not isinstance(item, ArrayTrace) else ()
+        if not (cls in SCALARS or (cls is np.ndarray and not item.dtype.hasobject)):
+            seen.add(id(item))
+            pending += _parts(item)
+
+
+def _parts(item: Any) -> Iterable[Any]:
+    cls = type(item)
+    if cls is list or cls is tuple:
+        return item  # type: ignore[no-any-return]
+    if cls is dict:
+        return [*item.values(), *item]
+    if cls is FunctionType:
+        names = () if is_installed(item.__code__) else item.__code__.co_names
+        used = map(item.__globals__.get, names)
+        return [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__, *used]
+    if isinstance(item, (*_DEAD_ENDS, ArrayTrace)):
+        return ()
+    if str(cls.__module__).startswith("numba."):  # its other attributes lead to the whole compiler
+        return [getattr(item, "py_func", None)]
+    parts = list(attributes_of(item).values())
+    if isinstance(item, np.ndarray):
+        return parts + (np.asarray(item).ravel().tolist() if item.dtype.hasobject else [])
+    if cls is np.flatiter:
+        return [item.base]
+    # The collector knows what compiled objects hold: iterators, bound methods, a data frame's blocks.
+    own = getattr(item, "__dict__", None)
+    return parts + [part for part in gc.get_referents(item) if part is not own]
+
+
+def _may_hold_numbers(item: Any) -> bool:
+    """In itself, rather than as parts that `reachable` finds."""
+    if isinstance(item, np.ndarray):
+        return item.dtype.kind in "fcV"
+    if type(item) in SCALARS:
+        return is_float(item)
+    if type(item) in (list, tuple, dict) or isinstance(item, np.dtype | type | FunctionType):
+        return False
+    return hasattr(item, "__dict__") or not callable(item)
 
 
 class ArrayTrace:
@@ -115,18 +130,10 @@ class ArrayTrace:
     def spoil(self, value: Any, fault: Fault, *, deep: bool = True) -> Any:
         """Marks a result whose derivative is not known. That is an error only if the function's own depends on it."""
         value = renewed(value) if type(value) in SCALARS and is_float(value) else value
-        for item in itertools.islice(reachable(value), None if deep else 1):
-            is_container = (
-                type(item) in (list, tuple, dict) or callable(item) and not hasattr(item, "__dict__")
-            )
-            is_data = (
-                is_float(item) if isinstance(item, np.ndarray) or type(item) in SCALARS else not is_container
-            )
-            if (
-                is_data
-                and not isinstance(item, np.dtype | type | FunctionType)
-                and not self.shadows.has(item)
-            ):
+        items = itertools.islice(reachable(value), None if deep else 1)
+        is_text = type(value) is str and _SPELT_FLOAT.search(value)
+        for item in [value] if is_text else filter(_may_hold_numbers, items):
+            if not self.shadows.has(item):
                 region_of(self.shadows.add(item)).fault = fault
         return value
 
@@ -171,6 +178,8 @@ class ArrayTrace:
     def _adopt(self, step: Step, value: Any) -> tuple[Any, list[Shadow | None]]:
         results: list[Shadow | None] = []
         made: set[int] = set()
+        if type(value) is np.ndarray and value.dtype.kind in "OV":
+            self.spoil(value, self._foreign_dtype(value))
         for route in step.routes:
             result = old = follow(value, route) if route else value
             if type(result) is np.ndarray:
@@ -214,10 +223,10 @@ class ArrayTrace:
     def read(self, x: Any, index: Any) -> Any:
         result = x[index]
         is_view = type(result) is np.ndarray and result.base is not None and owner_of(result) is owner_of(x)
-        if is_view or (source := self.shadows.find(x)) is None or not is_float(result):
+        if is_view or (source := self.shadows.find(x)) is None:
             return result
-        if source.fault:
-            return self.spoil(result, source.fault)
+        if source.fault or x.dtype.kind == "V":
+            return self.spoil(result, source.fault or self._foreign_dtype(x))
         self.mode.read(source, index, self.shadows.add(result))
         return result
 
@@ -238,6 +247,8 @@ class ArrayTrace:
         if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
             region.on_write()
         write()
+        if x.dtype.hasobject and isinstance(value, np.ndarray) and self.shadows.has(value):
+            self.spoil(x, self._foreign_dtype(x))
         if x.dtype.kind in "fcV" and (shadow is not None or self.shadows.has(value)):
             self._record_store(x, index, value, adds)
 
@@ -260,6 +271,11 @@ class ArrayTrace:
         remedy = "Convert it first, with `.to_numpy()` or `np.asarray`."
         return self.fault_in(value) or fault_here(
             f"cannot differentiate an operation on a {type(value).__name__}", remedy
+        )
+
+    def _foreign_dtype(self, x: Any) -> Fault:
+        return fault_here(
+            f"cannot differentiate through an array of dtype {x.dtype}", "Use an array of floats."
         )
 
     def scatter_add(self, x: Any, index: Any, value: Any) -> None:

@@ -5,6 +5,8 @@ The backends print them as syntax again. Each body here gives the meaning.
 
 from typing import Any, NoReturn
 
+import numpy as np
+
 
 def add_to(target: Any, index: Any, value: Any) -> None:
     target[index] += value
@@ -22,6 +24,10 @@ def unpack(sequence: Any, count: int) -> Any:
     if len(sequence) != count:
         raise ValueError(f"expected {count} values to unpack, got {len(sequence)}")
     return sequence
+
+
+def mesh(index: Any) -> Any:
+    return np.mgrid[index]
 
 
 def call_method(receiver: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -217,6 +217,8 @@ class ExpressionPrinter:
             )
         if function is operator.getitem:
             return Code(self.subscript(*args))
+        if function is intrinsics.mesh:
+            return Code(self.library("numpy.mgrid") + self.subscript(None, args[0]).removeprefix("None"))
         if function is intrinsics.call_method:
             return Code(f"{self.code(args[0]).at(Level.ATOM)}.{args[1]}({self.arguments(args[2:], kwargs)})")
         if function is intrinsics.formatted:
