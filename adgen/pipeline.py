@@ -132,7 +132,7 @@ class _Derivation:
         for var in variables(returned):
             if var not in function.paths and (not var.named or var.name == "result"):
                 var.name, var.named = "out", True
-        _number_namesakes(list(function.paths))
+        _number_namesakes(list(dict.fromkeys([*function.paths, *variables(returned)])))
         with self.builder.using(derivative=True, origin=None, errstate=()):
             transform = self._tangent if request.mode == "tangent" else self._adjoint
             derivative = transform(admitted, trees, result, returned)
@@ -237,6 +237,14 @@ class _Derivation:
                         intrinsics.pause, (returned,), {}, [type_of(x) for _, x in leaves], unpacks=True
                     ).outs
                 )
+            elif type(returned) is tuple and [x for _, x in leaves] == list(returned) and len(returned) > 1:
+                given = self.call.inputs.add(Type(), *request.seeds * 2)
+                checked = builder.append(
+                    helpers.check_seed, (given, returned), {}, list(map(type_of, returned)), unpacks=True
+                )
+                seeds = list(map(self._conjugated, checked.outs, returned))
+                for seed, x in zip(checked.outs, returned, strict=True):
+                    seed.name, seed.named = f"{getattr(x, 'name', 'out')}_b", True
             else:
                 seeds = [self._conjugated(self._adjoint_seed(path, x, early), x) for path, x in leaves]
             for (_, x), seed in zip(leaves, seeds, strict=False):
@@ -277,7 +285,9 @@ class _Derivation:
 
         self.observe("untaped:differentiated", function)
         if request.optimise:
-            run("untaped", simplify, remove_dead_code, share_common, relax_guards, remove_dead_code)
+            run("untaped", simplify, remove_dead_code, share_common)
+            if not request.is_step:  # a step cannot see where its operands came from
+                run("untaped", relax_guards, remove_dead_code)
         add_tapes(function, fused=request.backend == "numba")
         self.observe("taped:add_tapes", function)
         if request.optimise:

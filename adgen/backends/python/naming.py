@@ -8,6 +8,9 @@ from adgen.backends.python.folding import Folding
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Op, Var, edges, free_variables, variables, walk
 
+# Finding which variables may share a name takes quadratic time, so past this many they share none.
+_MOST_SHARING = 3000
+
 
 class _Interference:
     def __init__(self, body: Block, folding: Folding) -> None:
@@ -16,6 +19,7 @@ class _Interference:
         self.hints: dict[Var, str] = {}
         self.conflicts: defaultdict[object, set[object]] = defaultdict(set)
         self.order: list[Var] = []
+        self.is_crowded = sum(len(node.outs) for node in walk(body)) > _MOST_SHARING
         count = 0
         for node in walk(body):
             if not isinstance(node, Op):
@@ -23,6 +27,8 @@ class _Interference:
                     count += not out.name
                     self.hints[out] = out.name or f"v{count}"
                 if isinstance(node, Loop):
+                    if not node.index.name and folding.uses[node.index]:
+                        self.hints[node.index] = "i"
                     for param, out in zip(node.body.params, node.outs, strict=True):
                         self.same.join(param, out)
                         self.hints[param] = self.hints[out]
@@ -42,7 +48,7 @@ class _Interference:
     def _define(self, defined: list[Var], live: set[Var]) -> None:
         for var in reversed(defined):
             self.order.append(var)
-            if hint := self.hint(var):
+            if not self.is_crowded and (hint := self.hint(var)):
                 own = self.same.find(var)
                 for other in (*live, *defined):
                     if self.hint(other) == hint and (found := self.same.find(other)) is not own:
@@ -76,14 +82,16 @@ def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved:
     hints = {graph.hint(var) for var in graph.order}
     owners = {name: graph.hint(var) for var, name in fixed.items()}
     temporaries = 0
+    last_numbers: dict[str, int] = {}
     for var in reversed(graph.order):
         if (own := graph.same.find(var)) in names:
             continue
-        if var.op is None and not graph.hint(var) and not folding.uses[var]:
+        if not graph.hint(var) and not folding.uses[var]:
             names[own] = "_"
             continue
-        hint, number = graph.hint(var), 1
-        rivals = {names.get(other) for other in graph.conflicts[own]}
+        hint = graph.hint(var)
+        number = last_numbers.get(hint, 1) if graph.is_crowded else 1
+        rivals = owners if graph.is_crowded else {names.get(other) for other in graph.conflicts[own]}
         name = hint
         while (
             not name
@@ -96,5 +104,5 @@ def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved:
             number += 1
             temporaries += not hint
             name = f"{hint}{'_' * hint[-1].isdigit()}{number}" if hint else f"t{temporaries}"
-        names[own], owners[name] = name, hint or name
+        names[own], owners[name], last_numbers[hint] = name, hint or name, number
     return {var: names[graph.same.find(var)] for var in graph.order}
