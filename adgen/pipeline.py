@@ -13,6 +13,7 @@ from adgen.autodiff.adjoint import Adjoint
 from adgen.autodiff.admission import Admitted, CompositeIsActive, admit
 from adgen.autodiff.algebra import Algebra, name_after
 from adgen.autodiff.saving import add_tapes
+from adgen.autodiff.squares import smooth_squares
 from adgen.autodiff.tangent import Tangent
 from adgen.backends.module import Module
 from adgen.backends.python.statements import FunctionPrinter, Interface
@@ -50,6 +51,7 @@ class Request:
     backend: str = "numpy"
     optimise: bool = True
     is_step: bool = False  # for the general form, whose own seeds need no check
+    is_nested: bool = False  # its code will be differentiated in turn
 
     @property
     def wrt_names(self) -> tuple[str, ...]:
@@ -124,6 +126,8 @@ class _Derivation:
         wrt = [leaf for tree in trees.values() for _, leaf in tree.leaves()]
         result, extras = self._lower(wrt)
         body.params, body.results = list(function.paths), [self.lowering.operand(result.value), extras]
+        if request.is_nested:
+            smooth_squares(body)
         remove_dead_code(function)
         self.observe("lowered", function)
         returned = body.results[0]

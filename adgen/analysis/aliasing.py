@@ -77,7 +77,7 @@ class Memory:
         elif op.function is intrinsics.pop:
             self.borrowed.update(op.outs)
         elif op.function is helpers.check_seed:
-            self.borrowed.add(op.out)
+            self.borrowed.update(op.outs)
         elif op.alias is not Alias.FRESH:
             sources = [var for var in op.operands() if holds_memory(var)]
             only_first = (

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Callee, Op, Operand, Var, type_of
+from adgen.ir.nodes import Callee, Op, Operand, Var, type_of, variables
 from adgen.ir.types import Kind
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers
@@ -165,6 +165,6 @@ def values_read(op: Op) -> list[Var]:
     """The operands whose contents the operation reads, not just their shapes."""
     position = SHAPE_ONLY.get(op.function)
     read = op.operands()
-    if position is not None and isinstance(op.args[position], Var):
-        read.remove(op.args[position])
+    for var in () if position is None else variables(op.args[position]):
+        read.remove(var)
     return read

@@ -35,7 +35,7 @@ from adgen.ir.nodes import (
     type_of,
     variables,
 )
-from adgen.ir.types import INT, Kind, fills
+from adgen.ir.types import INT, Kind, broadcast, fills
 from adgen.rules.registry import PRIMITIVES, Primitive
 from adgen.runtime import helpers
 
@@ -341,6 +341,11 @@ class Adjoint:
         algebra = self.algebra
         term = algebra.times(peel(adjoint), partial)
         if peel(adjoint) is not adjoint:
+            own, whole = type_of(term).shape, out.type.shape
+            if not (fills(own, whole) or fills(x.type.shape, whole)) and fills(
+                broadcast([own, x.type.shape]), whole
+            ):
+                return self.emit(helpers.unbroadcast, term, x)
             term = algebra.fill(term, x if fills(x.type.shape, out.type.shape) else out)
         return algebra.reduce_to(term, out.type, x)
 

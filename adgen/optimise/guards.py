@@ -15,6 +15,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
+from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Function,
     Op,
@@ -55,6 +56,8 @@ def _holds_infinity(operand: Operand) -> bool:
 
 def _is_hazard(op: Op) -> bool:
     function, args = op.function, op.args
+    if op.outs and not any(out.type.may_be_inexact for out in op.outs):
+        return False
     if _holds_infinity(args):
         return True
     if function in traits.STORES:
@@ -118,7 +121,9 @@ def relax_guards(function: Function) -> None:
         if op.function is helpers.chain:
             safe = not _is_hazard(op) and not any(var in hazardous for var in op.operands())
             op.function = operator.mul if safe or any(map(_is_harmless, op.args)) else op.function
-        elif op.function is helpers.chain_over and _is_harmless(op.args[1]):
+        elif op.function is helpers.chain_over and (
+            _is_harmless(op.args[1]) or made_by(op.args[1], len, np.size, intrinsics.dim)
+        ):
             op.function = operator.truediv
         elif op.function is np.sum and len(op.args) == 1 and not op.kwargs and uses[op.args[0]] == 1:
             _contract(op)
@@ -157,5 +162,8 @@ def silence_warnings(function: Function) -> None:
     start = next((i for i, node in enumerate(nodes) if is_risky(node)), len(nodes))
     while 0 < start < len(nodes) and nodes[start - 1].context.derivative and nodes[start - 1].context.origin:
         start -= 1
-    for node in nodes[start:]:
+    end = len(nodes)
+    while end > start and nodes[end - 1].context.origin is None and not is_risky(nodes[end - 1]):
+        end -= 1
+    for node in nodes[start:end]:
         node.context = replace(node.context, errstate=QUIET)

@@ -5,7 +5,7 @@ import numpy as np
 from adgen.rules.axes import as_rows, axis_moved, shaped_like
 from adgen.rules.outputs import accept_out, written_to
 from adgen.rules.registry import Array, adjoint, composite, linear, tangent
-from adgen.runtime.helpers import cast, chain, chain_over, spread, unbroadcast
+from adgen.runtime.helpers import cast, chain, chain_over, is_on_host, spread, unbroadcast
 
 
 def with_axes_kept(reduced: Array, axis: Array, keepdims: bool) -> Array:
@@ -141,12 +141,31 @@ def delayed(rows: Array, first: float) -> Array:
     return np.concatenate([np.full_like(rows[..., :1], first), rows[..., :-1]], -1)
 
 
+def _products_before(rows: Array) -> Array:
+    products = np.ones_like(rows)
+    products[..., 1:] = np.cumprod(rows[..., :-1], -1)
+    return products
+
+
 def product_of_others(rows: Array) -> Array:
-    """It never divides, so zeros are no special case."""
-    before, after = np.ones_like(rows), np.ones_like(rows)
-    before[..., 1:] = np.cumprod(rows[..., :-1], -1)
-    after[..., :-1] = np.cumprod(rows[..., :0:-1], -1)[..., ::-1]
-    return chain(before, after)
+    """For each position on the last axis, the product of all the other values, zeros included."""
+    if is_on_host(rows):
+        whole = np.prod(rows, -1, keepdims=True)
+        if np.all(np.isfinite(whole) & (np.abs(whole) >= np.finfo(whole.dtype).tiny)):
+            return whole / rows
+    return chain(_products_before(rows), _products_before(rows[..., ::-1])[..., ::-1])
+
+
+def _slope_through_earlier(d: Array, rows: Array) -> Array:
+    before_d = delayed(recurrence(chain(d, _products_before(rows)), rows), 0)
+    return chain(before_d, _products_before(rows[..., ::-1])[..., ::-1])
+
+
+@tangent(product_of_others)
+def product_of_others_tangent(d: Array, out: Array, rows: Array) -> Array:
+    # The derivative of the quotient would cancel beside a small factor.
+    through_later = _slope_through_earlier(d[..., ::-1], rows[..., ::-1])[..., ::-1]
+    return _slope_through_earlier(d, rows) + through_later
 
 
 @tangent(np.prod)
@@ -224,4 +243,4 @@ def spread_transpose(g: Array, value: Array, x: Array) -> Array:
 
 @linear(unbroadcast, ignores=("x",))
 def unbroadcast_transpose(g: Array, x_b: Array, x: Array) -> Array:
-    return spread(g, x_b)
+    return unbroadcast(g, x_b)

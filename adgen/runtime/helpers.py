@@ -41,14 +41,16 @@ def power(a: Any, b: Any) -> Any:
 
 
 def unbroadcast(x_b: Any, x: Any) -> Any:
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
@@ -111,8 +113,8 @@ def check_seed(seed: Any, x: Any) -> Any:
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(

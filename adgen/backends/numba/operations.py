@@ -380,6 +380,8 @@ def _with_axes(x: Array, axes: list[int], ndim: int) -> Array:
 @_lowers(helpers.unbroadcast, helpers.unbroadcast_stored)
 def _unbroadcast(k: Operations, x_b: Operand, x: Operand) -> Array:
     wide, dims = k.value(x_b), tuple(map(k.canonical, k.value(x).dims))
+    if len(wide.dims) < len(dims):
+        wide = _with_axes(wide, list(range(len(dims) - len(wide.dims))), len(dims))
     extra = len(wide.dims) - len(dims)
     axes = [
         axis
@@ -389,7 +391,7 @@ def _unbroadcast(k: Operations, x_b: Operand, x: Operand) -> Array:
     if axes:
         wide = _with_axes(contractions.reduce(k, wide, axes, np.add, k.hint), axes, len(wide.dims))
     result = k.stretched(wide, dims)
-    return result if axes or (dims and result.buffer) else k.held(result)
+    return result if (axes or dims) and result.buffer and wide.dims[extra:] == dims else k.held(result)
 
 
 @_lowers(operator.matmul, np.matmul, np.dot, np.vdot)

@@ -46,7 +46,8 @@ _SAME |= {
     math.pow: operator.pow,
 }
 _SAME |= {helpers.divide: operator.truediv, helpers.power: operator.pow}
-_SAME |= {np.mod: operator.mod,
+_SAME |= {
+    np.mod: operator.mod,
     np.floor_divide: operator.floordiv,
     float: operator.pos,
     math.atan2: np.arctan2,
@@ -160,6 +161,12 @@ def _inexact(
     if function in traits.OPERATORS or function is abs:
         return Apply(function, tuple(args))
     is_numpy = getattr(np, name, None) is function or traits.is_math(function)
+    if function is np.cosh and op.context.derivative and dtype.kind == "f" and in_nest:
+        grown = _named(emitter, _inexact(emitter, op, np.exp, args, dtype, in_nest), dtype)
+        half = literal(dtype.type(0.5))
+        return Apply(
+            operator.add, (Apply(operator.mul, (half, grown)), Apply(operator.truediv, (half, grown)))
+        )
     if name in _VECTORISED and is_numpy and dtype.kind == "f" and in_nest:
         return Apply(Support(name + "32" * (dtype == np.float32), "vector_math"), tuple(args))
     if (

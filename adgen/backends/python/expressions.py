@@ -12,7 +12,7 @@ from adgen.analysis import traits
 from adgen.backends.module import Module
 from adgen.backends.python.folding import Folding
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Callee, If, Op, Operand, Var, type_of
+from adgen.ir.nodes import Callee, If, Op, Operand, Var, made_by, type_of
 from adgen.ir.types import Kind
 from adgen.runtime import helpers
 
@@ -177,15 +177,19 @@ class ExpressionPrinter:
         node = self.folding.folded.get(operand) if isinstance(operand, Var) else None
         return self.code(node.args[0] if isinstance(node, Op) and node.function is bool else operand)
 
+    def _flag(self, operand: Operand) -> Code:
+        op = made_by(operand, bool)
+        return self.condition(operand) if op and type_of(op.args[0]).has_dtype("b") else self.code(operand)
+
     def choice(self, node: If) -> Code:
         (then,), (otherwise,) = node.then.results, node.otherwise.results
         if otherwise is False and type_of(then).has_dtype("b"):
             return Code(
-                f"{self.code(node.condition).at(Level.AND)} and {self.code(then).at(Level.AND)}", Level.AND
+                f"{self._flag(node.condition).at(Level.AND)} and {self._flag(then).at(Level.AND)}", Level.AND
             )
         if then is True and type_of(otherwise).has_dtype("b"):
             return Code(
-                f"{self.code(node.condition).at(Level.OR)} or {self.code(otherwise).at(Level.OR)}", Level.OR
+                f"{self._flag(node.condition).at(Level.OR)} or {self._flag(otherwise).at(Level.OR)}", Level.OR
             )
         condition = self.condition(node.condition).at(Level.OR)
         return Code(

@@ -10,7 +10,7 @@ from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Var, all_blocks, variables
 
 # The most operations in one statement. The user's are left whole, short of what Python cannot parse.
-_LARGEST = {True: 9, False: 60}
+_LARGEST = {True: 7, False: 60}
 _QUERIES = (intrinsics.dim, len, np.shape, np.ndim, np.size, np.result_type)
 
 
@@ -69,14 +69,15 @@ class Folding:
             op.alias is Alias.VIEW and op.function in (operator.getitem, np.transpose)
         )
         is_short |= op.function in (operator.add, operator.sub, operator.mul) and op.out.type.is_integer
-        is_short &= op.context.derivative or op.function in _QUERIES or op.function is np.transpose
+        is_item = op.function is operator.getitem and isinstance(op.out.type.items, tuple)
+        is_short &= op.context.derivative or is_item or op.function in _QUERIES or op.function is np.transpose
         return is_short and not op.out.named and self.uses[op.out] > 0
 
     def _visit(self, block: Block, is_function: bool = False) -> None:
         waiting: dict[Var, Op | If] = {}  # defined since the last barrier, and used once
 
         def absorb(used: list[Var], user: Node | None, passed_on: bool = False) -> int:
-            size = 1
+            size = 1 + len(user.kwargs) if isinstance(user, Op) else 1
             for var in used:
                 node = waiting.get(var)
                 if node is not None and (passed_on or not var.named or _is_flag(node, user)):

@@ -2,7 +2,8 @@
 
 import itertools
 import operator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -106,7 +107,7 @@ class FunctionPrinter(ExpressionPrinter):
         lines: list[str] = []
         for wanted, group in itertools.groupby(nodes, lambda node: node.context.errstate or errstate):
             inner: list[str] = []
-            for node in group:
+            for node in self._with_unpacking(list(group)):
                 starts_sweep = top and self.quotes and self._quoted is None
                 printed = self._remarks(node) + self.statement(node, wanted)
                 if starts_sweep and self._quoted is not None:
@@ -117,6 +118,35 @@ class FunctionPrinter(ExpressionPrinter):
                 inner = [f"with {self.library('numpy.errstate')}({settings}):", *indented(inner)]
             lines += inner
         return lines
+
+    def _with_unpacking(self, nodes: list[Node]) -> Iterator[Node]:
+        """Reads of each item of a sequence in turn become one statement again."""
+        while nodes:
+            first = nodes[0]
+            is_checked = isinstance(first, Op) and first.function is intrinsics.unpack
+            sequence = first.args[0] if isinstance(first, Op) and first.args else None
+            items = type_of(sequence).items
+            count = (
+                first.args[1]
+                if isinstance(first, Op) and is_checked
+                else len(items)
+                if isinstance(items, tuple)
+                else 0
+            )
+            reads = [
+                node
+                for node in nodes[is_checked : is_checked + count]
+                if isinstance(node, Op) and node.function is operator.getitem
+            ]
+            if count > 1 and [(op.args[0] is sequence, op.args[1]) for op in reads] == [
+                (True, i) for i in range(count)
+            ]:
+                first = replace(
+                    reads[0], function=intrinsics.unpack, outs=[op.out for op in reads], unpacks=True
+                )
+                del nodes[: is_checked + count - 1]
+            del nodes[0]
+            yield first
 
     def _remarks(self, node: Node) -> list[str]:
         origin = node.context.origin
@@ -224,6 +254,8 @@ class FunctionPrinter(ExpressionPrinter):
             return [f"{self.text(args[0])}.{args[1]} = {self.text(args[2])}"]
         if function is intrinsics.throw:
             return [f"raise {self.call(args[0], args[1:], {}).text}"]
+        if function is intrinsics.unpack and op.outs:
+            return [f"{self.listed(op.outs)} = {self.text(args[0])}"]
         if function is intrinsics.new_tape:
             return []
         if function is intrinsics.push:
