@@ -15,7 +15,7 @@ PAGE = Path(__file__).with_name("functions.md")
 LIBRARIES = """numpy numpy.linalg numpy.fft numpy.random numpy.lib.stride_tricks numpy.polynomial.polynomial
 numpy.polynomial.chebyshev numpy.polynomial.legendre math cmath builtins scipy.special scipy.linalg scipy.fft
 scipy.stats scipy.signal scipy.ndimage scipy.spatial.distance scipy.interpolate scipy.integrate scipy.optimize
-scipy.sparse.linalg""".split()
+scipy.sparse.linalg"""
 # One exists only on some platforms, and the other shares its `__call__` with `PPoly` but is refused.
 LEFT_OUT = ("float128", "BPoly")
 UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
@@ -33,7 +33,7 @@ A function that is not here still works if no derivative flows through it, or if
 calls only what is here. For anything else, write a rule with `@adgen.rule`.
 
 - **Piecewise constant** functions have no derivative to pass on, such as comparisons, rounding and shapes.
-- Functions with a rule **at run time** take functions or objects, so their derivative needs adgen when it runs.
+- Functions with a rule **at run time** take functions or objects, and their derivative needs adgen to run.
 - The arrays and matrices of `scipy.sparse` are differentiated in their stored values, at run time.
 """
 
@@ -96,7 +96,7 @@ def distribution_section(stats):
 
 
 def page():
-    libraries = [importlib.import_module(name) for name in LIBRARIES]
+    libraries = [importlib.import_module(name) for name in LIBRARIES.split()]
     parts = [INTRODUCTION.strip(), "## Arrays", listed(METHODS, "Methods"), listed(ATTRIBUTES, "Attributes")]
     parts += ufunc_section()
     for library in libraries:

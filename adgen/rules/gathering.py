@@ -6,6 +6,7 @@ Most are transposed by applying the function to the elements' positions, which t
 import numpy as np
 
 from adgen.ir.nodes import Alias
+from adgen.rules.edges import extended, widths_along
 from adgen.rules.outputs import accept_out
 from adgen.rules.registry import Array, composite, constant, linear
 from adgen.runtime.helpers import scatter_add, spread, unbroadcast
@@ -63,7 +64,9 @@ def repeat_transpose(g: Array, a: Array, repeats: Array, axis: Array = None) -> 
         return scattered(g, a, np.repeat(positions(a), repeats, axis))
     shape = np.shape(a)
     after = len(shape) if axis is None or not shape else axis % len(shape) + 1
-    return np.sum(np.reshape(g, (*shape[:after], repeats, *shape[after:])), axis=after)
+    groups = np.reshape(g, (*shape[:after], repeats, *shape[after:]))
+    # NumPy sums a short last axis far more slowly than it multiplies.
+    return groups @ np.ones(repeats, groups.dtype) if after == len(shape) else np.sum(groups, axis=after)
 
 
 def paired_lengths(outer: Array, inner: Array, ndim: int) -> tuple[int, ...]:
@@ -143,15 +146,12 @@ def insert(arr: Array, obj: Array, values: Array, axis: Array = None) -> Array:
 def pad_transpose(g: Array, array: Array, pad_width: Array) -> Array:
     inside = []
     for axis, length in enumerate(np.shape(array)):
-        widths = pad_width[axis % len(pad_width)] if np.ndim(pad_width) == 2 else pad_width
-        before = widths if np.ndim(widths) == 0 else widths[0]
+        before, _ = widths_along(pad_width, axis, np.ndim(array))
         inside.append(slice(before, before + length))
     return g[tuple(inside)]
 
 
-def padding_sources(array: Array, pad_width: Array, mode: Array, values: Array) -> Array:
-    if mode != "constant":
-        return np.pad(positions(array), pad_width, mode)
+def padding_sources(array: Array, pad_width: Array, values: Array) -> Array:
     return np.pad(positions(array), pad_width, constant_values=array.size + positions(values))
 
 
@@ -159,7 +159,7 @@ def padding_sources(array: Array, pad_width: Array, mode: Array, values: Array) 
 def pad(array: Array, pad_width: Array, mode: Array = "constant", *, constant_values: Array = None) -> Array:
     array = np.asarray(array)
     if mode in ("edge", "wrap", "reflect", "symmetric"):
-        return np.ravel(array)[padding_sources(array, pad_width, mode, None)]
+        return extended(array, pad_width, mode)
     if mode != "constant":
         raise NotImplementedError(f"`np.pad` with mode={mode!r}")
     if constant_values is None:
@@ -167,7 +167,7 @@ def pad(array: Array, pad_width: Array, mode: Array = "constant", *, constant_va
     if np.ndim(constant_values) == 0:
         inside = np.pad(np.ones_like(array, bool), pad_width)
         return np.where(inside, np.pad(array, pad_width), np.asarray(constant_values, array.dtype))
-    return _picked_from_both(array, constant_values, padding_sources(array, pad_width, mode, constant_values))
+    return _picked_from_both(array, constant_values, padding_sources(array, pad_width, constant_values))
 
 
 constant(insertion_sources, padding_sources)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from adgen.rules.linalg_support import imaginary_term, main_diagonal
+from adgen.rules.reductions import product_of_others
 from adgen.rules.registry import Array, adjoint, composite, linear, tangent
 from adgen.runtime.helpers import chain, is_on_host, unbroadcast
 
@@ -85,21 +86,13 @@ def inv_tangent(d: Array, out: Array, a: Array) -> Array:
     return -(out @ d @ out)
 
 
-def products_of_others(values: Array) -> Array:
-    """For each position on the last axis, the product of all the other values."""
-    before, after = np.ones_like(values), np.ones_like(values)
-    before[..., 1:] = np.cumprod(values[..., :-1], axis=-1)
-    after[..., :-1] = np.cumprod(values[..., :0:-1], axis=-1)[..., ::-1]
-    return before * after
-
-
 def cofactors(a: Array) -> Array:
     """The gradient of the determinant, which singular matrices have too."""
     determinant = np.linalg.det(a)
     if (abs(determinant) >= np.finfo(determinant.dtype).tiny).all() or not np.isfinite(a).all():
         return determinant[..., None, None] * np.linalg.inv(a).mT
     u, s, vh = np.linalg.svd(a)
-    return np.linalg.det(u @ vh)[..., None, None] * np.conj((u * products_of_others(s)[..., None, :]) @ vh)
+    return np.linalg.det(u @ vh)[..., None, None] * np.conj((u * product_of_others(s)[..., None, :]) @ vh)
 
 
 def cofactors_slope(d: Array, a: Array) -> Array:
@@ -107,7 +100,7 @@ def cofactors_slope(d: Array, a: Array) -> Array:
     u, s, vh = np.linalg.svd(a)
     u_bar, vh_bar, on_diagonal = np.conj(u), np.conj(vh), np.eye(a.shape[-1], dtype=bool)
     rotated = u_bar.mT @ d @ vh_bar.mT
-    without_pair = np.where(on_diagonal, 0, products_of_others(np.where(on_diagonal, 1, s[..., None, :])))
+    without_pair = np.where(on_diagonal, 0, product_of_others(np.where(on_diagonal, 1, s[..., None, :])))
     slope = np.where(
         on_diagonal, without_pair @ main_diagonal(rotated)[..., None], -without_pair * rotated.mT
     )

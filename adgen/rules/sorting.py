@@ -4,15 +4,37 @@ import numpy as np
 
 from adgen.rules.axes import as_rows, shaped_like
 from adgen.rules.outputs import accept_out
-from adgen.rules.registry import Array, composite, tangent
-from adgen.runtime.helpers import chain
+from adgen.rules.registry import Array, composite, constant, tangent
+from adgen.runtime.helpers import chain, is_on_host
+
+
+def _sorting_kind(ordered: Array, axis: Array) -> Array:
+    """A stable sort is several times slower, and only ties and NaNs need one."""
+    rows = as_rows(ordered, axis)
+    return None if is_on_host(rows) and np.all(rows[..., 1:] > rows[..., :-1]) else "stable"
+
+
+def sorting_order(a: Array, ordered: Array, axis: Array) -> Array:
+    return np.argsort(a, axis, kind=_sorting_kind(ordered, axis))
+
+
+def partition_order(a: Array, partitioned: Array, axis: Array) -> Array:
+    """`np.argpartition` may arrange the two sides differently, so elements are matched by rank."""
+    kind = _sorting_kind(np.sort(a, axis), axis)
+    by_rank = np.argsort(a, axis, kind=kind)
+    order = np.empty_like(by_rank)
+    np.put_along_axis(order, np.argsort(partitioned, axis, kind=kind), by_rank, 0 if axis is None else axis)
+    return order
+
+
+constant(sorting_order, partition_order)
 
 
 @tangent(np.sort)
 def sort_tangent(
     d: Array, out: Array, a: Array, axis: Array = -1, kind: Array = None, *, stable: Array = None
 ) -> Array:
-    return _taken(d, np.argsort(a, axis, kind="stable"), axis)
+    return _taken(d, sorting_order(a, out, axis), axis)
 
 
 def _taken(a: Array, order: Array, axis: Array) -> Array:
@@ -23,9 +45,7 @@ def _taken(a: Array, order: Array, axis: Array) -> Array:
 def partition_tangent(
     d: Array, out: Array, a: Array, kth: Array, axis: Array = -1, kind: str = "introselect"
 ) -> Array:
-    # `np.argpartition` may arrange the two sides differently, so elements are matched by rank.
-    ranks = np.argsort(np.argsort(out, axis, kind="stable"), axis)
-    return _taken(d, _taken(np.argsort(a, axis, kind="stable"), ranks, axis), axis)
+    return _taken(d, partition_order(a, out, axis), axis)
 
 
 def _neighbours(values: Array, a: Array, rank: Array, axis: Array) -> tuple[Array, Array]:

@@ -74,6 +74,11 @@ CASES = [
     case(lambda x: (np.sort(x), np.sort(x, 0), np.sort(x, axis=None), np.sort(x[0], kind="stable")), STRIDED),
     case(lambda x: (np.sort(x), np.partition(x, 1)), ZV),
     case(lambda x: (np.partition(x, 2), np.partition(x, (0, 1), axis=1), np.partition(x, 9, None)), T),
+    case(
+        lambda x: np.sort(x)[:50],
+        np.tile([2.0, 1.0], 80),
+        exact=lambda x: [(x == 1) & (np.arange(160) < 100)],
+    ),
     case(sorted_in_place, M),
     case(lambda x: (np.nanmedian(x), np.nanquantile(x, 0.3, 0), np.nanpercentile(x, [5, 70], 1)), WITH_NAN),
     case(lambda x: (np.median(x), np.median(x[1:]), np.percentile(x, 30), np.percentile(x, [0, 100])), V6),

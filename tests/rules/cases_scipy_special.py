@@ -28,6 +28,8 @@ CASES = [
     case(lambda delta, r: sp.huber(delta, r), COLUMN, ANY),
     case(lambda x: (sp.gamma(x), sp.gammaln(x), sp.digamma(x), sp.polygamma(1, x), sp.gammasgn(x) * x), ANY),
     case(lambda x: sp.digamma(x), 0.7),
+    case(lambda x: sp.digamma(x), np.geomspace(0.2, 1e3, 300)),
+    case(lambda x: (sp.j1(x), sp.i1(x)), np.array([-0.04, 0.049, 0.051])),
     case(lambda x: sp.rgamma(x), np.array([-2.0, -0.4, 0.0, 3.0])),
     case(lambda a, b: (sp.beta(a, b), sp.betaln(a, b), sp.binom(a, b)), COLUMN, POSITIVE),
     case(lambda n, k: sp.binom(n, k), np.array([2.0, 3.0, 5.0]), np.array([4.0, -1.0, 2.0])),

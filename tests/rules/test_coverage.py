@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import adgen.rules
 from adgen.frontend.expressions import OPERATOR_NAMES, operator_for
+from adgen.rules.originals import helpers_with_rules
 from adgen.rules.registry import ATTRIBUTES, COMPOSITES, METHODS, PRIMITIVES, has_rule, load_library_rules
 from rules.required import NOT_YET, REQUIRED_FUNCTIONS, REQUIRED_METHODS
 from rules.table import tables
@@ -72,6 +74,18 @@ def test_every_method_has_a_case():
     own = {name: rule for name, rule in rules.items() if is_reached_only_through_rules(rule)}
     tested = [rule for name, rule in own.items() if name in mentioned()]
     assert not [name for name, rule in own.items() if rule not in tested]
+
+
+def test_a_helper_with_a_rule_is_known_by_its_name():
+    mentioned()
+    load_library_rules()
+    folder = Path(adgen.rules.__file__).parent
+    files = {*folder.rglob("*.py"), folder.parent / "runtime" / "helpers.py"} - {folder / "registry.py"}
+    nodes = [node for file in files for node in ast.parse(file.read_text(encoding="utf-8")).body]
+    counts = collections.Counter(
+        node.name for node in nodes if isinstance(node, ast.FunctionDef) and not node.decorator_list
+    )
+    assert not [name for name in helpers_with_rules() if counts[name] > 1]
 
 
 def resolved(name):

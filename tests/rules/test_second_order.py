@@ -12,6 +12,10 @@ from rules.samples import M
 AWKWARD = np.array([0.0, 0.5, 0.0, 2.0])
 FUNCTIONS = [
     (lambda x: np.prod(x) + np.prod(x[:2]) + np.prod(x[:3]), AWKWARD),
+    (lambda x: np.prod(x), np.array([1e-14, 0.5, 3.0])),
+    (lambda x: np.sum(np.pad(x, 2, "reflect") ** 3), M),
+    (lambda x: np.linalg.det(x), np.outer(M[0], M[1])[:3, :3]),
+    (lambda x: np.sum(np.linalg.cholesky(x) ** 2), np.diag([1.0, 2.0, 3.0])),
     (lambda x: np.sum(np.cumprod(x)), AWKWARD),
     (lambda x: np.sum(np.sinc(x) + np.logaddexp(x, 0) + np.arctan2(x, 1) + np.hypot(x, 1)), AWKWARD),
     (lambda x: np.sum(np.tanh(x * x * 200 + x)), AWKWARD),

@@ -225,17 +225,19 @@ def lu_solve(lu_and_piv: Array, b: Array, trans: int = 0, *, check_finite: bool 
     return from_columns(whole, rhs)
 
 
-def band_columns(below: int, above: int, n: int) -> Array:
-    """For each diagonal, from the lowest, the column in which each row meets it."""
-    return np.arange(n) + np.arange(-below, above + 1)[:, None]
+def band_span(shift: int, n: int) -> Array:
+    """The columns that the diagonal `shift` places below the main one passes through."""
+    start = max(-shift, 0)
+    return start, max(n - max(shift, 0), start)
 
 
 def band_by_rows(below: int, above: int, ab: Array) -> Array:
     """The diagonals indexed by row, which is the banded form of the transpose."""
-    n = ab.shape[-1]
-    columns = band_columns(below, above, n)
-    entries = ab[np.arange(below + above, -1, -1)[:, None], columns % n]
-    return np.where((columns >= 0) & (columns < n), entries, 0)
+    by_rows = np.zeros_like(ab)
+    for shift in range(-above, below + 1):
+        start, stop = band_span(shift, ab.shape[-1])
+        by_rows[below - shift, start + shift : stop + shift] = ab[above + shift, start:stop]
+    return by_rows
 
 
 def unless_stacked(d: Array, ab: Array, b: Array) -> Array:
@@ -259,6 +261,9 @@ def solve_banded_tangent(
 ) -> Array:
     below, above = l_and_u
     n = ab.shape[-1]
-    neighbours = np.reshape(out, (n, -1))[band_columns(below, above, n) % n]
-    moved = np.sum(band_by_rows(below, above, unless_stacked(d, ab, b))[..., None] * neighbours, axis=0)
+    bands, columns = unless_stacked(d, ab, b), np.reshape(out, (n, -1))
+    moved = np.zeros_like(columns)
+    for shift in range(-above, below + 1):
+        start, stop = band_span(shift, n)
+        moved[start + shift : stop + shift] += bands[above + shift, start:stop, None] * columns[start:stop]
     return scipy.linalg.solve_banded(l_and_u, ab, np.reshape(-moved, np.shape(out)), check_finite=False)

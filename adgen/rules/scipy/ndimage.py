@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.ndimage
 
+from adgen.rules.edges import extended, folded
 from adgen.rules.registry import Array, composite, linear
-from adgen.rules.scipy._edges import extended, folded
 
 
 def padding_mode(mode: str) -> str:

@@ -3,8 +3,8 @@
 import numpy as np
 import scipy.signal
 
+from adgen.rules.edges import extended
 from adgen.rules.registry import Array, composite, linear, tangent
-from adgen.rules.scipy._edges import extended
 
 
 def convolution_b(g: Array, own: Array, other: Array, method: str) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.spatial.distance as distance
 
-from adgen.rules.registry import Array, composite, constant, tangent
+from adgen.rules.registry import Array, composite, linear, tangent
 
 
 def _weighted_sum(terms: Array, w: Array) -> Array:
@@ -123,19 +123,16 @@ def pdist(X: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
     return cdist(X, X, metric, **kwargs)[np.arange(len(X))[:, None] < np.arange(len(X))]
 
 
-@composite(distance.squareform)
-def squareform(X: Array, force: str = "no", checks: bool = True) -> Array:
-    entries = np.asarray(X)
-    return np.concatenate([np.zeros(1, entries.dtype), np.ravel(entries)])[
-        square_sources(entries, force, checks)
-    ]
+@tangent(distance.squareform)
+def squareform_tangent(d: Array, out: Array, X: Array, force: str = "no", checks: bool = True) -> Array:
+    return other_form(d)
 
 
-def square_sources(entries: Array, force: str, checks: bool) -> Array:
-    """Where each entry of the result comes from, counting from 1. The diagonal has 0."""
-    if checks and entries.ndim == 2:
-        distance.is_valid_dm(entries, throw=True, name="X")
-    return distance.squareform(np.arange(1, entries.size + 1).reshape(entries.shape), force, checks=False)
+def other_form(entries: Array) -> Array:
+    """`squareform` for a derivative, which need not be symmetric."""
+    return distance.squareform(entries, checks=False)
 
 
-constant(square_sources)
+@linear(other_form)
+def other_form_transpose(g: Array, entries: Array) -> Array:
+    return np.triu(other_form(g)) if np.ndim(entries) == 2 else other_form(g + g.T)

@@ -11,7 +11,7 @@ import scipy.special as special
 
 from adgen.rules.reductions import with_axes_kept
 from adgen.rules.registry import Array, composite, constant, elementwise, tangent
-from adgen.runtime.helpers import chain, chain_over
+from adgen.runtime.helpers import chain, chain_over, is_on_host
 
 ROOT_PI = math.sqrt(math.pi)
 
@@ -63,6 +63,26 @@ def _erfcx_slope(x: Array, out: Array) -> Array:
     return 2 / ROOT_PI * np.where(np.real(x) > 30, series, ROOT_PI * x * out - 1)
 
 
+def trigamma(x: Array) -> Array:
+    """`polygamma(1, x)`, which SciPy computes thirty times more slowly than `digamma`."""
+    if np.size(x) < 200 or np.iscomplexobj(x) or not is_on_host(x) or not np.all(x > 0):
+        return special.polygamma(1, x)
+    # Ten steps of the recurrence reach where the asymptotic series has full precision.
+    z, total = np.array(x, float), np.zeros(np.shape(x))
+    for _ in range(10):
+        total += 1 / (z * z)
+        z += 1
+    square, series = 1 / (z * z), 0.0
+    for bernoulli in (7 / 6, -691 / 2730, 5 / 66, -1 / 30, 1 / 42, -1 / 30, 1 / 6):
+        series = (series + bernoulli) * square
+    return total + square / 2 + (1 + series) / z
+
+
+@tangent(trigamma)
+def trigamma_tangent(d: Array, out: Array, x: Array) -> Array:
+    return chain(d, special.polygamma(2, x))
+
+
 def _rgamma_slope(x: Array) -> Array:
     # The reflection formula is finite at the poles of gamma.
     direct = -special.rgamma(x) * special.digamma(x)
@@ -73,15 +93,16 @@ def _rgamma_slope(x: Array) -> Array:
 
 def _binom_slope(n: Array, k: Array, out: Array) -> Array:
     """The slope of `gamma(n + 1) * rgamma(k + 1) * rgamma(n - k + 1)` through its middle factor."""
-    at_pole = special.gamma(n + 1) * special.rgamma(n - k + 1) * _rgamma_slope(k + 1)
-    return np.where((k < 0) & (out == 0), at_pole, -out * special.digamma(k + 1))
+    is_pole = (k < 0) & (out == 0)
+    at_pole = special.gamma(n + 1) * special.rgamma(n - k + 1) * _rgamma_slope(np.where(is_pole, k + 1, 0))
+    return np.where(is_pole, at_pole, -out * special.digamma(k + 1))
 
 
 elementwise(special.erfcx, _erfcx_slope)
 elementwise(special.gamma, lambda x, out: out * special.digamma(x))
 elementwise((special.gammaln, special.loggamma), lambda x: special.digamma(x))
 elementwise(special.rgamma, _rgamma_slope)
-elementwise(special.digamma, lambda x: special.polygamma(1, x))
+elementwise(special.digamma, lambda x: trigamma(x))
 elementwise(
     special.betaln,
     lambda x, y: special.digamma(x) - special.digamma(x + y),
@@ -181,13 +202,20 @@ elementwise(special.expi, lambda x: np.exp(x) / x)
 elementwise(special.ellipk, lambda x: math.pi / 8 * special.hyp2f1(1.5, 1.5, 2, x))
 elementwise(special.ellipe, lambda x: -math.pi / 8 * special.hyp2f1(0.5, 1.5, 2, x))
 
+
+def _first_order_over(x: Array, value: Array, sign: int) -> Array:
+    """`j1(x) / x` (sign -1) or `i1(x) / x` (sign 1), which are smooth at 0."""
+    step = sign * x * x
+    return np.where(np.abs(x) < 0.05, (1 + step / 8 * (1 + step / 24 * (1 + step / 48))) / 2, value / x)
+
+
 # The recurrences that average two neighbouring orders do not divide by x.
 elementwise(special.j0, lambda x: -special.j1(x))
-elementwise(special.j1, lambda x: (special.j0(x) - special.jv(2, x)) / 2)
+elementwise(special.j1, lambda x, out: special.j0(x) - _first_order_over(x, out, -1))
 elementwise(special.y0, lambda x: -special.y1(x))
-elementwise(special.y1, lambda x: (special.y0(x) - special.yv(2, x)) / 2)
+elementwise(special.y1, lambda x, out: special.y0(x) - out / x)
 elementwise(special.i0, lambda x: special.i1(x))
-elementwise(special.i1, lambda x: (special.i0(x) + special.iv(2, x)) / 2)
+elementwise(special.i1, lambda x, out: special.i0(x) - _first_order_over(x, out, 1))
 elementwise(special.i0e, lambda x, out: special.i1e(x) - np.sign(x) * out)
 elementwise(special.i1e, lambda x, out: (special.i0e(x) + special.ive(2, x)) / 2 - np.sign(x) * out)
 elementwise(special.k0, lambda x: -special.k1(x))
