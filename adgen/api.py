@@ -2,86 +2,33 @@
 
 from __future__ import annotations
 
-import difflib
 import inspect
 import threading
 import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from inspect import Parameter
 from typing import Any
 
 import numpy as np
 
 from adgen.errors import DifferentiationError, NotStatic
 from adgen.frontend.inputs import is_array
+from adgen.frontend.source import undecorated
 from adgen.pipeline import Mode, Request
-from adgen.specialise import MISSING, UNTYPED, Specialisation, specialise, split_arguments
-from adgen.structures import has_floats, integers_as_floats
+from adgen.signatures import MISSING, Wrt, as_names, make_binder, parameters_of, resolve_names, seed_names
+from adgen.specialise import UNTYPED, Specialisation, specialise, split_arguments
+from adgen.structures import has_floats, integers_as_floats, leaves
 
-Wrt = int | str | tuple[int | str, ...]
 BACKENDS = ("numpy", "numba", "cupy")
 MOST_SPECIALISATIONS = 32
 _compiling = threading.RLock()
 _compiled: weakref.WeakSet[Derivative] = weakref.WeakSet()
-_Parameter = inspect.Parameter
-
-
-def resolve_names(
-    chosen: Wrt, parameters: Sequence[str], function: str, option: str = "wrt"
-) -> str | tuple[str, ...]:
-    """Names for parameters that are given by name or by position. Positions do not count `self`."""
-    if isinstance(chosen, tuple | list):
-        names = tuple(str(resolve_names(one, parameters, function, option)) for one in chosen)
-        if not names or len(set(names)) < len(names):
-            raise DifferentiationError(
-                f"`{option}` must name at least one parameter of `{function}`, and none twice"
-            )
-        return names
-    counted = parameters[1:] if parameters[:1] in (["self"], ("self",)) else parameters
-    if isinstance(chosen, int) and -len(counted) <= chosen < len(counted):
-        return counted[chosen]
-    if chosen in parameters:
-        return str(chosen)
-    close = difflib.get_close_matches(str(chosen), parameters, 1)
-    remedy = (
-        f"Did you mean `{close[0]}`?" if close else f"Its parameters are: {', '.join(parameters) or 'none'}."
-    )
-    raise DifferentiationError(f"`{function}` has no parameter {chosen!r} for `{option}`", remedy)
-
-
-def seed_names(mode: Mode, wrt: Sequence[str], parameters: Sequence[str]) -> tuple[str, ...]:
-    taken = set(parameters)
-    names = []
-    for stem in (
-        [f"{name}_d" for name in wrt] if mode == "tangent" else ["out_b"] if mode == "adjoint" else []
-    ):
-        names.append(next(name for n in range(1, 99) if (name := f"{stem}{n if n > 1 else ''}") not in taken))
-        taken.add(names[-1])
-    return tuple(names)
 
 
 def is_jitted(function: object) -> bool:
     return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
-
-
-def _make_binder(
-    name: str, parameters: list[_Parameter], seeds: list[_Parameter]
-) -> Callable[..., tuple[Any, ...]]:
-    """A function with the derivative's signature that returns its arguments: Python's own binding is fastest."""
-    bare = [
-        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else 0)
-        for p in parameters + seeds
-    ]
-    signature = inspect.Signature(sorted(bare, key=lambda p: p.kind))
-    namespace: dict[str, Any] = {}
-    exec(f"def bind{signature}: return ({''.join(p.name + ', ' for p in bare)})", namespace)
-    bind = namespace["bind"]
-    bind.__qualname__ = name
-    bind.__defaults__ = (MISSING,) * len(bind.__defaults__ or ())
-    bind.__kwdefaults__ = dict.fromkeys(bind.__kwdefaults__ or (), MISSING)
-    bind.__kwdefaults__ |= {seed.name: seed.default for seed in seeds if seed.default is not seed.empty}
-    return bind  # type: ignore[no-any-return]
 
 
 class Derivative:
@@ -107,25 +54,22 @@ class Derivative:
         if form not in (None, "static", "general"):
             raise ValueError(f"form must be 'static' or 'general', not {form!r}")
         self.receiver: tuple[Any, ...] = ()
-        if inspect.ismethod(method := getattr(function, "py_func", None)):  # a decorated method
-            function = method
-        if inspect.ismethod(function):
-            self.receiver, function = (function.__self__,), function.__func__
         self._backend = backend or ("numba" if is_jitted(function) else None)
-        self.function = function = getattr(function, "py_func", function)
+        function = undecorated(function)
+        if inspect.ismethod(function):
+            self.receiver, function = (function.__self__,), undecorated(function.__func__)
+        self.function = function
         self._form, self._with_value = form, with_value
         title = getattr(function, "__name__", type(function).__name__)
         self.__name__ = self.__qualname__ = title + {"tangent": "_d", "adjoint": "_b"}.get(mode, "_grad")
-        self._parameters = _parameters_of(function)
+        self._parameters = parameters_of(function)
         names = [parameter.name for parameter in self._parameters]
-        known = ["self", *names[1:]] if self.receiver else names
-        wrt_names, out_names = (_renamed(c, known, names, title, o) for c, o in ((wrt, "wrt"), (out, "out")))
-        assert wrt_names is not None
-        request = Request(mode, wrt_names, (), out_names, has_aux, "numpy", optimise)
+        out_names = None if out is None else self._resolve(out, title, "out")
+        request = Request(mode, self._resolve(wrt, title, "wrt"), (), out_names, has_aux, "numpy", optimise)
         self.request = replace(request, seeds=seed_names(mode, request.wrt_names, names))
-        default = 1.0 if mode == "adjoint" else _Parameter.empty
-        seeds = [_Parameter(name, _Parameter.KEYWORD_ONLY, default=default) for name in self.request.seeds]
-        self._bind = _make_binder(self.__name__, self._parameters, seeds)
+        default = 1.0 if mode == "adjoint" else Parameter.empty
+        seeds = [Parameter(name, Parameter.KEYWORD_ONLY, default=default) for name in self.request.seeds]
+        self._bind = make_binder(self.__name__, self._parameters, seeds)
         shown = self._parameters[len(self.receiver) :] + seeds
         self.__signature__ = inspect.Signature(sorted(shown, key=lambda parameter: parameter.kind))
         kind = {"tangent": "Tangent", "adjoint": "Adjoint"}.get(
@@ -134,6 +78,14 @@ class Derivative:
         self.__doc__ = f"{kind} of `{title}` with respect to {', '.join(request.wrt_names)}."
         self._plain: Derivative | None = None
         self._specialisations: list[Specialisation] = []
+
+    def _resolve(self, chosen: Wrt, title: str, option: str) -> str | tuple[str, ...]:
+        """A bound method's first parameter answers to `self`, whatever it is called."""
+        names = [parameter.name for parameter in self._parameters]
+        known = ["self", *names[1:]] if self.receiver else names
+        resolved = resolve_names(chosen, known, title, option)
+        actual = tuple(names[known.index(name)] for name in as_names(resolved))
+        return actual[0] if isinstance(resolved, str) else actual
 
     def __repr__(self) -> str:
         return f"<adgen: {(self.__doc__ or '').rstrip('.')}>"
@@ -150,17 +102,15 @@ class Derivative:
         else:
             prepared = self._prepared(values)
             found, values, everything = self._find(prepared), prepared, prepared + everything[len(values) :]
+        if found.run is None:
+            return self.deliver(self._run_general(values, everything[len(values) :]))
         try:
-            result = (
-                found.run(*everything) if found.run else self._run_general(values, everything[len(values) :])
-            )
+            result = found.run(*everything)
         except NotImplementedError as error:
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            if (
-                found.run and frame.f_code is not found.run.__code__
-            ):  # a rule's helper, not the user's own `raise`
-                raise DifferentiationError(str(error)) from error
-            raise
+            if frame.f_code is found.run.__code__:  # the user's own `raise`, not a rule's helper
+                raise
+            raise DifferentiationError(str(error)) from error
         return result if self._with_value else self.deliver(result)
 
     def deliver(self, result: tuple[Any, Any]) -> Any:
@@ -172,12 +122,10 @@ class Derivative:
     def _prepared(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments, with `wrt` filled in from its default and taken as floats."""
         prepared = list(values)
-        wanted = (
-            *self.request.wrt_names,
-            *((self.request.out,) if isinstance(self.request.out, str) else self.request.out or ()),
-        )
+        wanted = (*self.request.wrt_names, *as_names(self.request.out))
+        has_defaults = any(value is MISSING for value in values)  # they may have changed
         for position, parameter in enumerate(
-            _parameters_of(self.function) if MISSING in map(_is_missing, values) else self._parameters
+            parameters_of(self.function) if has_defaults else self._parameters
         ):
             if parameter.name in wanted and prepared[position] is MISSING:
                 prepared[position] = parameter.default
@@ -187,28 +135,31 @@ class Derivative:
 
     def _find(self, values: tuple[Any, ...]) -> Specialisation:
         with _compiling:
-            found = next((each for each in self._specialisations if each.applies(*values)), None)
-            if found is None:
-                if self._form == "general" or (
-                    len(self._specialisations) >= MOST_SPECIALISATIONS and not self._form
-                ):
-                    return Specialisation(
-                        lambda *values: True, None, reason=NotStatic("the general form was chosen")
-                    )
-                request = replace(self.request, backend=self._backend or _backend_for(values))
-                found = specialise(self.function, self._parameters, values, request)
-                _compiled.add(self)
-                if found.reason and self._form == "static":
-                    raise found.reason
-                if found.reason and request.backend == "cupy":
-                    cause = f"the CuPy backend needs the static form, but {found.reason.cause}"
-                    raise NotStatic(cause, found.reason.remedy or "Use NumPy arrays.", found.reason.chain)
-                if found.applies(*values) and found.run:
-                    self._specialisations = [found, *self._specialisations]
-                elif found.applies(*values):
-                    found = replace(found, applies=self._after_preparing(found.applies))
-                    self._specialisations = [*self._specialisations, found]
+            if found := next((each for each in self._specialisations if each.applies(*values)), None):
+                return found
+            is_crowded = len(self._specialisations) >= MOST_SPECIALISATIONS
+            if self._form == "general" or (is_crowded and self._form is None):
+                return Specialisation(
+                    lambda *values: True, None, reason=NotStatic("the general form was chosen")
+                )
+            found = self._compile(values)
+            if found.applies(*values) and found.run:
+                self._specialisations = [found, *self._specialisations]
+            elif found.applies(*values):
+                found = replace(found, applies=self._after_preparing(found.applies))
+                self._specialisations = [*self._specialisations, found]
             return found
+
+    def _compile(self, values: tuple[Any, ...]) -> Specialisation:
+        request = replace(self.request, backend=self._backend or _backend_for(values))
+        found = specialise(self.function, self._parameters, values, request)
+        _compiled.add(self)
+        if found.reason and self._form == "static":
+            raise found.reason
+        if found.reason and request.backend == "cupy":
+            cause = f"the CuPy backend needs the static form, but {found.reason.cause}"
+            raise NotStatic(cause, found.reason.remedy or "Use NumPy arrays.", found.reason.chain)
+        return found
 
     def _after_preparing(self, applies: Callable[..., bool]) -> Callable[..., bool]:
         """Guards that stopped early say nothing of `wrt`, which may still need its conversion to floats."""
@@ -238,7 +189,7 @@ class Derivative:
         if self._form == "general":
             return Specialisation(lambda *values: False, None)
         given = (*self.receiver, *leading)
-        empty: dict[Any, Any] = {_Parameter.VAR_POSITIONAL: (), _Parameter.VAR_KEYWORD: {}}
+        empty: dict[Any, Any] = {Parameter.VAR_POSITIONAL: (), Parameter.VAR_KEYWORD: {}}
         values = [*given, *(empty.get(p.kind, UNTYPED) for p in self._parameters[len(given) :])]
         request = replace(self.request, backend=self._backend or "numpy")
         with _compiling:
@@ -249,7 +200,9 @@ class Derivative:
     ) -> tuple[Callable[..., Any], tuple[Any, ...]]:
         """The NumPy code for a call, and its arguments, for another derivative to differentiate."""
         if self._plain is None:
-            self._plain = Derivative(*self._options[:4], "numpy", *self._options[5:7], "static")
+            plain = Derivative(*self._options[:4], "numpy", *self._options[5:7], "static")
+            plain.request = replace(plain.request, is_nested=True)
+            self._plain = plain
         everything = self._bind(*self.receiver, *args, **kwargs)
         values = self._prepared(everything[: len(self._parameters)])
         run = self._plain._find(values).run
@@ -268,41 +221,9 @@ def forget_specialisations() -> None:
             derivative._specialisations = []
 
 
-def _is_missing(value: Any) -> Any:
-    return MISSING if value is MISSING else None
-
-
-def _renamed(chosen: Wrt | None, known: list[str], names: list[str], title: str, option: str) -> Any:
-    """A bound method's first parameter answers to `self`, whatever it is called."""
-    if chosen is None:
-        return None
-    resolved = resolve_names(chosen, known, title, option)
-    return (
-        names[known.index(resolved)]
-        if isinstance(resolved, str)
-        else tuple(names[known.index(n)] for n in resolved)
-    )
-
-
-def _parameters_of(function: Callable[..., Any]) -> list[_Parameter]:
-    if isinstance(function, np.ufunc):
-        return [_Parameter(name, _Parameter.POSITIONAL_OR_KEYWORD) for name in "xyzw"[: function.nin]]
-    try:
-        return list(inspect.signature(function).parameters.values())
-    except ValueError:
-        raise DifferentiationError(
-            f"the signature of {function!r} is not available", "Wrap it in a lambda."
-        ) from None
-
-
 def _backend_for(values: Sequence[Any]) -> str:
-    from adgen.structures import leaves
-
-    return (
-        "cupy"
-        if any(is_array(leaf) and not isinstance(leaf, np.ndarray) for leaf in leaves(values))
-        else "numpy"
-    )
+    is_on_device = any(is_array(leaf) and not isinstance(leaf, np.ndarray) for leaf in leaves(values))
+    return "cupy" if is_on_device else "numpy"
 
 
 def grad(

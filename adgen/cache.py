@@ -70,7 +70,8 @@ def _store(name: str, text: str) -> Path | None:
 
 def load(text: str, stem: str, namespace: dict[str, object], *, on_disk: bool = True) -> ModuleType:
     """Runs a generated module, with some globals given. With no usable cache folder it lives in memory."""
-    name = f"adgen_{stem.encode('ascii', 'ignore').decode()[:40]}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
+    title = stem.encode("ascii", "ignore").decode()[:40]
+    name = f"adgen_{title}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
     path = _store(name, text) if on_disk else None
     filename = str(path or f"<{name}>")
     if path is None:

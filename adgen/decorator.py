@@ -10,14 +10,19 @@ from typing import Any, overload
 
 from adgen import api
 from adgen.errors import DifferentiationError
-from adgen.frontend.source import find_source
+from adgen.frontend.source import find_source, undecorated
+from adgen.general.instrument import instrumented_code
 from adgen.pipeline import Mode
+from adgen.signatures import Wrt
 
 DERIVATIVES = ("grad", "value_and_grad", "tangent", "adjoint")
 
 
 def _admit(function: Any) -> None:
-    """Refuses, while the module is still being imported, what no call could differentiate."""
+    """Refuses, while the module is still being imported, what no call could differentiate.
+
+    It is lowered to the general form, which needs no types and resolves no names.
+    """
     if not isinstance(function, FunctionType):
         raise TypeError(
             f"@adgen.differentiable goes directly on a function, not on a {type(function).__name__} object; "
@@ -30,6 +35,7 @@ def _admit(function: Any) -> None:
             "Move the arithmetic into a plain function.",
         )
     node, source = find_source(function)
+    instrumented_code(function)
     if inspect.isgeneratorfunction(function):
         raise DifferentiationError(
             f"`{function.__name__}` is a generator, so it has no result to differentiate",
@@ -47,12 +53,12 @@ class Differentiable:
     def __init__(
         self,
         function: Callable[..., Any],
-        wrt: api.Wrt,
-        out: api.Wrt | None,
+        wrt: Wrt,
+        out: Wrt | None,
         backend: str | None,
         has_aux: bool,
     ) -> None:
-        self.py_func: Any = getattr(function, "py_func", function)
+        self.py_func: Any = undecorated(function)
         _admit(self.py_func)
         functools.update_wrapper(self, self.py_func, updated=())
         self._function, self._wrt, self._out, self._has_aux = function, wrt, out, has_aux
@@ -138,7 +144,7 @@ def differentiable(f: Callable[..., Any], /) -> Differentiable: ...
 
 @overload
 def differentiable(
-    *, wrt: api.Wrt = 0, out: api.Wrt | None = None, backend: str | None = None, has_aux: bool = False
+    *, wrt: Wrt = 0, out: Wrt | None = None, backend: str | None = None, has_aux: bool = False
 ) -> Callable[[Callable[..., Any]], Differentiable]: ...
 
 
@@ -146,8 +152,8 @@ def differentiable(
     f: Callable[..., Any] | None = None,
     /,
     *,
-    wrt: api.Wrt = 0,
-    out: api.Wrt | None = None,
+    wrt: Wrt = 0,
+    out: Wrt | None = None,
     backend: str | None = None,
     has_aux: bool = False,
 ) -> Differentiable | Callable[[Callable[..., Any]], Differentiable]:

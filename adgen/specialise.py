@@ -13,10 +13,18 @@ from adgen.frontend.inputs import LiveInputs
 from adgen.ir.types import Kind, Type
 from adgen.pipeline import Call, Request, derive, write_function
 from adgen.runtime import helpers
+from adgen.signatures import MISSING
 
-MISSING: Any = inspect.Parameter.empty  # an argument that was left to its default
 UNTYPED: Any = object()  # stands for any real argument, in code that is only to be read
 SUFFIXES = {"tangent": "_d", "adjoint": "_b", "gradient": "_b", "pullback": "_b"}
+_GUARDS = """
+def applies({parameters}):
+    try:
+        return {conditions}
+    except {error}:
+        return False
+"""
+_TOO_DEEP = "it is nested too deeply to write out"
 
 
 @dataclass
@@ -51,8 +59,11 @@ def split_arguments(
 
 
 def _compile_guards(names: list[str], inputs: LiveInputs) -> Callable[..., bool]:
-    conditions = " and ".join(inputs.guards) or "True"
-    text = f"def applies({', '.join(names)}):\n try:\n  return {conditions}\n except {inputs.keep(Exception)}:\n  return False"
+    text = _GUARDS.format(
+        parameters=", ".join(names),
+        conditions=" and ".join(inputs.guards) or "True",
+        error=inputs.keep(Exception),
+    )
     namespace: dict[str, Any] = dict(inputs.kept)
     exec(text, namespace)
     return namespace["applies"]  # type: ignore[no-any-return]
@@ -70,7 +81,7 @@ def specialise(
 
     def make_call() -> Call:
         attempts.append(inputs := LiveInputs([*names, *request.seeds]))
-        lowered = []
+        lowered: list[Any] = []
         for name, value in zip(names, values, strict=True):
             if value is MISSING:
                 inputs.guard(f"{name} is {inputs.keep(MISSING, 'missing')}")
@@ -99,6 +110,8 @@ def specialise(
         write_function(module, derived, request, interface)
     except NotStatic as reason:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
+    except RecursionError:
+        return Specialisation(_compile_guards(names, attempts[-1]), None, reason=NotStatic(_TOO_DEEP))
     if is_untyped:
         return Specialisation(lambda *values: False, None, module.text())
     inputs.guard_distinct_objects()
@@ -115,7 +128,12 @@ def specialise(
             applies, None, reason=NotStatic("it writes to an array that overlaps another input")
         )
     source = module.text()
-    loaded = cache.load(source, title, inputs.kept)
+    try:
+        loaded = cache.load(source, title, inputs.kept)
+    except SyntaxError as error:
+        if not error.msg.startswith("too many"):  # levels of indentation, blocks or parentheses
+            raise
+        return Specialisation(applies, None, reason=NotStatic(_TOO_DEEP))
     return Specialisation(applies, getattr(loaded, interface.name), source)
 
 

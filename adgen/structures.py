@@ -3,6 +3,7 @@
 import copy
 import enum
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -42,11 +43,7 @@ def children(tree: Any) -> dict[Any, Any] | None:
         return tree
     if isinstance(tree, list | tuple):
         return dict(enumerate(tree))
-    return (
-        attributes_of(tree)
-        if is_plain_class(type(tree)) or type(tree).__name__ == "SimpleNamespace"
-        else None
-    )
+    return attributes_of(tree) if is_plain_class(type(tree)) or type(tree) is SimpleNamespace else None
 
 
 def leaves(tree: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -73,6 +70,15 @@ def has_floats(tree: Any) -> bool:
     return any(map(is_float, leaves(tree)))
 
 
+def _shell_of(tree: Any) -> Any:
+    """A container or object of the same type, made without `__init__`, whose parts are to be put in."""
+    if isinstance(tree, list | dict):
+        return copy.copy(tree)
+    if is_sparse(tree):
+        return _pattern_of(tree)
+    return SimpleNamespace() if type(tree) is SimpleNamespace else object.__new__(type(tree))
+
+
 def map_tree(
     change: Callable[[Any, tuple[Any, ...]], Any],
     tree: Any,
@@ -89,15 +95,7 @@ def map_tree(
         return rebuild(
             type(tree), {key: map_tree(change, part, made, (*route, key)) for key, part in parts.items()}
         )
-    clone = made[id(tree)] = (
-        copy.copy(tree)
-        if isinstance(tree, list | dict)
-        else _pattern_of(tree)
-        if is_sparse(tree)
-        else type(tree).__new__(type(tree))
-        if type(tree).__name__ == "SimpleNamespace"
-        else object.__new__(type(tree))
-    )
+    clone = made[id(tree)] = _shell_of(tree)
     for key, part in parts.items():
         put(clone, key, map_tree(change, part, made, (*route, key)))
     return clone
@@ -128,8 +126,8 @@ def integers_as_floats(tree: Any, name: str) -> Any:
         )
 
     def convert(leaf: Any, _: object) -> Any:
-        return (
-            leaf if dtype_kind(leaf) not in "iu" else float(leaf) if np.isscalar(leaf) else leaf.astype(float)
-        )
+        if dtype_kind(leaf) not in "iu":
+            return leaf
+        return float(leaf) if isinstance(leaf, int | np.integer) else leaf.astype(float)
 
     return map_tree(convert, tree, {})

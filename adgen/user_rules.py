@@ -13,6 +13,7 @@ import numpy as np
 
 from adgen import api
 from adgen.errors import DifferentiationError
+from adgen.frontend.source import undecorated
 from adgen.general.arrays import fault_here, reachable
 from adgen.general.callbacks import spoilt
 from adgen.general.calls import CallTrace
@@ -22,6 +23,7 @@ from adgen.general.steps import compile_step
 from adgen.general.surroundings import Surroundings
 from adgen.rules.registry import HOOKS, F, load_library_rules
 from adgen.runtime import helpers
+from adgen.signatures import Wrt, resolve_names, seed_names
 from adgen.structures import follow, is_float, map_tree
 
 Leaves = dict[tuple[Any, ...], Any]  # the floats of a structure, by the route to each
@@ -63,7 +65,7 @@ class _Rule:
 
     @property
     def seeds(self) -> tuple[str, ...]:
-        return api.seed_names("tangent", self.names, list(self.signature.parameters))
+        return seed_names("tangent", self.names, list(self.signature.parameters))
 
 
 class _Call:
@@ -234,7 +236,7 @@ def _signature(function: Any, definition: Any, mode: str) -> inspect.Signature:
     return inspect.Signature([p for p in parameters if mode != "tangent" or not p.name.endswith("_d")])
 
 
-def rule(f: Callable[..., Any], wrt: api.Wrt = 0, *, mode: str = "adjoint") -> Callable[[F], F]:
+def rule(f: Callable[..., Any], wrt: Wrt = 0, *, mode: str = "adjoint") -> Callable[[F], F]:
     """Decorates the derivative of `f`, which adgen then uses in place of looking inside it.
 
     An adjoint rule takes the arguments of `f` and returns `(value, pullback)`. `pullback(out_b)` gives the
@@ -252,13 +254,13 @@ def rule(f: Callable[..., Any], wrt: api.Wrt = 0, *, mode: str = "adjoint") -> C
 
     def register(definition: F) -> F:
         signature = _signature(f, definition, mode)
-        names = api.resolve_names(wrt, list(signature.parameters), _title(f))
+        names = resolve_names(wrt, list(signature.parameters), _title(f))
         load_library_rules()  # or one of adgen's own could later replace it
         if not isinstance(rules := HOOKS.get(f), _Rules):
             rules = _Rules()
         rules[mode] = _Rule(f, definition, mode, signature, names)
         if HOOKS.get(f) is not rules:
-            HOOKS[f] = HOOKS[getattr(f, "py_func", f)] = rules
+            HOOKS[f] = HOOKS[undecorated(f)] = rules
             compile_step.cache_clear()
             api.forget_specialisations()
         return definition

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from adgen.api import Wrt
 from adgen.checking.differences import STEPS, Line
 from adgen.checking.report import CheckFailed, CheckWarning, Finding, Report, Verdict
 from adgen.checking.subject import Subject
 from adgen.errors import DifferentiationError
 from adgen.flattening import Vector, flatten, float_leaves, to_vector
+from adgen.signatures import Wrt
 from adgen.structures import follow
 
 MOST_PARTS = 16  # an argument with more leaves is checked whole

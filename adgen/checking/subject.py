@@ -11,6 +11,8 @@ from adgen.checking.replay import checkpoint
 from adgen.errors import DifferentiationError
 from adgen.flattening import Vector, flatten, float_leaves, to_vector
 from adgen.frontend.inputs import is_array
+from adgen.frontend.source import undecorated
+from adgen.signatures import Wrt
 from adgen.structures import follow, integers_as_floats, is_float, map_tree
 
 
@@ -36,7 +38,7 @@ def _like(tree: Any, pattern: Any) -> Vector:
 
 
 class Subject:
-    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: api.Wrt):
+    def __init__(self, f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Wrt):
         own = api.tangent(f, wrt).__signature__.parameters
         options = {
             name: kwargs.pop(name) for name in ("out", "backend") if name in kwargs and name not in own
@@ -44,9 +46,9 @@ class Subject:
         request = api.tangent(f, wrt, **options).request
         self.names, self._out = request.wrt_names, request.out
         self.title = getattr(f, "__name__", type(f).__name__)
-        if inspect.ismethod(f) or inspect.ismethod(getattr(f, "py_func", None)):
+        if inspect.ismethod(f) or inspect.ismethod(undecorated(f)):
             f, args = f.__func__, (f.__self__, *args)  # type: ignore[attr-defined]
-        self._f = getattr(f, "py_func", f)
+        self._f = undecorated(f)
         self._tangent = api.tangent(f, self.names, out=self._out, backend=options.get("backend"))
         self._adjoint = api.adjoint(f, self.names, out=self._out, backend=options.get("backend"))
         self._call = self._tangent.__signature__.bind_partial(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from adgen.analysis.inference import result_alias, result_type
 from adgen.errors import NotStatic
-from adgen.ir.nodes import Alias, Block, Callee, Context, Op, Operand, Var
+from adgen.ir.nodes import Alias, Block, Callee, Context, Op, Operand, Var, type_of
 from adgen.ir.types import Type
 
 MOST_OPERATIONS = 400_000  # counting those that are lowered again while types settle
@@ -28,6 +28,8 @@ class Builder:
 
     def call(self, function: Callee, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> Var:
         own = result_type(function, args, kwargs)
+        if own.has_dtype("O") or (function in (float, complex) and args and type_of(args[0]).cls is str):
+            raise NotStatic("its numbers pass through text or an array of objects")
         return self.append(function, args, kwargs, [own], result_alias(function, args, kwargs, own)).out
 
     def perform(self, function: Callee, *args: Operand, **kwargs: Operand) -> None:

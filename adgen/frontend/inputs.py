@@ -19,7 +19,7 @@ import numpy as np
 
 from adgen.analysis.traits import in_library, module_of
 from adgen.errors import NotStatic
-from adgen.frontend.source import NoSource, find_source
+from adgen.frontend.source import NoSource, find_source, undecorated
 from adgen.frontend.values import (
     UNBOUND,
     Bound,
@@ -104,7 +104,7 @@ def type_of_input(value: Any) -> Type:
     return type_of_constant(value)
 
 
-def all_like(items: Iterable[Any], cls: type, dtype: Any, ndim: int) -> bool:
+def all_like(items: Iterable[Any], cls: Any, dtype: Any, ndim: int) -> bool:
     if dtype is None:
         return set(map(type, items)) == {cls}
     return all(type(item) is cls and item.dtype == dtype and item.ndim == ndim for item in items)
@@ -238,6 +238,8 @@ class LiveInputs:
                 return self.wrap(own[attribute], f"{path}.{attribute}", attribute)
             if hasattr(thing, "__dict__"):
                 self.guard(f"{attribute!r} not in {path}.__dict__")
+            if not hasattr(type(thing), attribute):
+                self.guard(f"not {self.keep(hasattr)}({self.keep(type(thing))}, {attribute!r})")
             if attribute in slot_names(type(thing)):
                 self.guard(f"not {self.keep(hasattr)}({path}, {attribute!r})")
             return UNBOUND
@@ -259,7 +261,7 @@ class LiveInputs:
             )
         if has_rule(thing):
             return self._fixed(thing, path)
-        if hasattr(thing, "py_func"):  # under numba.njit, or adgen's own decorator
+        if undecorated(thing) is not thing:
             self._guard_type(thing, path)
             return self.wrap(thing.py_func, f"{path}.py_func")
         if isinstance(thing, np.ufunc | BuiltinFunctionType) or in_library(module_of(thing), *LIBRARIES):
@@ -326,7 +328,7 @@ class _LiveNames:
         if name in namespace:
             return inputs.wrap(namespace[name], f"{kept}[{name!r}]", name)
         inputs.guard(f"{name!r} not in {kept}")
-        thing = function.__builtins__.get(name, UNBOUND)
+        thing = function.__builtins__.get(name, UNBOUND)  # type: ignore[attr-defined]
         return thing if thing is getattr(builtins, name, UNBOUND) else UNBOUND
 
 

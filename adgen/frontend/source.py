@@ -43,7 +43,7 @@ class _Index:
             if isinstance(node, ast.Lambda):
                 self.nodes[node.lineno].append(node)
             elif isinstance(node, ast.FunctionDef):
-                self.nodes[min(part.lineno for part in (node, *node.decorator_list))].append(node)
+                self.nodes[min([node.lineno, *(part.lineno for part in node.decorator_list)])].append(node)
 
     @functools.cached_property
     def compiled(self) -> dict[tuple[int, str], list[CodeType]]:
@@ -76,13 +76,22 @@ def _lambdas_around(nodes: list[FunctionNode], code: CodeType) -> list[FunctionN
 
     def holds(body: Any) -> bool:
         start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        return bool(spans) and all(start <= first and last <= end for first, last in spans)  # type: ignore[operator]
+        return bool(spans) and all(start <= first and last <= end for first, last in spans)
 
     return sorted((node for node in nodes if holds(node.body)), key=lambda node: -node.col_offset)
 
 
 _index = functools.lru_cache(maxsize=256)(_Index)
 _KNOWN: dict[tuple[CodeType, str], tuple[FunctionNode, SourceFile]] = {}
+
+
+def undecorated(function: Any) -> Any:
+    """The meaning of a function under `numba.njit` or `adgen.differentiable`.
+
+    `functools.wraps` copies `py_func` to wrappers that mean something else, so the class decides.
+    """
+    package = str(type(function).__module__).partition(".")[0]
+    return getattr(function, "py_func", function) if package in ("numba", "adgen") else function
 
 
 def remember(code: CodeType, node: FunctionNode, source: SourceFile) -> None:
@@ -95,6 +104,8 @@ def find_source(function: FunctionType) -> tuple[FunctionNode, SourceFile]:
     filename = code.co_filename
     if known := _KNOWN.get((code, filename)):
         return known
+    if filename.startswith("<frozen "):  # part of the standard library, whose file is there all the same
+        filename = function.__globals__.get("__file__", filename)
     text = ""
     for _ in range(2):  # first the text that Python has cached, then the text on disk
         text = "".join(linecache.getlines(filename, function.__globals__))

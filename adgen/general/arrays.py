@@ -128,7 +128,7 @@ class ArrayTrace:
         return next((shadow.fault for shadow in shadows if shadow is not None and shadow.fault), None)
 
     def spoil(self, value: Any, fault: Fault, *, deep: bool = True) -> Any:
-        """Marks a result whose derivative is not known. That is an error only if the function's own depends on it."""
+        """Marks a value whose derivative is not known: an error, but only if the result depends on it."""
         value = renewed(value) if type(value) in SCALARS and is_float(value) else value
         items = itertools.islice(reachable(value), None if deep else 1)
         is_text = type(value) is str and _SPELT_FLOAT.search(value)
@@ -140,7 +140,10 @@ class ArrayTrace:
     def step(
         self, function: Callee, args: tuple[Any, ...], kwargs: dict[str, Any], plain: Callable[[], Any]
     ) -> Any:
-        """Runs a call that has a rule, which `plain` makes as written. Raises `NoStep` or `NotStatic` if it cannot be one step."""
+        """Runs a call that has a rule, which `plain` makes as written.
+
+        Raises `NoStep` or `NotStatic` if it cannot be one step.
+        """
         leaves: list[Any] = []
         fixes_integers = not (function in traits.OPERATORS or type(function) is np.ufunc)
         positional = tuple([describe(arg, leaves, fixes_integers) for arg in args])

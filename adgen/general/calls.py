@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -21,48 +22,39 @@ from typing import Any
 
 import numpy as np
 
-from adgen.analysis.traits import in_library, module_of
-from adgen.errors import NoRule, NotStatic, no_rule_remedy
-from adgen.frontend.source import NoSource
+from adgen.analysis.traits import in_library
+from adgen.errors import DifferentiationError, NotStatic
+from adgen.frontend.source import NoSource, undecorated
 from adgen.general.arrays import fault_here, is_installed, reachable
 from adgen.general.hooks import find_hook
 from adgen.general.instrument import instrumented
+from adgen.general.library import LibraryTrace
 from adgen.general.modes import Backward, Forward
+from adgen.general.opaque import DATA, READERS, WRITERS, Watched, is_opaque
 from adgen.general.plumbing import HANDLERS, TRANSPARENT, TRANSPARENT_CLASSES
-from adgen.general.shadows import Fault, region_of
-from adgen.general.steps import SCALARS, NoStep
-from adgen.general.trace import Trace, python_method
-from adgen.rules.registry import COMPOSITES, CONSTANTS, METHODS, PRIMITIVES, has_rule
-from adgen.runtime import helpers
+from adgen.general.steps import SCALARS
+from adgen.general.surroundings import reaches_active
+from adgen.general.trace import python_method
+from adgen.rules.originals import helpers_with_rules
+from adgen.rules.registry import CONSTANTS, METHODS, has_rule
 
-# Their Python code is not worth following: no derivative comes out of it.
-_OPAQUE_LIBRARIES = (
-    "pandas",
-    "matplotlib",
-    "logging",
-    "pickle",
-    "json",
-    "numpy.ma",
-    "numpy.testing",
-    "adgen",
-)
-_WRITERS = {"save", "savez", "savez_compressed", "savetxt", "tofile", "dump", "write"}
-_READERS = {"load", "loadtxt", "genfromtxt", "fromfile"}
-_DATA = {*SCALARS, np.ndarray, list, tuple, dict}
+_CONCURRENT_LIBRARIES = ("threading", "concurrent", "multiprocessing", "asyncio", "joblib")
 _bind = functools.partial
 
 
-def _name_of(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
-    module = module_of(function).lstrip("_").partition("._")[0]
-    return f"{module}.{name}" if module not in ("", "builtins", "main__") else str(name)
+def _compiled_method(cls: type, name: str) -> MethodDescriptorType | WrapperDescriptorType | None:
+    """The first in the hierarchy, passing over the Python methods that reach it through `super()`."""
+    for base in cls.__mro__:
+        if isinstance(found := vars(base).get(name), MethodDescriptorType | WrapperDescriptorType):
+            return found
+    return None
 
 
-class CallTrace(Trace):
+class CallTrace(LibraryTrace):
     def __init__(self, mode: Forward | Backward) -> None:
         super().__init__(mode)
         self._hook = CellType(self)
-        self._saved: Fault | None = None  # an active value was written out, and may be read back
+        self._entered: set[str] = set()  # installed packages that may have kept an active value
 
     def callee(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
@@ -76,7 +68,7 @@ class CallTrace(Trace):
             if function in TRANSPARENT:
                 return function  # type: ignore[no-any-return]
             if has_rule(function):
-                return function if function in CONSTANTS else _bind(self.call_rule, function)  # type: ignore[no-any-return]
+                return function if function in CONSTANTS else _bind(self.call_rule, function)
         if cls is FunctionType:
             return self._function(function)
         if cls is MethodType:
@@ -91,68 +83,80 @@ class CallTrace(Trace):
 
     def _function(self, function: FunctionType) -> Callable[..., Any]:
         module, code = function.__module__ or "", function.__code__
-        if module.startswith("adgen_") and has_rule(original := getattr(helpers, function.__name__, None)):
+        if module.startswith("adgen_") and (original := helpers_with_rules().get(function.__name__)):
             return self.callee(original)  # a generated module's copy of a helper
         if module.startswith("namedtuple_") or code.co_qualname.startswith("namedtuple.<locals>._make"):
             return _bind(self._make_record, function) if code.co_name == "_make" else function
         if code.co_name == "__init__" and code.co_filename == "<string>":
             return _bind(self._initialise_dataclass, function)
-        if in_library(module, *_OPAQUE_LIBRARIES) and not in_library(
-            module, "adgen.rules", "adgen.runtime.helpers"
-        ):
+        if module == "adgen.api" and function.__name__ == function.__qualname__:
+            return function  # it makes a derivative, and computes nothing yet
+        if in_library(module, *_CONCURRENT_LIBRARIES):
+            return _bind(self._call_concurrently, function)
+        if is_opaque(module):
             return _bind(self.call_opaque, function)
-        return _bind(self._call_installed, function) if is_installed(code) else self._followed(function)
+        return _bind(self._call_installed, function) if is_installed(code) else self.followed(function)
 
-    def _followed(self, function: FunctionType) -> Callable[..., Any]:
+    def followed(self, function: FunctionType) -> Callable[..., Any]:
         try:
             return instrumented(function, self._hook)
         except NoSource as error:
-            return _bind(self._run_opaque, function, fault_here(error.cause, error.remedy))
+            return _bind(self.run_opaque, function, fault_here(error.cause, error.remedy))
 
     def _call_installed(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-        given = (args, kwargs, function.__closure__)
-        if function.__name__ in _WRITERS | _READERS:
+        if function.__name__ in WRITERS | READERS:
             return self.call_opaque(function, *args, **kwargs)
-        if not self.holds_active(given):
-            if all(type(item) in _DATA for item in reachable(given[:2])) and not function.__closure__:
+        package = (function.__module__ or "").partition(".")[0]
+        is_numerical = package in ("numpy", "scipy")
+        if self.holds_active((args, kwargs, function.__closure__)):
+            if not (is_numerical or package == "adgen" or package in sys.stdlib_module_names):
+                self._entered.add(package)
+        elif package not in self._entered:
+            if not function.__closure__ and all(type(item) in DATA for item in reachable((args, kwargs))):
                 return function(*args, **kwargs)
-            if in_library(function.__module__ or "", "numpy", "scipy"):
+            if is_numerical:
                 return self.call_opaque(function, *args, **kwargs)
-        return self._followed(function)(*args, **kwargs)
+        return self.followed(function)(*args, **kwargs)
 
-    def _compiled(self, function: Any) -> Callable[..., Any]:
+    def _call_concurrently(self, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+        """A worker runs untraced, and may leave its results anywhere and at any time."""
+        if reaches_active(self, (args, kwargs)):
+            cause = "cannot differentiate work that is handed to another thread or process"
+            raise fault_here(cause, "Use a plain loop, or differentiate inside each worker.")()
+        return function(*args, **kwargs)
+
+    def _compiled(self, function: Callable[..., Any]) -> Callable[..., Any]:
         receiver, name = getattr(function, "__self__", None), function.__name__
         if receiver is None or isinstance(receiver, ModuleType):
             owner = getattr(function, "__objclass__", None)
             if owner is not None and issubclass(owner, np.ndarray | np.generic):
                 return lambda x, /, *args, **kwargs: self._array_method(getattr(x, name), *args, **kwargs)
             is_transparent = owner in TRANSPARENT_CLASSES or (owner and issubclass(owner, BaseException))
-            return function if is_transparent else _bind(self.call_opaque, function)  # type: ignore[no-any-return]
+            return function if is_transparent else _bind(self.call_opaque, function)
         if type(receiver) in SCALARS or type(receiver) is np.ndarray:
             return _bind(self._array_method, function)
-        order = receiver.__mro__ if isinstance(receiver, type) else type(receiver).__mro__
-        unbound = next(
-            (
-                vars(base)[name]
-                for base in order
-                if name in vars(base) and type(vars(base)[name]) is not FunctionType
-            ),
-            None,
-        )
-        if isinstance(unbound, MethodDescriptorType | WrapperDescriptorType) and not isinstance(
-            receiver, type
+        if self.shadows.has(receiver):
+            return _bind(self.call_opaque, function)
+        if isinstance(receiver, BaseException):
+            return function
+        if isinstance(receiver, type):
+            return function if receiver in TRANSPARENT_CLASSES else _bind(self.call_opaque, function)
+        unbound = _compiled_method(type(receiver), name)
+        if unbound and (
+            unbound.__objclass__ in TRANSPARENT_CLASSES or unbound in HANDLERS or has_rule(unbound)
         ):
-            if unbound.__objclass__ in TRANSPARENT_CLASSES or unbound in HANDLERS or has_rule(unbound):
-                return _bind(self.callee(unbound), receiver)
-        is_transparent = (isinstance(receiver, type) and receiver in TRANSPARENT_CLASSES) or isinstance(
-            receiver, BaseException
-        )
-        return function if is_transparent else _bind(self.call_opaque, function)  # type: ignore[no-any-return]
+            return _bind(self.callee(unbound), receiver)
+        return _bind(self.call_opaque, function)
 
     def _array_method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         x, name = method.__self__, method.__name__
         if not self.holds_active((x, args, kwargs)):
             return method(*args, **kwargs)
+        if name == "as_integer_ratio":
+            cause = "cannot differentiate a number that is turned into a ratio of integers"
+            raise fault_here(cause, "Keep it a float, or pass it through adgen.constant.")()
+        if type(x) is np.ndarray and x.dtype.hasobject:
+            return self.call_opaque(method, *args, **kwargs)
         if name in ("__copy__", "__deepcopy__"):
             return self.call_rule(np.copy, x) if type(x) is np.ndarray else x
         if name in ("__getitem__", "__setitem__"):
@@ -161,9 +165,11 @@ class CallTrace(Trace):
             return self.call_opaque(method, *args, **kwargs)
         if has_rule(rule):
             return self.callee(rule)(x, *args, **kwargs)
-        return self._call_definition(rule, method, (x, *args), kwargs, skip=1)
+        return self.call_definition(rule, method, (x, *args), kwargs, skip=1)
 
     def _callable_object(self, function: Any) -> Callable[..., Any]:
+        if type(function) is Watched:
+            return self.callee(function.__wrapped__)
         if type(function) is functools.partial:
             return _bind(self.callee(function.func), *function.args, **function.keywords)
         if type(function) in (operator.itemgetter, operator.attrgetter):
@@ -179,8 +185,8 @@ class CallTrace(Trace):
 
             return pick
         module = type(function).__module__
-        if in_library(module, "numba", "adgen") and hasattr(function, "py_func"):
-            return self.callee(function.py_func)
+        if (plain := undecorated(function)) is not function:
+            return self.callee(plain)
         if hasattr(type(function), "as_plain_code"):
             return _bind(self._call_derivative, function)
         if module in ("functools", "numpy") and hasattr(
@@ -192,21 +198,23 @@ class CallTrace(Trace):
         return _bind(self.call_opaque, function)
 
     def _call_wrapped(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if self.holds_active((args, kwargs, function.__wrapped__)) and isinstance(
-            function.__wrapped__, FunctionType
+        if isinstance(function.__wrapped__, FunctionType) and reaches_active(
+            self, (args, kwargs, function.__wrapped__)
         ):
             return self.callee(function.__wrapped__)(*args, **kwargs)
         return self.call_opaque(function, *args, **kwargs)
 
     def _call_derivative(self, derivative: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Generated code is valid input, which is how derivatives compose."""
-        if not self.holds_active((args, kwargs, derivative.function, derivative.receiver)):
+        if not reaches_active(self, (args, kwargs, derivative.function, derivative.receiver)):
             return derivative(*args, **kwargs)
         try:
             function, arguments = derivative.as_plain_code(args, kwargs)
         except NotStatic as reason:
             cause = f"cannot differentiate a derivative that itself needs the general form: {reason.cause}"
-            return self.spoil(derivative(*args, **kwargs), fault_here(cause))
+            remedy = "Rewrite that line, or take finite differences of the inner derivative."
+            fault = _bind(DifferentiationError, cause, remedy, (*reason.chain, *fault_here(cause)().chain))
+            return self.spoil(derivative(*args, **kwargs), fault)
         return derivative.deliver(self.callee(function)(*arguments))
 
     def _make_record(self, function: Any, cls: type, items: Any) -> Any:
@@ -219,8 +227,8 @@ class CallTrace(Trace):
             return range(*args)
         if (method := python_method(cls, "__call__")) and not issubclass(cls, np.generic):
             return self.callee(method)(cls, *args, **kwargs)
-        new, init = cls.__new__, cls.__init__  # type: ignore[misc]
-        if in_library(cls.__module__, *_OPAQUE_LIBRARIES) and not in_library(cls.__module__, "adgen.rules"):
+        new, init = cls.__new__, cls.__init__
+        if is_opaque(cls.__module__):
             return self.call_opaque(cls, *args, **kwargs)
         if isinstance(new, FunctionType):
             made = self.callee(new)(cls, *args, **kwargs)
@@ -247,140 +255,10 @@ class CallTrace(Trace):
             elif (value := field.default) is dataclasses.MISSING:
                 continue
             if field in stored:
-                self.set_attribute(made, field.name, value, checked=not owner.__dataclass_params__.frozen)  # type: ignore[union-attr]
+                self.set_attribute(
+                    made, field.name, value, checked=not vars(owner)["__dataclass_params__"].frozen
+                )
             elif field.name in inspect.signature(init).parameters:
                 extra.append(value)
         if hasattr(owner, "__post_init__"):
             self.callee(made.__post_init__)(*extra)
-
-    def call_rule(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if (
-            type(function) is np.ufunc
-            and (len(args) == function.nin + 1 or kwargs.keys() == {"out"})
-            and len(kwargs) < 2
-        ):
-            (target,) = args[function.nin :] or (
-                kwargs["out"] if type(kwargs["out"]) is tuple else (kwargs["out"],)
-            )
-            if target is ...:
-                return self.call_rule(np.asarray, self.call_rule(function, *args[: function.nin]))
-            if target is not None and self.holds_active((args, kwargs)):
-                return self.store_computed(target, self.call_rule(function, *args[: function.nin]))
-        return self._call_definition(function, function, args, kwargs)
-
-    def _call_definition(
-        self, function: Any, plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any], skip: int = 0
-    ) -> Any:
-        """Runs as one step if it can, and else through its definition. `plain` is the library's own."""
-        reason = None
-        try:
-            return self.step(function, args, kwargs, lambda: plain(*args[skip:], **kwargs))
-        except NoStep:
-            if not self.holds_active((args, kwargs)):
-                return self.call_opaque(plain, *args[skip:], **kwargs)
-        except NotStatic as error:
-            reason = error
-        definition = COMPOSITES.get(function) or (function if skip else None)
-        try:
-            if definition and not isinstance(reason, NoRule) and _accepts(definition, args, kwargs):
-                return self._followed(definition)(*args, **kwargs)  # type: ignore[arg-type]
-        except NotImplementedError as error:
-            reason = NoRule(f"there is no rule for {error}")
-        if reason is None and function is np.concatenate and len(args[0]) > 1 and "out" not in kwargs:
-            return self._concatenate(*args, **kwargs)
-        if reason is None and (function in PRIMITIVES or function in HANDLERS):
-            converted = [self._numeric(function, arg) for arg in args]
-            if any(new is not old for new, old in zip(converted, args, strict=True)):
-                return self._call_with_arrays(function, converted, kwargs)
-        foreign = next(
-            (x for x in (*args, *kwargs.values()) if hasattr(x, "__array__") and type(x) not in _DATA), None
-        )
-        name = _name_of(plain)
-        cause = reason.cause if reason else f"cannot differentiate `{name}` with these arguments"
-        fault = (
-            self._foreign(foreign)
-            if foreign is not None
-            else fault_here(cause, reason and reason.remedy or no_rule_remedy(name))
-        )
-        return self._run_opaque(plain, fault, *args[skip:], **kwargs)
-
-    def _concatenate(self, arrays: Any, axis: Any = 0, **options: Any) -> Any:
-        """A list that is too long for one step, in halves."""
-        parts = [self._numeric(np.array, part) for part in self.iterate(arrays)]
-        if len(parts) > 2:
-            halves = parts[: len(parts) // 2], parts[len(parts) // 2 :]
-            parts = [self.call_rule(np.concatenate, half, axis) for half in halves]
-        elif all(new is old for new, old in zip(parts, arrays, strict=True)):
-            return self.call_opaque(np.concatenate, arrays, axis, **options)
-        return self.call_rule(np.concatenate, parts, axis, **options)
-
-    def _numeric(self, function: Any, x: Any) -> Any:
-        """A long or unusual sequence, as NumPy would convert it."""
-        if function is np.concatenate or not (
-            isinstance(x, list | tuple | range) or type(x).__name__ in ("deque", "_Flat")
-        ):
-            return x
-        items = list(x)
-        is_numeric = all(type(item) in _DATA or isinstance(item, tuple) for item in reachable(items))
-        return (
-            self.as_array(items)
-            if is_numeric and (len(items) > 8 or self.holds_active(items) or type(x) is range)
-            else x
-        )
-
-    def _call_with_arrays(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        if function is np.stack:
-            return self.call_rule(np.moveaxis, args[0], 0, *args[1:] or [kwargs.get("axis", 0)])
-        return self.call_rule(function, *args, **kwargs)
-
-    def call_opaque(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return self._run_opaque(function, None, *args, **kwargs)
-
-    def _run_opaque(self, function: Any, fault: Fault | None, /, *args: Any, **kwargs: Any) -> Any:
-        """Runs code that cannot be followed. If it sees an active value, all that it makes or changes is spoilt."""
-        seen: list[Any] = []
-
-        def watched(value: Any) -> Any:
-            seen.extend([value] if self.holds_active(value) else ())
-            return value
-
-        def watching(x: Any) -> Any:
-            if isinstance(x, FunctionType | MethodType) and not is_installed(
-                getattr(x, "__code__", None) or _accepts.__code__
-            ):
-                return functools.wraps(x)(lambda *args, **kwargs: watched(self.callee(x)(*args, **kwargs)))
-            return map(watched, x) if isinstance(x, Iterator) and not hasattr(x, "read") else x
-
-        given = (function, args, kwargs)
-        is_active = self.holds_active(given)
-        arrays = (
-            [x for x in reachable(given) if type(x) is np.ndarray and x.dtype.kind in "fc"]
-            if is_active
-            else []
-        )
-        before = [x.copy() for x in arrays]
-        result = function(*map(watching, args), **{name: watching(value) for name, value in kwargs.items()})
-        name = getattr(function, "__name__", "")
-        if not (is_active or seen):
-            return self.spoil(result, self._saved) if self._saved and name in _READERS else result
-        title = _name_of(function)
-        cause = f"cannot differentiate the call to `{title}`: it has no derivative rule, and no Python code to follow"
-        fault = self.fault_in(given) or fault or fault_here(cause, no_rule_remedy(title))
-        self._saved = fault if name in _WRITERS else self._saved
-        for x, old in zip(arrays, before, strict=True):
-            if not np.array_equal(x, old, equal_nan=True):
-                region_of(self.shadows.add(x)).fault = fault
-        receiver = getattr(
-            function, "__self__", args[0] if name in ("__init__", "__setitem__") and args else None
-        )
-        if type(receiver) not in (*_DATA, np.random.Generator, np.random.RandomState, np.ufunc):
-            self.spoil(receiver, fault, deep=False)
-        return self.spoil(result, fault)
-
-
-def _accepts(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True

@@ -6,8 +6,9 @@ Control flow, scoping and exceptions stay Python's own. The code keeps the user'
 so a traceback shows the user's lines. Nested functions are left alone, and rewritten when they are called.
 """
 
+import __future__
+
 import ast
-import functools
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -18,6 +19,7 @@ from adgen.frontend.source import FunctionNode, NoSource, find_source
 HOOK = "_ad_"
 _LONGEST_CHAIN = 30
 _SEE_THEIR_CALLER = ("super", "locals", "globals", "vars", "dir")
+_PLAIN_PATTERNS = ast.MatchValue | ast.MatchSingleton | ast.MatchAs | ast.MatchOr
 Pattern = tuple[Any, ...] | None  # the nesting of an assignment's targets; "*" marks a starred one
 
 
@@ -78,11 +80,58 @@ class _Rewriter:
         )
 
     def _visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
+        if isinstance(node.op, ast.Not):
+            return self._copy(node, operand=self._tested(node.operand))
+        if isinstance(node.operand, ast.Constant):
             return self._copy(node)
         return _hook("unary", OPERATOR_NAMES[type(node.op)], self.visit(node.operand), at=node)
 
+    def _tested(self, node: ast.expr) -> Any:
+        if isinstance(node, ast.BoolOp):
+            return self._copy(node, values=list(map(self._tested, node.values)))
+        is_plain = isinstance(node, ast.Compare | ast.Constant)
+        return self.visit(node) if is_plain else _hook("tested", self.visit(node), at=node)
+
+    def _visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        return _hook("chosen", self._tested(node), at=node)
+
+    def _visit_While(self, node: ast.While | ast.IfExp | ast.Assert) -> Any:
+        return self._copy(node, test=self._tested(node.test))
+
+    _visit_IfExp = _visit_Assert = _visit_While
+
+    def _visit_If(self, node: ast.If) -> Any:
+        chain = [node]  # a long run of `elif` would exhaust the stack
+        while len(chain[-1].orelse) == 1 and isinstance(chain[-1].orelse[0], ast.If):
+            chain.append(chain[-1].orelse[0])
+        rest = self.visit(chain[-1].orelse)
+        for link in reversed(chain):
+            rest = [self._copy(link, test=self._tested(link.test), orelse=rest)]
+        return rest[0]
+
+    def _visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        return self._copy(node, value=_hook("shown", self.visit(node.value), at=node))
+
+    def _visit_keyword(self, node: ast.keyword) -> Any:
+        value = self.visit(node.value)
+        return self._copy(node, value=value if node.arg else _hook("mapping", value, at=node))
+
+    def _visit_Dict(self, node: ast.Dict) -> Any:
+        pairs = zip(node.keys, self.visit(node.values), strict=True)
+        return self._copy(node, values=[v if key else _hook("mapping", v, at=node) for key, v in pairs])
+
+    def _visit_Match(self, node: ast.Match) -> Any:
+        patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        if all(isinstance(part, ast.expr | ast.expr_context | _PLAIN_PATTERNS) for part in patterns):
+            return self._copy(node)
+        names = tuple(name for pattern in patterns for name in getattr(pattern, "kwd_attrs", ()))
+        return self._copy(node, subject=_hook("matched", self.visit(node.subject), names, at=node.subject))
+
     def _visit_Compare(self, node: ast.Compare) -> Any:
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            found = _hook("contains", *self.visit([node.left, *node.comparators]), at=node)
+            negated = ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
+            return found if isinstance(node.ops[0], ast.In) else negated
         if len(node.ops) > 1 and all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops):
             left, *rest = (_hook("compared", self.visit(x), at=x) for x in (node.left, *node.comparators))
             return self._copy(node, left=left, comparators=rest)
@@ -130,10 +179,12 @@ class _Rewriter:
     def _visit_YieldFrom(self, node: ast.YieldFrom) -> Any:
         return self._copy(node, value=self._iterated(node.value))
 
-    def _visit_For(self, node: ast.For | ast.comprehension) -> Any:
+    def _visit_For(self, node: ast.For) -> Any:
         return self._copy(node, iter=self._iterated(node.iter, node.target))
 
-    _visit_comprehension = _visit_For
+    def _visit_comprehension(self, node: ast.comprehension) -> Any:
+        conditions = list(map(self._tested, node.ifs))
+        return self._copy(node, iter=self._iterated(node.iter, node.target), ifs=conditions)
 
     def _visit_Assign(self, node: ast.Assign) -> Any:
         value, patterns = self.visit(node.value), [_pattern(target) for target in node.targets]
@@ -213,8 +264,8 @@ def _compile(node: FunctionNode, code: CodeType) -> CodeType:
     if _owner(code) and _owner(code) not in code.co_freevars:
         holder.body.insert(0, ast.fix_missing_locations(ast.Global([_owner(code)])))
     (holder.body[-1] if _owner(code) else holder).body = [_rewritten(node, code)]
-    flags = code.co_flags & 0x1000000  # from __future__ import annotations
-    found = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
+    flags = code.co_flags & __future__.annotations.compiler_flag
+    found: CodeType = compile(module, code.co_filename, "exec", flags, dont_inherit=True)
     while found.co_name != f"{HOOK}function":
         found = next(const for const in found.co_consts if isinstance(const, CodeType))
     return found.replace(co_name=code.co_name, co_qualname=code.co_qualname)
@@ -223,21 +274,28 @@ def _compile(node: FunctionNode, code: CodeType) -> CodeType:
 _CODES: dict[tuple[CodeType, str], CodeType | NoSource] = {}
 
 
+def instrumented_code(function: FunctionType) -> CodeType:
+    """Raises `NoSource`."""
+    code = function.__code__
+    if (found := _CODES.get((code, code.co_filename))) is None:
+        try:
+            found = _compile(find_source(function)[0], code)
+        except NoSource as error:
+            if isinstance(error.__context__, RecursionError):  # it may be the caller that is deep
+                raise
+            found = error
+        except RecursionError:
+            remedy = "Split its longest expression or run of `elif`."
+            raise NoSource(f"`{code.co_name}` is nested too deeply", remedy) from None
+        _CODES[code, code.co_filename] = found
+    if isinstance(found, NoSource):
+        raise NoSource(found.cause, found.remedy)
+    return found
+
+
 def instrumented(function: FunctionType, hook: CellType) -> FunctionType:
     """The function, with its own globals and cells, calling the trace in `hook`. Raises `NoSource`."""
-    code = function.__code__
-    if (new := _CODES.get((code, code.co_filename))) is None:
-        try:
-            new = _compile(find_source(function)[0], code)
-        except NoSource as error:
-            new = error
-        except RecursionError:
-            raise NoSource(
-                f"`{code.co_name}` is nested too deeply", "Split its longest expression."
-            ) from None
-        _CODES[code, code.co_filename] = new
-    if isinstance(new, NoSource):
-        raise NoSource(new.cause, new.remedy)
+    code, new = function.__code__, instrumented_code(function)
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
     closure = tuple(hook if name == HOOK else cells[name] for name in new.co_freevars)
     twin = FunctionType(new, function.__globals__, function.__name__, function.__defaults__, closure)
@@ -246,10 +304,10 @@ def instrumented(function: FunctionType, hook: CellType) -> FunctionType:
 
 
 def instrumented_source(function: Any) -> str:
-    while isinstance(function, functools.partial) or not isinstance(function, FunctionType):
-        function = (
-            getattr(function, "func", None) or getattr(function, "__func__", None) or type(function).__call__
-        )
+    while not isinstance(function, FunctionType):
+        inner = getattr(function, "func", None) or getattr(function, "__func__", None)
+        function = inner or type(function).__call__
     definition = _rewritten(find_source(function)[0], function.__code__)
     definition.name = function.__name__.strip("<>").replace("lambda", "function")
-    return f"# The general form: `{HOOK}` runs each operation through a generated derivative step.\n{ast.unparse(definition)}\n"
+    header = f"# The general form: `{HOOK}` runs each operation through a generated derivative step."
+    return f"{header}\n{ast.unparse(definition)}\n"

@@ -1,7 +1,6 @@
 """Built-in functions that only move references, and those whose arithmetic the trace must do itself."""
 
 import bisect
-import collections
 import dataclasses
 import functools
 import heapq
@@ -11,6 +10,7 @@ import operator
 import sys
 import types
 import warnings
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
@@ -27,81 +27,16 @@ HANDLERS: dict[Any, Handler] = {}
 _ALL, _FIRST, _SECOND, _REST = slice(None), slice(1), slice(1, 2), slice(1, None)
 
 # They run as written, whatever they are given.
-TRANSPARENT = {
-    print,
-    len,
-    isinstance,
-    issubclass,
-    type,
-    id,
-    callable,
-    range,
-    slice,
-    super,
-    vars,
-    dir,
-    hash,
-    delattr,
-}
-TRANSPARENT |= {
-    str,
-    repr,
-    format,
-    bool,
-    int,
-    property,
-    staticmethod,
-    classmethod,
-    functools.partial,
-    functools.wraps,
-}
-TRANSPARENT |= {
-    functools.update_wrapper,
-    functools.lru_cache,
-    functools.cache,
-    itertools.repeat,
-    warnings.warn,
-}
-TRANSPARENT |= {
-    operator.itemgetter,
-    operator.attrgetter,
-    operator.methodcaller,
-    types.SimpleNamespace,
-    np.errstate,
-}
-TRANSPARENT |= {
-    dataclasses.fields,
-    dataclasses.is_dataclass,
-    dataclasses.dataclass,
-    dataclasses.field,
-    sys.exc_info,
-}
-TRANSPARENT |= {
-    bisect.bisect_left,
-    bisect.bisect_right,
-    bisect.insort_left,
-    bisect.insort_right,
-    types.MethodType,
-}
-TRANSPARENT |= {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop}
-# Their compiled methods do too.
-TRANSPARENT_CLASSES = {
-    object,
-    type,
-    list,
-    tuple,
-    dict,
-    str,
-    collections.deque,
-    collections.OrderedDict,
-    property,
-}
-TRANSPARENT_CLASSES |= {
-    collections.defaultdict,
-    types.GeneratorType,
-    types.FunctionType,
-    types.MappingProxyType,
-}
+TRANSPARENT: set[Any] = {isinstance, issubclass, type, id, callable, range, slice, super, vars, dir, delattr}
+TRANSPARENT |= {property, staticmethod, classmethod, types.MethodType, types.SimpleNamespace, np.errstate}
+TRANSPARENT |= {functools.partial, functools.wraps, functools.update_wrapper}
+TRANSPARENT |= {functools.lru_cache, functools.cache, itertools.repeat, warnings.warn, sys.exc_info}
+TRANSPARENT |= {operator.itemgetter, operator.attrgetter, operator.methodcaller}
+TRANSPARENT |= {dataclasses.fields, dataclasses.is_dataclass, dataclasses.dataclass, dataclasses.field}
+# Their compiled methods do too, unless they have a handler.
+TRANSPARENT_CLASSES: set[type] = {object, type, list, tuple, dict, str, property}
+TRANSPARENT_CLASSES |= {deque, OrderedDict, defaultdict}
+TRANSPARENT_CLASSES |= {types.GeneratorType, types.FunctionType, types.MappingProxyType}
 
 
 def _handles(*functions: Any) -> Callable[[Handler], Handler]:
@@ -127,7 +62,7 @@ def _moves_items(*functions: Any, iterates: slice = _FIRST, calls: slice = slice
         HANDLERS[function] = handler
 
 
-_moves_items(list, tuple, enumerate, sorted, any, all, collections.deque, itertools.islice, itertools.cycle)
+_moves_items(list, tuple, enumerate, any, all, deque, itertools.islice, itertools.cycle)
 _moves_items(itertools.combinations, itertools.combinations_with_replacement, itertools.permutations)
 _moves_items(itertools.pairwise, itertools.tee, itertools.compress, itertools.groupby)
 _moves_items(zip, itertools.zip_longest, itertools.chain, itertools.product, iterates=_ALL)
@@ -135,10 +70,74 @@ _moves_items(
     map, filter, itertools.takewhile, itertools.dropwhile, itertools.filterfalse, iterates=_REST, calls=_FIRST
 )
 _moves_items(functools.reduce, iterates=_SECOND, calls=_FIRST)
-_moves_items(collections.defaultdict, iterates=slice(0), calls=_FIRST)
-_moves_items(
-    list.extend, list.__iadd__, collections.deque.extend, collections.deque.extendleft, iterates=_SECOND
-)
+_moves_items(defaultdict, iterates=slice(0), calls=_FIRST)
+_moves_items(tuple.__new__, list.__init__, list.extend, list.__iadd__, iterates=_SECOND)
+_moves_items(deque.__init__, deque.extend, deque.extendleft, deque.__iadd__, iterates=_SECOND)
+HANDLERS[dict.fromkeys] = lambda trace, keys, value=None: dict.fromkeys(trace.iterate(keys), value)
+
+
+def _implicit(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """These may compare or show their arguments, or else what a key function makes of them."""
+    if kwargs.get("key") is not None:
+        kwargs["key"] = trace.callee(kwargs["key"])
+    return trace.implicitly(function, *args, **kwargs)
+
+
+def _on_ordered(function: Any, trace: Trace, /, items: Any, *args: Any, **kwargs: Any) -> Any:
+    """The first item speaks for all, so that a heap or a bisection keeps its speed."""
+    if kwargs.get("key") is None and not any(map(trace.is_implicit, (*itertools.islice(items, 1), *args))):
+        return function(items, *args, **kwargs)
+    return _implicit(function, trace, items, *args, **kwargs)
+
+
+def _ordering(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    args = (list(trace.iterate(args[0])),) if len(args) == 1 else args
+    return _implicit(function, trace, *args, **kwargs)
+
+
+def _as_text(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """Such text loses nothing, so a number that is parsed from it depends on the one that was shown."""
+    text = trace.implicitly(function, *args, **kwargs)
+    if not trace.holds_active(args):
+        return text
+    return trace.spoil(text, fault_here("cannot differentiate through text", "Keep the number itself."))
+
+
+def _keyed(function: Any, trace: Trace, /, table: Any, key: Any, *default: Any) -> Any:
+    return function(table, trace.checked_key(key), *default)
+
+
+def _mapping(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    """The last argument may be a mapping or pairs. Any before it is the dict to be changed."""
+    if len(args) > (not isinstance(function, type)):
+        *first, source = args
+        args = (
+            *first,
+            trace.mapping(source) if hasattr(source, "keys") else trace.iterate(source, (None, None)),
+        )
+    return function(*args, **kwargs)
+
+
+def _handle_all(handler: Handler, *functions: Any) -> None:
+    HANDLERS.update({function: functools.partial(handler, function) for function in functions})
+
+
+_handle_all(_implicit, print, format, hash, int, str.format, list.sort, list.index, list.count, list.remove)
+_handle_all(_on_ordered, heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
+_handle_all(_on_ordered, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
+_handle_all(_ordering, sorted, min, max)
+_handle_all(_as_text, str, repr)
+_handle_all(_keyed, dict.get, dict.setdefault, dict.pop)
+_handle_all(_mapping, dict, dict.__init__, dict.update, dict.__ior__)
+_handle_all(_mapping, OrderedDict, OrderedDict.__init__, OrderedDict.update)
+HANDLERS[bool] = lambda trace, x=False: trace.truth(x)
+
+
+@_handles(len)
+def _len(trace: Trace, x: Any) -> Any:
+    method = python_method(x, "__len__")
+    return operator.index(trace.callee(method)(x)) if method else len(x)
+
 
 for _name, _function in OPERATORS.items():
     _method = Trace.unary if _name in ("neg", "pos", "invert", "abs") else Trace.binary
@@ -191,21 +190,11 @@ def _accumulate(trace: Trace, items: Any, func: Any = None, *, initial: Any = No
     return itertools.accumulate(trace.iterate(items), trace.callee(func or operator.add), initial=initial)
 
 
-def _extreme(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs.get("key") is not None:
-        kwargs["key"] = trace.callee(kwargs["key"])
-    return function(trace.iterate(args[0]), **kwargs) if len(args) == 1 else function(*args, **kwargs)
-
-
-HANDLERS[min], HANDLERS[max] = functools.partial(_extreme, min), functools.partial(_extreme, max)
-
-
-def _mapping(cls: type, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
-    return cls(*(x if hasattr(x, "keys") else trace.iterate(x, (None, None)) for x in args), **kwargs)
-
-
-for _class in (dict, collections.OrderedDict):
-    HANDLERS[_class] = functools.partial(_mapping, _class)
+@_handles(np.fromiter)
+def _fromiter(trace: Trace, iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(itertools.islice(trace.iterate(iter), None if count < 0 else count))
+    plain = np.fromiter(items, dtype, count)
+    return trace.call_rule(np.array, items, dtype) if trace.holds_active(items) else plain
 
 
 @_handles(iter)
@@ -246,7 +235,7 @@ def _hasattr(trace: Trace, x: Any, name: str) -> bool:
 def _float(trace: Trace, x: Any = 0.0) -> Any:
     if method := python_method(x, "__float__"):
         return trace.callee(method)(x)
-    return trace.call_rule(float, x)
+    return trace.call_opaque(float, x) if type(x) is str else trace.call_rule(float, x)
 
 
 def _converting(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:

@@ -94,8 +94,23 @@ class _Inputs:
         if any(not np.array_equal(array, before, equal_nan=True) for array, before in pairs):
             raise fault_here(*_SHARED)()
 
+    def write_back(self) -> set[int]:
+        """Hands the caller its own leaves again. Gives the ids of the lists and dicts that were changed."""
+        changed = [(new, old) for new, old, entry in self.copies if _identities(new) != entry]
+        for holder in (*self.objects.values(), *(new for new, _ in changed)):
+            for key, part in list((children(holder) or {}).items()):
+                put(holder, key, self.original(part))
+        for new, old in changed:
+            old.clear()
+            (old.extend if isinstance(old, list) else old.update)(new)
+        return {id(old) for _, old in changed}
+
     def original(self, value: Any) -> Any:
         return self.originals.get(id(value), (None, value))[1]
+
+
+def _is_object(x: Any) -> bool:
+    return not isinstance(x, list | tuple | dict) and children(x) is not None
 
 
 def _identities(container: Any) -> list[Any]:
@@ -107,31 +122,14 @@ def _marked(
     trace: CallTrace, named: dict[str, Any], wrt: Sequence[str]
 ) -> Iterator[tuple[dict[str, Any], _Inputs]]:
     inputs = _Inputs(trace)
-    has_objects = any(
-        children(x) is not None and not isinstance(x, list | tuple | dict)
-        for n in wrt
-        for x in reachable(named[n])
-    )
+    has_objects = any(map(_is_object, reachable([named[name] for name in wrt])))
     with _objects_in_use if has_objects else contextlib.nullcontext():
         try:
-            yield (
-                {name: inputs.mark(value) if name in wrt else value for name, value in named.items()},
-                inputs,
-            )
+            yield {name: inputs.mark(x) if name in wrt else x for name, x in named.items()}, inputs
         finally:
-            changed = [(new, old) for new, old, entry in inputs.copies if _identities(new) != entry]
-            for holder in (*inputs.objects.values(), *(new for new, _ in changed)):
-                for key, part in list((children(holder) or {}).items()):
-                    put(holder, key, inputs.original(part))
-            for new, old in changed:
-                old.clear()
-                (old.extend if isinstance(old, list) else old.update)(new)
-    others = (
-        {id(x) for x in reachable([value for name, value in named.items() if name not in wrt])}
-        if changed
-        else ()
-    )
-    if any(id(old) in others for _, old in changed):
+            changed = inputs.write_back()
+    others = [x for name, x in named.items() if name not in wrt]
+    if changed and not changed.isdisjoint(map(id, reachable(others))):
         raise DifferentiationError(
             "it changes a list or dict that is both in `wrt` and in another argument", "Pass a copy."
         )
@@ -171,6 +169,28 @@ def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
     map_tree(add, tree, {})
 
 
+def _result_of(value: Any, marked: dict[str, Any], request: Request) -> tuple[Any, Any]:
+    """The value that the caller gets, and the part of it that is differentiated."""
+    if isinstance(request.out, str):
+        value = marked[request.out]
+    elif request.out is not None:
+        value = tuple(marked[name] for name in request.out)
+    elif request.has_aux:
+        if not isinstance(value, tuple | list) or len(value) != 2:
+            raise TypeError("with has_aux, the function must return a pair: (value, extras)")
+        return value, value[0]
+    return value, value
+
+
+def _check_known(trace: CallTrace, result: Any) -> None:
+    if fault := trace.fault_in(result):
+        raise fault()
+    for x in leaves(result):
+        if isinstance(x, Iterator) or (not is_float(x) and trace.holds_active(x)):
+            cause = f"cannot differentiate a result that is a {type(x).__name__}"
+            raise DifferentiationError(cause, "Return numbers or arrays.")
+
+
 def run_general(
     function: Callable[..., Any],
     named: dict[str, Any],
@@ -186,24 +206,12 @@ def run_general(
         if isinstance(mode, Forward):
             _seed(trace, wrt, seeds)
         args, kwargs = as_call(list(marked.values()))
-        value = result = trace.callee(function)(*args, **kwargs)
-        if request.out is not None:
-            value = result = (
-                marked[request.out] if isinstance(request.out, str) else tuple(marked[n] for n in request.out)
-            )
-        elif request.has_aux:
-            if not isinstance(value, tuple | list) or len(value) != 2:
-                raise TypeError("with has_aux, the function must return a pair: (value, extras)")
-            result = value[0]
-        if fault := trace.fault_in(result):
-            raise fault()
-        if unseen := [
-            x for x in leaves(result) if not is_float(x) and trace.holds_active(x) or isinstance(x, Iterator)
-        ]:
-            raise DifferentiationError(
-                f"cannot differentiate a result that is a {type(unseen[0]).__name__}",
-                "Return numbers or arrays.",
-            )
+        try:
+            value, result = _result_of(trace.callee(function)(*args, **kwargs), marked, request)
+        except RecursionError as error:
+            remedy = "adgen needs some 50 frames of its own: raise `sys.setrecursionlimit`, or use a loop."
+            raise DifferentiationError("its calls are nested too deeply", remedy) from error
+        _check_known(trace, result)
         if isinstance(mode, Forward):
             derivative = (
                 0.0 if isinstance(result, int | np.integer) else _derivatives(_outline(trace, result))
@@ -217,6 +225,7 @@ def run_general(
             mode.sweep()
         except NotImplementedError as error:
             raise DifferentiationError(str(error)) from error
-        derivative = _derivatives(outline)[0 if isinstance(request.wrt, str) else slice(None)]
+        gradients = _derivatives(outline)
+        derivative = gradients[0] if isinstance(request.wrt, str) else gradients
     restored = tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value)
     return restored, derivative

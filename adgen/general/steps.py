@@ -1,7 +1,7 @@
 """Derivative steps: single library calls, compiled by the static pipeline for the types that they meet."""
 
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,14 +36,14 @@ class NoStep(Exception):
 
 @dataclass
 class Step:
-    """`run` takes the leaves. A tangent step then takes the active ones' tangents, and returns the results'."""
+    """`run` takes the leaves. A tangent step also takes the active ones' tangents, and gives the results'."""
 
     run: Callable[..., Any]
     routes: list[tuple[int, ...]]  # to each result that has a derivative
     record: Any  # the named tuple that the results belong in, if any
 
 
-def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> Hashable:
+def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> object:
     """What a step is specialised on. The numbers and arrays are appended to `leaves`."""
     cls = type(value)
     if cls is np.ndarray and not value.dtype.hasobject:
@@ -127,6 +127,8 @@ def compile_step(
         )
         routes = _routes(derived.result)
     except NotStatic as reason:
+        if isinstance(reason.__context__, RecursionError):  # the caller is deep, which is nothing to remember
+            raise reason.__context__ from None
         return reason.with_traceback(None)
     loaded = cache.load(
         module.text(), getattr(function, "__name__", "step"), derived.inputs.kept, on_disk=False

@@ -91,6 +91,11 @@ def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
     return items, scopes
 
 
+def reaches_active(trace: ArrayTrace, roots: Any) -> bool:
+    """Whether code that is given `roots` could come upon an active value."""
+    return trace.holds_active(roots) or any(map(trace.shadows.has, _walk(roots)[0].values()))
+
+
 def _contents(holder: Any) -> Any:
     """A shallow copy of what can change in it, or None."""
     if type(holder) in SCALARS or isinstance(holder, tuple | FunctionType | type | ArrayTrace):

@@ -8,22 +8,27 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from adgen.frontend.expressions import OPERATOR_NAMES
-from adgen.general.arrays import ArrayTrace, fault_here
+from adgen.general.arrays import ArrayTrace, fault_here, is_installed, reachable
 from adgen.general.instrument import Pattern
+from adgen.general.proxies import Context, Fields, Flat, Implicit, Items
 from adgen.general.steps import SCALARS
+from adgen.general.surroundings import Surroundings, reaches_active
 from adgen.rules.registry import ATTRIBUTES
 
-OPERATORS = {name: getattr(operator, f"__{name}__") for name in OPERATOR_NAMES.values()} | {"abs": abs}
+OPERATORS: dict[str, Any] = {name: getattr(operator, f"__{name}__") for name in OPERATOR_NAMES.values()}
+OPERATORS["abs"] = abs
 _NUMBERS = {*SCALARS, np.ndarray}
 _CONTAINERS = {list, tuple, dict, str, bytes, set, frozenset, range, type(None)}
 _MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+_IMPLICIT = {"__lt__", "__gt__", "__le__", "__ge__", "__eq__", "__hash__", "__bool__", "__len__"}
+_IMPLICIT |= {"__repr__", "__str__", "__format__", "__int__", "__index__", "__round__", "__iter__"}
 _ABSENT: Any = object()
 
 
@@ -39,6 +44,13 @@ def python_method(value: Any, name: str) -> FunctionType | None:
     return found if type(found) is FunctionType else None
 
 
+@functools.lru_cache(maxsize=1024)
+def _has_implicit_methods(cls: type) -> bool:
+    """Whether Python may run some of the user's code on an instance, with no call to be seen."""
+    methods = (_class_attribute(cls.__mro__, name) for name in _IMPLICIT)
+    return any(type(method) is FunctionType and not is_installed(method.__code__) for method in methods)
+
+
 class Trace(ArrayTrace):
     slice = slice
 
@@ -50,6 +62,59 @@ class Trace(ArrayTrace):
 
     def call_opaque(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError
+
+    def is_implicit(self, value: Any) -> bool:
+        return any(map(_has_implicit_methods, set(map(type, reachable(value)))))
+
+    def implicitly(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a built-in that may compare, count or show objects. Their methods then run untraced."""
+        if not (self.is_implicit(args) and reaches_active(self, args)):
+            return function(*args, **kwargs)
+        before = Surroundings(args)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            cause = "this keeps a number that a method such as `__lt__` or `__repr__` computed untraced"
+            before.spoil_changes(self, fault_here(cause, "Compute that number before this line."))
+
+    def truth(self, x: Any) -> bool:
+        method = python_method(x, "__bool__") or (not hasattr(x, "__bool__") and python_method(x, "__len__"))
+        return bool(self.callee(method)(x) if method else x)
+
+    def tested(self, x: Any) -> Any:
+        return Implicit(self, x) if _has_implicit_methods(type(x)) else x  # type: ignore[arg-type]
+
+    def shown(self, x: Any) -> Any:
+        return Implicit(self, x) if self.is_implicit(x) else x
+
+    def chosen(self, x: Any) -> Any:
+        """The operand that `and` or `or` gave."""
+        return x.value if type(x) is Implicit else x
+
+    def contains(self, item: Any, container: Any) -> bool:
+        if method := python_method(container, "__contains__"):
+            return self.truth(self.callee(method)(container, item))
+        if self.is_implicit(item) or _has_implicit_methods(type(container)):  # type: ignore[arg-type]
+            return bool(self.implicitly(operator.contains, container, item))
+        return item in container
+
+    def mapping(self, x: Any) -> Any:
+        """Something to copy or spread in place of `x`, whose values may be computed as they are read."""
+        is_computed = python_method(x, "__getitem__") and hasattr(x, "keys") and not isinstance(x, dict)
+        return {key: self.item(x, key) for key in self.iterate(self.callee(x.keys)())} if is_computed else x
+
+    def matched(self, subject: Any, names: tuple[str, ...]) -> Any:
+        """The subject of patterns that read these attributes, which Python does untraced."""
+        for item in reachable(subject):
+            wanted = (*names, *getattr(type(item), "__match_args__", ()))
+            raws = (_class_attribute(type(item).__mro__, name) for name in wanted)
+            is_computed = any(isinstance(raw, property) or python_method(raw, "__get__") for raw in raws)
+            if isinstance(item, Mapping | Sequence) and python_method(item, "__getitem__"):
+                is_computed = True
+            if (is_computed or python_method(item, "__getattr__")) and reaches_active(self, item):
+                cause = f"cannot differentiate a pattern that reads computed parts of a {type(item).__name__}"
+                raise fault_here(cause, "Test it with `isinstance`, and read them in the body.")()
+        return subject
 
     def unary(self, name: str, x: Any) -> Any:
         if method := type(x) not in _NUMBERS and python_method(x, f"__{name}__"):
@@ -63,10 +128,9 @@ class Trace(ArrayTrace):
             return OPERATORS[name](a, b)
         if (result := self._overloaded(name, f"r{name}", a, b)) is not NotImplemented:
             return result
-        if (
-            all(type(x) in _CONTAINERS or type(x) is int or isinstance(x, tuple) for x in (a, b))
-            or type(a) is str
-        ):
+        if type(a) is str:
+            return self.implicitly(OPERATORS[name], a, b)
+        if all(type(x) in _CONTAINERS or type(x) is int or isinstance(x, tuple) for x in (a, b)):
             return OPERATORS[name](a, b)
         if any(isinstance(x, np.integer) for x in (a, b)) and name == "mul":
             return a * b
@@ -76,6 +140,8 @@ class Trace(ArrayTrace):
         if type(a) not in _NUMBERS or type(b) not in _NUMBERS:
             if (result := self._overloaded(name, _MIRRORED[name], a, b)) is not NotImplemented:
                 return result
+            if isinstance(a, list | tuple | dict):
+                return self.implicitly(OPERATORS[name], a, b)
         return OPERATORS[name](a, b)
 
     def compared(self, x: Any) -> Any:
@@ -110,16 +176,13 @@ class Trace(ArrayTrace):
         if type(x) in SCALARS:
             return self.binary(name, x, value)
         in_place = getattr(operator, f"__i{name}__")
-        if isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray) and not python_method(x, f"__i{name}__"):
             if not (self.holds_active(x) or self.holds_active(value)):
                 return in_place(x, value)
             return self.store_computed(x, self.binary(name, x, value))
-        if method := python_method(x, f"__i{name}__"):
-            if (result := self.callee(method)(x, value)) is not NotImplemented:
-                return result
-        elif hasattr(type(x), f"__i{name}__"):
-            return in_place(x, self.iterate(value) if name == "add" else value)
-        return self.binary(name, x, value)
+        method = getattr(x, f"__i{name}__", None)
+        result = self.callee(method)(value) if method else NotImplemented
+        return self.binary(name, x, value) if result is NotImplemented else result
 
     def store_computed(self, x: Any, result: Any) -> Any:
         if np.shape(result) != x.shape and np.broadcast_shapes(np.shape(result), x.shape) != x.shape:
@@ -133,7 +196,7 @@ class Trace(ArrayTrace):
             return getattr(x, name)
         if cls in _NUMBERS:
             if name == "flat" and cls is np.ndarray:
-                return _Flat(self, x)
+                return Flat(self, x)
             if name in ATTRIBUTES and cls is not np.ndarray and self.shadows.has(x):
                 return self.call_rule(
                     np.imag if name == "imag" else np.real if name == "real" else np.positive, x
@@ -170,7 +233,8 @@ class Trace(ArrayTrace):
             hasattr(raw, "__set__") or name not in getattr(x, "__dict__", ())
         ):
             return self.callee(getter)(raw, owner, type(owner))
-        return (object if python_method(x, "__getattribute__") else type(x)).__getattribute__(x, name)
+        base: Any = object if python_method(x, "__getattribute__") else type(x)
+        return base.__getattribute__(x, name)
 
     def set_attribute(self, x: Any, name: str, value: Any, *, checked: bool = True) -> None:
         raw = _class_attribute(type(x).__mro__, name)
@@ -185,7 +249,7 @@ class Trace(ArrayTrace):
         else:
             (setattr if checked else object.__setattr__)(x, name, value)
 
-    def _key(self, key: Any) -> Any:
+    def checked_key(self, key: Any) -> Any:
         if type(key) not in (int, str) and any(map(self.shadows.has, key if type(key) is tuple else (key,))):
             remedy = "Equal keys would share one derivative. Pass the key through adgen.constant."
             raise fault_here("cannot differentiate a lookup whose key depends on `wrt`", remedy)()
@@ -199,38 +263,38 @@ class Trace(ArrayTrace):
             return self.read(x, index)
         if cls in SCALARS:
             return self.read(self.as_array(x), index) if isinstance(x, np.generic) else x[index]
-        if cls is _Flat or (
+        if cls is Flat or (
             isinstance(x, dict)
             and not python_method(x, "__missing__")
             and not python_method(x, "__getitem__")
         ):
-            return x[index if cls is _Flat else self._key(index)]
+            return x[index if cls is Flat else self.checked_key(index)]
         if not hasattr(cls, "__getitem__"):
             return x[index]
         return self.callee(x.__getitem__)(index)
 
     def set_item(self, x: Any, index: Any, value: Any) -> None:
         if isinstance(x, np.ndarray):
-            self.store(x, index, value, lambda: operator.setitem(x, index, value))
-        elif type(x) is list or type(x) is _Flat:
+            self.store(x, index, value, lambda: x.__setitem__(index, value))
+        elif type(x) is list or type(x) is Flat:
             x[index] = self.iterate(value) if type(x) is list and isinstance(index, slice) else value
         elif hasattr(type(x), "__setitem__"):
-            self.callee(x.__setitem__)(self._key(index) if isinstance(x, dict) else index, value)
+            self.callee(x.__setitem__)(self.checked_key(index) if isinstance(x, dict) else index, value)
         else:
             x[index] = value
 
     def items(self, x: Any) -> Any:
-        return _Items(self, x)
+        return Items(self, x)
 
     def fields(self, x: Any) -> Any:
-        return _Fields(self, x)
+        return Fields(self, x)
 
     def iterate(self, x: Any, pattern: Pattern = None) -> Any:
         """Something to iterate over in place of `x`. Reading an array's elements is arithmetic."""
         items = x
         if isinstance(x, np.ndarray):
             items = (self.item(x, i) for i in range(len(x))) if x.ndim and x.dtype.kind in "fcV" else x
-        elif type(x) not in _CONTAINERS and type(x) is not _Flat:
+        elif type(x) not in _CONTAINERS and type(x) is not Flat:
             if self.shadows.has(x) and type(x) not in SCALARS:
                 items = (self.spoil(item, self._foreign(x)) for item in x)
             elif method := python_method(x, "__iter__"):
@@ -269,112 +333,8 @@ class Trace(ArrayTrace):
         return [self.unpack(value, pattern) for pattern in patterns]
 
     def context(self, manager: Any, pattern: Pattern) -> Any:
-        return _Context(self, manager, pattern) if hasattr(type(manager), "__enter__") else manager
+        return Context(self, manager, pattern) if hasattr(type(manager), "__enter__") else manager
 
 
 def _has_objects(x: Any) -> bool:
     return type(x) is np.ndarray and x.dtype.hasobject
-
-
-class _Pending:
-    """The target of an augmented assignment, between its read and its operator."""
-
-    __slots__ = ("trace", "value")
-
-    def __init__(self, trace: Trace, value: Any) -> None:
-        self.trace, self.value = trace, value
-
-
-for _name in OPERATOR_NAMES.values():
-    setattr(
-        _Pending, f"__i{_name}__", lambda self, other, name=_name: self.trace.update(name, self.value, other)
-    )
-
-
-class _Items:
-    """Stands for the owner of a subscript that is assigned to."""
-
-    __slots__ = ("trace", "owner")
-
-    def __init__(self, trace: Trace, owner: Any) -> None:
-        self.trace, self.owner = trace, owner
-
-    def __getitem__(self, index: Any) -> _Pending:
-        return _Pending(self.trace, self.trace.item(self.owner, index))
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.trace.set_item(self.owner, index, value)
-
-    def __delitem__(self, index: Any) -> None:
-        del self.owner[index]
-
-
-class _Fields:
-    """Stands for the owner of an attribute that is assigned to."""
-
-    __slots__ = ("parts",)
-
-    def __init__(self, trace: Trace, owner: Any) -> None:
-        object.__setattr__(self, "parts", (trace, owner))
-
-    def __getattribute__(self, name: str) -> _Pending:
-        trace, owner = object.__getattribute__(self, "parts")
-        return _Pending(trace, trace.attribute(owner, name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        trace, owner = object.__getattribute__(self, "parts")
-        trace.set_attribute(owner, name, value)
-
-    def __delattr__(self, name: str) -> None:
-        delattr(object.__getattribute__(self, "parts")[1], name)
-
-
-class _Context:
-    def __init__(self, trace: Trace, manager: Any, pattern: Pattern) -> None:
-        self.trace, self.manager, self.pattern = trace, manager, pattern
-
-    def _method(self, name: str) -> Any:
-        method = getattr(self.manager, name)
-        return self.trace.callee(method) if python_method(self.manager, name) else method
-
-    def __enter__(self) -> Any:
-        return self.trace.unpack(self._method("__enter__")(), self.pattern)
-
-    def __exit__(self, *exception: object) -> Any:
-        return self._method("__exit__")(*exception)
-
-
-class _Flat:
-    """`x.flat`, in terms of ordinary indexing."""
-
-    def __init__(self, trace: Trace, base: Any) -> None:
-        self.trace, self.base = trace, base
-
-    def _index(self, flat: Any) -> Any:
-        return np.unravel_index(
-            flat % self.base.size
-            if type(flat) is int and -self.base.size <= flat < self.base.size
-            else np.arange(self.base.size)[flat],
-            self.base.shape,
-        )
-
-    def __len__(self) -> int:
-        return int(self.base.size)
-
-    def __iter__(self) -> Iterator[Any]:
-        return (self[i] for i in range(self.base.size))
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self.base.flat, dtype)
-
-    def __getitem__(self, flat: Any) -> Any:
-        return self.trace.read(self.base, self._index(flat))
-
-    def __setitem__(self, flat: Any, value: Any) -> None:
-        index = self._index(flat)
-        if np.ndim(value):  # a short value is repeated
-            value = self.trace.call_rule(np.ravel, value)
-            value = self.trace.read(
-                value, np.arange(np.size(index[0])).reshape(np.shape(index[0])) % value.size
-            )
-        self.trace.set_item(self.base, index, value)

@@ -5,7 +5,6 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from adgen.api import seed_names
 from adgen.errors import DifferentiationError, Location
 from adgen.frontend import syntax
 from adgen.frontend.source import FunctionNode
@@ -14,6 +13,7 @@ from adgen.modules.files import UserModule
 from adgen.modules.options import Options, unknown_name
 from adgen.modules.type_specs import Spec
 from adgen.pipeline import Request
+from adgen.signatures import seed_names
 from adgen.specialise import SUFFIXES
 
 Definition = FunctionNode | ast.AsyncFunctionDef

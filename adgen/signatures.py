@@ -1,0 +1,91 @@
+"""The parameters of a function, the names that `wrt` and `out` choose among them, and those of its seeds."""
+
+import difflib
+import inspect
+from collections.abc import Callable, Sequence
+from inspect import Parameter
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from adgen.errors import DifferentiationError
+from adgen.pipeline import Mode
+
+Wrt = int | str | tuple[int | str, ...]
+MISSING: Any = Parameter.empty  # an argument that was left to its default
+
+
+def _has_own_parameters(function: Any) -> bool:
+    """A wrapper that names parameters may not take those of the function that it wraps."""
+    return isinstance(function, FunctionType) and not function.__code__.co_flags & inspect.CO_VARARGS
+
+
+def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
+    if isinstance(function, np.ufunc):
+        return [Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in "xyzw"[: function.nin]]
+    function = inspect.unwrap(function, stop=lambda f: _has_own_parameters(f) or hasattr(f, "__signature__"))
+    try:
+        return list(inspect.signature(function, follow_wrapped=False).parameters.values())
+    except ValueError:
+        raise DifferentiationError(
+            f"the signature of {function!r} is not available", "Wrap it in a lambda."
+        ) from None
+
+
+def resolve_names(
+    chosen: Wrt, parameters: Sequence[str], function: str, option: str = "wrt"
+) -> str | tuple[str, ...]:
+    """Names for parameters that are given by name or by position. Positions do not count `self`."""
+    if isinstance(chosen, tuple | list):
+        names = tuple(str(resolve_names(one, parameters, function, option)) for one in chosen)
+        if not names or len(set(names)) < len(names):
+            raise DifferentiationError(
+                f"`{option}` must name at least one parameter of `{function}`, and none twice"
+            )
+        return names
+    counted = parameters[1:] if parameters[:1] in (["self"], ("self",)) else parameters
+    if isinstance(chosen, int) and -len(counted) <= chosen < len(counted):
+        return counted[chosen]
+    if chosen in parameters:
+        return str(chosen)
+    close = difflib.get_close_matches(str(chosen), parameters, 1)
+    remedy = (
+        f"Did you mean `{close[0]}`?" if close else f"Its parameters are: {', '.join(parameters) or 'none'}."
+    )
+    raise DifferentiationError(f"`{function}` has no parameter {chosen!r} for `{option}`", remedy)
+
+
+def as_names(chosen: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return (chosen,) if isinstance(chosen, str) else chosen or ()
+
+
+def seed_names(mode: Mode, wrt: Sequence[str], parameters: Sequence[str]) -> tuple[str, ...]:
+    stems = {"tangent": [f"{name}_d" for name in wrt], "adjoint": ["out_b"]}.get(mode, [])
+    names: list[str] = []
+    for stem in stems:
+        name, number = stem, 1
+        while name in parameters or name in names:
+            number += 1
+            name = f"{stem}{number}"
+        names.append(name)
+    return tuple(names)
+
+
+def make_binder(
+    name: str, parameters: list[Parameter], seeds: list[Parameter]
+) -> Callable[..., tuple[Any, ...]]:
+    """A function of this signature that returns its arguments: Python's own binding is the fastest."""
+    bare = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else 0)
+        for p in parameters + seeds
+    ]
+    signature = inspect.Signature(sorted(bare, key=lambda p: p.kind))
+    namespace: dict[str, Any] = {}
+    exec(f"def bind{signature}: return ({''.join(p.name + ', ' for p in bare)})", namespace)
+    bind = namespace["bind"]
+    bind.__qualname__ = name
+    bind.__defaults__ = (MISSING,) * len(bind.__defaults__ or ())
+    bind.__kwdefaults__ = dict.fromkeys(bind.__kwdefaults__ or (), MISSING)
+    bind.__kwdefaults__ |= {seed.name: seed.default for seed in seeds if seed.default is not seed.empty}
+    return bind  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""What a user may rely on, tested through the Python API."""

@@ -1,0 +1,160 @@
+"""Ordinary inputs, and what gradients look like."""
+
+import collections
+import dataclasses
+import types
+
+import numpy as np
+import pandas as pd
+import pytest
+from harness import verify, verify_call
+
+import adgen
+
+GRID = np.arange(1.0, 13.0).reshape(3, 4) / 7
+INPUTS = {
+    "float": 0.5,
+    "float32 scalar": np.float32(0.5),
+    "0-d": np.array(0.5),
+    "empty": np.zeros((0, 3)),
+    "float32": GRID.astype(np.float32),
+    "Fortran": np.asfortranarray(GRID),
+    "strided": GRID[::-1, ::2],
+    "read-only": np.broadcast_to(GRID[0], (2, 4)),
+    "big-endian": GRID.astype(">f8"),
+    "list": [0.5, 1.5],
+    "long list": list(np.linspace(0, 1, 100)),
+    "nested list": GRID.tolist(),
+}
+
+
+def waves(x):
+    return np.sum(np.sin(x) * np.square(x))
+
+
+@pytest.mark.parametrize("kind", INPUTS)
+def test_ordinary_inputs(kind, form):
+    x = INPUTS[kind]
+    gradient, plain = adgen.grad(waves, form=form)(x), np.asarray(x)
+    assert isinstance(gradient, type(x))
+    assert np.shape(gradient) == plain.shape
+    assert np.asarray(gradient).dtype.type is plain.dtype.type
+    exact = np.cos(plain) * plain**2 + 2 * plain * np.sin(plain)
+    np.testing.assert_allclose(gradient, exact, rtol=16 * np.finfo(plain.dtype).eps)
+
+
+def test_one_derivative_serves_every_layout(form):
+    def f(x):
+        x.reshape(-1)[0] = 0.0  # a view or a copy, as the layout has it
+        return np.sum(x * x)
+
+    gradient = adgen.grad(f, form=form)
+    assert gradient(GRID.copy())[0, 0] == 0
+    assert gradient(np.asfortranarray(GRID))[0, 0] == 2 * GRID[0, 0]
+
+
+def test_data_in_other_containers(form):
+    def f(w, frame, masked, matrix):
+        return w @ frame.to_numpy()[0] * frame["b"].mean() + w @ masked.filled(0) + w @ np.asarray(matrix)[0]
+
+    frame, masked = pd.DataFrame({"a": [1.0], "b": [2.0]}), np.ma.masked_array([3.0, 4.0], [0, 1])
+    assert adgen.grad(f, form=form)(np.ones(2), frame, masked, np.eye(2).view(np.matrix)).tolist() == [6, 4]
+
+
+FOREIGN = [pd.Series([1.0, 2.0]), np.ma.masked_array([3.0, 4.0], [0, 1]), np.eye(2).view(np.matrix)]
+
+
+@pytest.mark.parametrize("data", FOREIGN, ids=["pandas", "masked", "matrix"])
+@pytest.mark.parametrize("wrt", ["w", "data"])
+def test_their_own_arithmetic_is_refused_with_a_remedy(data, wrt, form):
+    with pytest.raises(adgen.DifferentiationError, match="to_numpy|np.asarray"):
+        adgen.grad(lambda w, data: np.asarray(w * data).sum(), wrt, form=form)(np.ones(2), data)
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Layer:
+    weight: np.ndarray
+    width: int = 3
+
+
+def test_structures_are_mirrored(form):
+    def f(p):
+        return p["pair"].first * p["pair"].second[0].weight.sum() * p["space"].gain
+
+    p = collections.OrderedDict(
+        pair=Pair(2.0, [Layer(np.ones(2, np.float32))]), space=types.SimpleNamespace(gain=3.0), name="a"
+    )
+    gradient = adgen.grad(f, form=form)(p)
+    assert list(map(type, (gradient, *gradient.values()))) == [type(p), Pair, type(p["space"]), type(None)]
+    (layer,) = gradient["pair"].second
+    assert (layer.weight.tolist(), layer.weight.dtype, layer.width) == ([6, 6], np.float32, None)
+    assert (gradient["pair"].first, gradient["space"].gain) == (6, 4)
+
+
+def test_gradients_have_the_structure_on_entry(form):
+    def f(items):
+        items.append(items.pop(0) * items[0])
+        items.append(1.0)
+        return items[1]
+
+    assert adgen.grad(f, form=form)(items := [2.0, 3.0]) == [3, 2]
+    assert items == [3, 6, 1]
+
+
+class Node:
+    def __init__(self, value):
+        self.value, self.parent = value, None
+
+
+def test_an_object_reached_twice_stays_one(form):
+    root, child = Node(2.0), Node(3.0)
+    root.child, child.parent = child, root
+    gradient = adgen.grad(lambda nodes: nodes[0].child.value * nodes[1].value, form=form)([root, child])
+    assert gradient[0].child is gradient[1] and gradient[1].parent is gradient[0]
+    assert gradient[1].value == 6
+
+
+def test_an_array_that_is_also_a_global_is_a_separate_input(form):
+    np.testing.assert_array_equal(adgen.grad(lambda x: np.sum(x * GRID), form=form)(GRID), GRID)
+
+
+def test_writing_to_shared_inputs_is_refused(form):
+    def f(a, b):
+        a[0] *= a[1]
+        return b.sum()
+
+    gradient, x = adgen.grad(f, form=form), np.ones(3)
+    assert gradient(x, x.copy()).tolist() == [0, 0, 0]
+    with pytest.raises(adgen.DifferentiationError, match="Pass a copy"):
+        gradient(x, x[:2])
+
+
+def test_effects_happen_once_and_in_order(form):
+    def f(x, rng, log, state):
+        for step in range(2):
+            noise = rng.normal(size=2)
+            print(step, round(noise[0], 3))
+            log.append(step)
+            state *= x + noise
+        x[0] = 0.0
+        return state.sum()
+
+    verify(
+        f, {"x": np.ones(2), "rng": np.random.default_rng(0), "log": [], "state": np.ones(2)}, "x", form=form
+    )
+
+
+def test_an_exception_leaves_what_the_function_would(form):
+    def f(x, state):
+        state[0] = x[0] * 2
+        return x[5]
+
+    verify(f, {"x": np.ones(2), "state": np.ones(2)}, "x", form=form, raises=IndexError)
+
+
+def test_complex_numbers(form):
+    assert adgen.grad(lambda z: (z * z.conjugate()).real + z.imag, form=form)(1 + 2j) == 2 + 5j
+    verify_call(lambda z: np.abs(np.exp(z)) * z.real, np.array([1 + 2j, 0.3j]), form=form)
