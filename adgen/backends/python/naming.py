@@ -86,7 +86,8 @@ def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved:
     for var in reversed(graph.order):
         if (own := graph.same.find(var)) in names:
             continue
-        if not graph.hint(var) and not folding.uses[var]:
+        is_parameter = var.op is not None and var.op.function is intrinsics.pause  # these must all differ
+        if not (graph.hint(var) or folding.uses[var] or is_parameter):
             names[own] = "_"
             continue
         hint = graph.hint(var)
