@@ -258,6 +258,8 @@ def measure(f, values):
 
 def main(words):
     warnings.simplefilter("ignore")
+    # Once glibc has freed a large block it keeps smaller ones, so no call pays for another's page faults.
+    np.empty(30_000_000, np.uint8)
     rows = {}
     print(f"{'plain ms':>9} {'both ms':>9} {'ratio':>7}")
     for text, f, values in all_calls():
