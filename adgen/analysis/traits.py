@@ -35,6 +35,7 @@ IN_PLACE: dict[Callee, Callee] = {
 }
 COMPARISONS = {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 OPERATORS = {*IN_PLACE, *IN_PLACE.values(), *COMPARISONS, operator.neg, operator.pos, operator.invert}
+OPERATORS |= {helpers.divide, helpers.power}
 OPERATORS -= {operator.matmul, operator.imatmul}
 
 # The position of an operand that is read only for its shape and dtype.

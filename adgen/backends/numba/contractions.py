@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, converted, literal
-from adgen.backends.numba.loops import Affine, Apply, Buffer, Control, Expr, Indices, Load, Raw, Store, Whole
+from adgen.backends.numba.loops import Affine, Apply, Buffer, Expr, Indices, Load, Raw, Store, Whole
 from adgen.backends.numba.scalars import Support, extreme
-
-_FEWEST_FOR_BLAS = 600  # multiplications, below which the call costs more than loops do
 
 
 def reduce(
@@ -60,6 +58,8 @@ def reduce(
 
         if not is_one_pass and all(x.dims[axis] == 1 for axis in inner):
             return combine(place, term((ZERO,) * len(inner)), x.dtype)
+        if all(x.dims[axis] == 1 for axis in inner):
+            return emitter.add(Store(place, converted(term((ZERO,) * len(inner)), x.dtype, dtype)))
         # A long float32 sum would lose what NumPy's pairwise one keeps.
         wide = np.dtype(float) if dtype == np.float32 and function is np.add else dtype
         total = Load(emitter.let(literal(wide.type(start)), wide, "total" if function is np.add else "best"))
@@ -104,14 +104,16 @@ def _for_blas(
         if len({k for k, _ in varying}) == len(varying) == 2 == len({axis for _, axis in varying}):
             is_plain = all(dict(element.indices[k].terms)[axis] == 1 for k, axis in varying)
             if is_plain and varying[1][0] == len(element.indices) - 1:
-                return _block(element, dict(varying), dict(zip(axes, x.dims, strict=True))), varying[0][
-                    1
-                ] is axes[1]
+                return _block(emitter, element, dict(varying), dict(zip(axes, x.dims, strict=True))), varying[
+                    0
+                ][1] is axes[1]
     copy = emitter.copy(x, dtype=dtype)
     return Whole(emitter.whole(copy)), False
 
 
-def _block(element: Load, varying: dict[int, Buffer], lengths: dict[Buffer, Affine]) -> Expr:
+def _block(
+    emitter: Emitter, element: Load, varying: dict[int, Buffer], lengths: dict[Buffer, Affine]
+) -> Expr:
     buffer = element.buffer
     buffer.pinned = True
     whole: Expr = Apply(np.ascontiguousarray, (Whole(buffer),)) if buffer.given else Whole(buffer)
@@ -120,7 +122,9 @@ def _block(element: Load, varying: dict[int, Buffer], lengths: dict[Buffer, Affi
         if k not in varying:
             fields.append("{}")
             args.append(index)
-        elif (first := index - Affine.of(varying[k])) == 0 and lengths[varying[k]] == buffer.dims[k]:
+        elif (first := index - Affine.of(varying[k])) == 0 and emitter.canonical(
+            lengths[varying[k]] - buffer.dims[k]
+        ) == 0:
             fields.append(":")
         else:
             fields.append("{}:{}")
@@ -152,51 +156,9 @@ def matmul(
         result = into or emitter.allocate(hint, dtype, (m, n))
         for own, length in zip(result.dims, (m, n), strict=True):
             emitter.assume_equal(own, length)
-        is_small = Apply(operator.lt, (emitter.product([m, n, inner]), Affine(_FEWEST_FOR_BLAS)))
-        with emitter.scope(is_branch=True) as by_loops:
-
-            def entry(at: Indices) -> None:
-                row, column = (
-                    left.viewed((inner,), lambda k: (at[0], *k)),
-                    right.viewed((inner,), lambda k: (*k, at[1])),
-                )
-                total = Load(emitter.let(literal(dtype.type(0)), dtype, "total"))
-                emitter.nest(
-                    (inner,),
-                    lambda k: emitter.add(
-                        Store(
-                            total,
-                            Apply(
-                                operator.add,
-                                (
-                                    total,
-                                    Apply(
-                                        operator.mul,
-                                        (
-                                            converted(row.at(k), a.dtype, dtype),
-                                            converted(column.at(k), b.dtype, dtype),
-                                        ),
-                                    ),
-                                ),
-                            ),
-                        )
-                    ),
-                )
-                place = result.at(at)
-                assert isinstance(place, Load)
-                emitter.add(Store(place, total, accumulates=into is not None))
-
-            emitter.nest((m, n), entry)
-        with emitter.scope(is_branch=True) as by_blas:
-            out = emitter.whole(result)
-            operands = (
-                *_for_blas(emitter, left, dtype, is_written),
-                *_for_blas(emitter, right, dtype, is_written),
-            )
-            emitter.add(
-                Raw(Apply(Support("blas_matmul"), (Whole(out), *operands, float(into is not None))), (out,))
-            )
-        emitter.add(Control([(Apply("if {}:", (is_small,)), by_loops), (Apply("else:", ()), by_blas)]))
+        out = emitter.whole(result)
+        operands = [part for x in (left, right) for part in _for_blas(emitter, x, dtype, is_written)]
+        emitter.add(Raw(Apply(Support("matmul_into"), (Whole(out), *operands, into is not None)), (out,)))
     kept = [axis for axis, x in enumerate((a, b)) if len(x.dims) == 2]
     return result.viewed(
         [result.dims[axis] for axis in kept],

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 
-
 from adgen.analysis.index_types import expand_ellipsis
 from adgen.backends.numba.emitter import ZERO, Array, Emitter, Unsupported
 from adgen.backends.numba.loops import Affine, Apply, Indices
@@ -82,6 +81,13 @@ def _sliced(
     return first, step, count
 
 
+def _assume_row_numbers(emitter: Emitter, rows: Array, length: Affine) -> None:
+    """`x[np.arange(n), columns]` nearly always picks from every row, and then joins the loop over rows."""
+    axes, element = rows.probe() if rows.buffer is None else ([], None)
+    if len(axes) == 1 and element == Affine.of(axes[0]) and (emitter.canonical(rows.dims[0]) - length).terms:
+        emitter.assume_equal(length, rows.dims[0])
+
+
 def subscript(
     emitter: Emitter,
     x: Array,
@@ -123,6 +129,8 @@ def subscript(
             dims += picked
         if arrays[i].dims:
             source, where = emitter.stretched(arrays[i], picked), slice(gathered, gathered + len(picked))
+            if len(arrays) > 1 and i == 0:
+                _assume_row_numbers(emitter, arrays[i], length)
             axes.append(
                 lambda own, s=source, w=where, n=length: position(
                     emitter, emitter.affine(s.at(own[w])), n, is_checked=True

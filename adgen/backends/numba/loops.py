@@ -212,7 +212,11 @@ class Effects:
         return self
 
     def conflicts(self, other: Effects) -> bool:
-        return not (self.written.isdisjoint(other.accesses) and other.written.isdisjoint(self.accesses))
+        """Whether their order matters. That of two sums into one array does not."""
+        shared = (self.written & other.accesses.keys()) | (other.written & self.accesses.keys())
+        return any(
+            not access.accumulates for side in (self, other) for b in shared for access in side.accesses[b]
+        )
 
 
 def expressions(statement: Statement) -> list[Expr]:

@@ -33,6 +33,7 @@ from adgen.backends.numba.loops import (
 )
 from adgen.backends.numba.operations import Operations
 from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.storage import WORKSPACE
 from adgen.backends.numba.tapes import Tape
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
@@ -64,6 +65,7 @@ class _Lowering(Operations):
         self.tapes: dict[Var, Tape] = {}
         self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
         self.carriers: set[Buffer] = set()
+        self.swapped: set[Buffer] = set()  # each may hold another's part of the workspace
         self.uses = Counter(
             var
             for b in all_blocks(region)
@@ -287,6 +289,7 @@ class _Lowering(Operations):
             (x if self._is_apart(x, carriers) else self.copy(x), var, carrier) for x, var, carrier in moves
         ]
         if swapped:
+            self.swapped.update(carrier for _, carrier in swapped)
             fields = ", ".join(["{}"] * len(swapped))
             wholes = [Whole(self.whole(Array.over(pair[side]))) for side in (1, 0) for pair in swapped]  # type: ignore[arg-type]
             self.add(Raw(Apply(f"{fields} = {fields}", tuple(wholes)), tuple(b for _, b in swapped)))
@@ -408,6 +411,7 @@ class _Lowering(Operations):
                 and x.buffer
                 and Whole(x.buffer) not in found
                 and not x.buffer.base
+                and x.buffer not in self.swapped
                 and not (x.buffer.given and x.buffer.named)
             )
             found.append(Whole(self.whole(x if is_own else self.copy(x, var.name))))
@@ -433,4 +437,4 @@ def lower_region(region: Block, written: list[Var], memory: Memory, callback: Ca
         for statement in all_statements(body):
             if isinstance(statement, Nest):  # it may have been emitted before two lengths were found equal
                 statement.key = lowering.canonical(statement.extent)
-        return Kernel(params, body)
+        return Kernel([WORKSPACE, *params], body)

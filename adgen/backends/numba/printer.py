@@ -7,6 +7,7 @@ import re
 
 from adgen.backends.module import Module
 from adgen.backends.numba.loops import (
+    INDEX,
     Affine,
     Apply,
     Bail,
@@ -19,7 +20,6 @@ from adgen.backends.numba.loops import (
     Store,
     Whole,
     effects_of,
-    INDEX,
 )
 from adgen.backends.numba.lowering import Kernel
 from adgen.backends.numba.scalars import Support

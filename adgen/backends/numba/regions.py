@@ -18,6 +18,7 @@ from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.fusion import fuse
 from adgen.backends.numba.lowering import lower_region
 from adgen.backends.numba.printer import KernelPrinter
+from adgen.backends.numba.recomputing import recompute
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -196,6 +197,8 @@ class Regions:
             raise Unsupported
         kernel = lower_region(region, written, self.memory, self._callback)
         fuse(kernel.body)
+        recompute(kernel.body)
+        storage.remove_unread(kernel.body)
         storage.contract(kernel.body)
         storage.remove_unread(kernel.body)
         storage.inline_temporaries(kernel.body)
@@ -262,7 +265,8 @@ class Regions:
             for a, b in itertools.pairwise([0, len(region.params), len(names) - len(written), len(names)])
         )
         working = dict(zip((inputs[region.params.index(var)] for var in written), copies, strict=True))
-        call = f"{compiled}({', '.join(working.get(name, name) for name in inputs)})"
+        run = self.module.helper("adgen.backends.numba.support", "run_kernel")
+        call = f"{run}({', '.join([compiled, *(working.get(name, name) for name in inputs)])})"
         errors = ", ".join(map(self.module.reference, (ArithmeticError, LookupError, ValueError)))
         lines = [
             *(f"{copy} = {original}.copy()" for original, copy in working.items()),

@@ -215,7 +215,10 @@ def element(emitter: Emitter, op: Op, args: list[Expr], dtypes: list[np.dtype[An
     ):
         raise Unsupported
     result = _inexact(emitter, op, function, args, working, in_nest=bool(op.out.type.ndim))
-    if dtype not in (np.float64, np.complex128) and (dtype.kind in "biu" or function not in traits.OPERATORS):
+    is_exact = function in traits.OPERATORS or (
+        isinstance(result, Apply) and isinstance(result.function, Support)
+    )
+    if dtype not in (np.float64, np.complex128) and (dtype.kind in "biu" or not is_exact):
         result = Apply(dtype.type, (result,))  # Numba widens small types
     python_raises = traits.is_math(op.function) or (
         is_python and function in (operator.truediv, operator.pow, operator.mod, operator.floordiv)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.numba.loops import (
+    INDEX,
     Access,
     Affine,
     Apply,
@@ -28,6 +29,9 @@ from adgen.backends.numba.loops import (
     effects_of,
     rewrite,
 )
+from adgen.backends.numba.scalars import Support
+
+WORKSPACE = Buffer("workspace", INDEX, given=True)
 
 
 def contract(body: list[Statement]) -> None:
@@ -152,9 +156,20 @@ def _size(expr: Any) -> int:
     )
 
 
+def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
+    shape, dtype = Apply(f"({'{}, ' * len(buffer.dims)})", buffer.dims), buffer.dtype.type
+    made = (
+        Apply(Support("scratch"), (Whole(WORKSPACE), shape, dtype))
+        if in_workspace
+        else Apply(np.empty, (shape, dtype))
+    )
+    return Raw(Apply("{} = {}", (Whole(buffer), made)), (buffer,))
+
+
 def allocate(body: list[Statement]) -> None:
     """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
     placed: set[Buffer] = set()
+    returned = Effects().note(body[-1]).accesses
 
     def visit(statements: list[Statement]) -> None:
         result: list[Statement] = []
@@ -169,9 +184,8 @@ def allocate(body: list[Statement]) -> None:
                     and lengths.isdisjoint(effects.written)
                 ):
                     placed.add(buffer)
-                    shape = Apply(f"({'{}, ' * len(buffer.dims)})", buffer.dims)
                     result.append(
-                        Raw(Apply("{} = {}", (Whole(buffer), Apply(np.empty, (shape, buffer.dtype.type)))))
+                        allocation(buffer, in_workspace=statements is body and buffer not in returned)
                     )
             for inner in bodies(statement):
                 visit(inner)
@@ -179,3 +193,4 @@ def allocate(body: list[Statement]) -> None:
         statements[:] = result
 
     visit(body)
+    body.insert(0, Store(Load(WORKSPACE, (Affine(0),)), Affine(64)))

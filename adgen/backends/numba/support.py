@@ -7,6 +7,7 @@ They are intrinsics, which add almost nothing to the time that Numba takes to co
 # mypy: allow-untyped-decorators
 
 import functools
+import threading
 from typing import Any
 
 import numpy as np
@@ -63,49 +64,73 @@ def blas_symbol(name: str) -> str:
     return f"adgen_{name}"
 
 
-GEMM = {32: blas_symbol("sgemm"), 64: blas_symbol("dgemm")}
+GEMM = {"float": blas_symbol("sgemm"), "double": blas_symbol("dgemm")}
+
+
+def emit_gemm(builder: Any, sizes: Any, matrices: Any, transposed: Any, keep: Any) -> None:
+    """BLAS is column-major, so it is asked for the transposed product."""
+    byte, integer = llvm_ir.IntType(8), llvm_ir.IntType(32)
+
+    def pointer(value: Any) -> Any:
+        return builder.bitcast(cgutils.alloca_once_value(builder, value), cgutils.voidptr_t)
+
+    m, n, k = (pointer(builder.trunc(size, integer)) for size in sizes)
+    out, a, b = (
+        [builder.bitcast(data, cgutils.voidptr_t), pointer(builder.trunc(step, integer))]
+        for data, step in matrices
+    )
+    flags = [pointer(builder.select(flag, byte(ord("T")), byte(ord("N")))) for flag in reversed(transposed)]
+    operands = [*flags, n, m, k, pointer(keep.type(1.0)), *b, *a, pointer(keep), *out]
+    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [cgutils.voidptr_t] * len(operands))
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, GEMM[str(keep.type)]), operands)
+
+
+def emit_product_loops(builder: Any, sizes: Any, matrices: Any, transposed: Any, keep: Any) -> None:
+    def address(which: int, row: Any, column: Any) -> Any:
+        data, step = matrices[which]
+        if which:
+            flag = transposed[which - 1]
+            row, column = builder.select(flag, column, row), builder.select(flag, row, column)
+        return builder.gep(data, [builder.add(builder.mul(row, step), column)])
+
+    zero = keep.type(0.0)
+    total = cgutils.alloca_once(builder, keep.type)
+    with cgutils.for_range(builder, sizes[0]) as i, cgutils.for_range(builder, sizes[1]) as j:
+        out = address(0, i.index, j.index)
+        builder.store(builder.select(builder.fcmp_ordered("==", keep, zero), zero, builder.load(out)), total)
+        with cgutils.for_range(builder, sizes[2]) as k:
+            term = builder.fmul(
+                builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index))
+            )
+            builder.store(builder.fadd(builder.load(total), term), total)
+        builder.store(builder.load(total), out)
 
 
 @intrinsic
-def blas_matmul(
-    _typing: Any, out: Any, a: Any, a_transposed: Any, b: Any, b_transposed: Any, keep: Any
+def matmul_into(
+    _typing: Any, out: Any, a: Any, a_transposed: Any, b: Any, b_transposed: Any, adds: Any
 ) -> Any:
-    """`out = keep * out + a @ b`, for matrices whose rows are contiguous."""
+    """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        int32, char, byte_pointer = llvm_ir.IntType(32), llvm_ir.IntType(8), cgutils.voidptr_t
-
-        def pointer(value: Any) -> Any:
-            return builder.bitcast(cgutils.alloca_once_value(builder, value), byte_pointer)
-
-        def parts(position: int) -> Any:
+        shapes, matrices = [], []
+        for position in (0, 1, 3):
             matrix = context.make_array(signature.args[position])(context, builder, args[position])
-            rows, columns = (builder.trunc(n, int32) for n in cgutils.unpack_tuple(builder, matrix.shape))
-            stride = builder.trunc(
-                builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize), int32
+            shapes.append(shape := cgutils.unpack_tuple(builder, matrix.shape))
+            step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
+            matrices.append(
+                (matrix.data, builder.select(builder.icmp_signed("<", step, shape[1]), shape[1], step))
             )
-            stride = builder.select(builder.icmp_signed("<", stride, columns), columns, stride)
-            return rows, columns, [builder.bitcast(matrix.data, byte_pointer), pointer(stride)]
+        m, n, k = sizes = (*shapes[0], builder.select(args[2], *shapes[1]))
+        keep = builder.uitofp(args[5], context.get_value_type(out.dtype))
+        is_small = builder.icmp_signed("<", builder.mul(builder.mul(m, n), k), m.type(128))
+        with builder.if_else(is_small) as ways:
+            for way, emit_product in zip(ways, (emit_product_loops, emit_gemm), strict=True):
+                with way:
+                    emit_product(builder, sizes, matrices, (args[2], args[4]), keep)
 
-        (m, n, result), (a_rows, a_columns, left), (_, _, right) = parts(0), parts(1), parts(3)
-        flags = [pointer(builder.select(args[i], char(ord("T")), char(ord("N")))) for i in (4, 2)]
-        sizes = [pointer(size) for size in (n, m, builder.select(args[2], a_rows, a_columns))]
-        # BLAS is column-major, so it is asked for the transposed product.
-        operands = [
-            *flags,
-            *sizes,
-            pointer(context.get_constant(out.dtype, 1.0)),
-            *right,
-            *left,
-            pointer(args[5]),
-            *result,
-        ]
-        function_type = llvm_ir.FunctionType(llvm_ir.VoidType(), [byte_pointer] * len(operands))
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, function_type, GEMM[out.dtype.bitwidth]), operands
-        )
-
-    return numba_types.void(out, a, numba_types.boolean, b, numba_types.boolean, out.dtype), emit
+    flag = numba_types.boolean
+    return numba_types.void(out, a, flag, b, flag, flag), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -138,9 +163,55 @@ def in_python(_typing: Any, module: Any, name: Any, dtype: Any, ndim: Any, opera
     return result_type(module, name, dtype, ndim, operands), emit
 
 
-def large_array(shape: tuple[int, ...], like: Any) -> Any:
-    """NumPy asks for huge pages and Numba does not, and page faults on a fresh tape can outweigh the sweeps."""
-    return np.empty(shape, like)
+@intrinsic
+def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
+    """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
+    array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        memory, word = context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64)
+        lengths = cgutils.unpack_tuple(builder, args[1])
+        strides = [word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
+        for length in reversed(lengths):
+            strides.insert(0, builder.mul(strides[0], length))
+        start = builder.load(memory.data)
+        end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
+        builder.store(end, memory.data)
+        with cgutils.if_unlikely(
+            builder, builder.icmp_unsigned(">", end, builder.shl(memory.nitems, word(3)))
+        ):
+            context.call_conv.return_user_exc(builder, BufferError)
+        array = context.make_array(array_type)(context, builder)
+        data = cgutils.pointer_add(builder, memory.data, start, array.data.type)
+        context.populate_array(
+            array, data=data, shape=lengths, strides=strides[1:], itemsize=strides[-1], meminfo=None
+        )
+        return array._getvalue()
+
+    return array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit
+
+
+WORKSPACES = threading.local()
+
+
+def run_kernel(compiled: Any, *args: Any) -> Any:
+    """Runs a kernel in this thread's workspace, which is kept because fresh pages can cost more than the sweeps."""
+    words = getattr(WORKSPACES, "words", None)
+    if words is None:
+        words = new_workspace(2**16)
+    while True:
+        try:
+            return compiled(words, *args)
+        except BufferError:
+            words = new_workspace(2 * int(words[0]))
+
+
+def new_workspace(size: int) -> Any:
+    words = np.empty(size // 8 + 8, np.int64)
+    words = words[-words.ctypes.data % 64 // 8 :]
+    if size <= 2**30:
+        WORKSPACES.words = words
+    return words
 
 
 def as_kernel_value(result: Any, dtype: Any, is_new: bool) -> Any:

@@ -22,10 +22,9 @@ from adgen.backends.numba.loops import (
     Whole,
     rewrite,
 )
-from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.storage import allocation
 
 _FIRST_CAPACITY = 64
-_LARGE = 2**19  # elements
 
 
 @dataclass
@@ -88,7 +87,7 @@ class Tape:
         stores = list(dict.fromkeys(saved.store for saved in self.saved if saved.store and not saved.is_list))
         outermost += [
             Store(Load(self.top), ZERO),
-            *(line for store in stores for line in self._allocation(store)),
+            *map(allocation, stores),
         ]
         row = Buffer("row", INDEX, depth=emitter.depth, low=ZERO)
         first: list[Statement] = [Store(Load(row), Load(self.top)), Store(Load(self.top), Affine.of(row) + 1)]
@@ -129,27 +128,6 @@ class Tape:
         rewrite(
             body, lambda e: moved[e.buffer].at(e.indices) if isinstance(e, Load) and e.buffer in moved else e
         )
-
-    def _allocation(self, store: Buffer) -> list[Statement]:
-        shape, whole = Apply(f"({'{}, ' * len(store.dims)})", store.dims), Whole(store)
-        size: Any = store.dims[0]
-        for length in store.dims[1:]:
-            size = Apply(operator.mul, (size, length))
-        dtype, ndim = store.dtype.type, Affine(len(store.dims))
-        from_numpy = Apply(
-            Support("in_python"),
-            (Apply("__name__", ()), Support("large_array"), dtype, ndim, Apply("({}, {})", (shape, dtype))),
-        )
-        ways = (Apply(np.empty, (shape, dtype)), from_numpy)
-        small, large = ([Raw(Apply("{} = {}", (whole, way)), (store,))] for way in ways)
-        return [
-            Control(
-                [
-                    (Apply("if {}:", (Apply(operator.lt, (size, Affine(_LARGE))),)), small),
-                    (Apply("else:", ()), large),
-                ]
-            )
-        ]
 
     def pop(self, hints: list[str]) -> list[Array]:
         emitter = self.emitter
