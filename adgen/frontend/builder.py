@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from adgen.analysis.inference import result_alias, result_type
 from adgen.errors import NotStatic
-from adgen.ir.nodes import Alias, Block, Callee, Context, Op, Operand, Var, type_of
+from adgen.ir.nodes import Alias, Block, Callee, Context, Op, Operand, Var, made_by
 from adgen.ir.types import Type
 
+_PARSERS = (float, complex, np.float64, np.float32, np.array, np.asarray)
 MOST_OPERATIONS = 400_000  # counting those that are lowered again while types settle
 
 
@@ -28,7 +31,8 @@ class Builder:
 
     def call(self, function: Callee, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> Var:
         own = result_type(function, args, kwargs)
-        if own.has_dtype("O") or (function in (float, complex) and args and type_of(args[0]).cls is str):
+        reads_text = args and made_by(args[0], str, repr)
+        if own.has_dtype("O") or (reads_text and function in _PARSERS):
             raise NotStatic("its numbers pass through text or an array of objects")
         return self.append(function, args, kwargs, [own], result_alias(function, args, kwargs, own)).out
 

@@ -235,17 +235,12 @@ class ArrayTrace:
 
     def store(self, x: Any, index: Any, value: Any, write: Callable[[], object], adds: bool = False) -> None:
         """Records the store that `write` makes."""
-        if (
-            type(value) not in SCALARS
-            and type(value) is not np.ndarray
-            and x.dtype.kind != "O"
-            and self.holds_active(value)
-        ):
-            value = (
-                self.as_array(value)
-                if isinstance(value, list | tuple)
-                else self.spoil(np.array(value), self._foreign(value))
-            )
+        is_numeric = type(value) in SCALARS or type(value) is np.ndarray
+        if not is_numeric and x.dtype.kind in "fcV" and self.holds_active(value):
+            if isinstance(value, list | tuple):
+                value = self.as_array(value)
+            else:
+                value = self.spoil(np.array(value, x.dtype), self._foreign(value))
         shadow = self.shadows.find(x)
         if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
             region.on_write()

@@ -155,6 +155,11 @@ class CallTrace(LibraryTrace):
         if name == "as_integer_ratio":
             cause = "cannot differentiate a number that is turned into a ratio of integers"
             raise fault_here(cause, "Keep it a float, or pass it through adgen.constant.")()
+        if name == "view" and method(*args, **kwargs).dtype.kind in "biu":
+            cause = "cannot differentiate through the bits of a number"
+            raise fault_here(cause, "Pass the array through adgen.constant to leave it out.")()
+        if name == "__iter__":
+            return self.iterate(x)
         if type(x) is np.ndarray and x.dtype.hasobject:
             return self.call_opaque(method, *args, **kwargs)
         if name in ("__copy__", "__deepcopy__"):

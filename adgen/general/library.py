@@ -59,6 +59,8 @@ class LibraryTrace(OpaqueTrace):
     def call_rule(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if Flat in map(type, args):
             args = tuple(self.call_rule(np.ravel, x.base) if type(x) is Flat else x for x in args)
+        if args and type(args[0]) is str and self.shadows.has(args[0]):
+            return self.call_opaque(function, *args, **kwargs)
         target = _output_of(function, args, kwargs) if type(function) is np.ufunc else None
         if target is ...:
             return self.call_rule(np.asarray, self.call_rule(function, *args[: function.nin]))

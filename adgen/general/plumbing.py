@@ -27,7 +27,7 @@ HANDLERS: dict[Any, Handler] = {}
 _ALL, _FIRST, _SECOND, _REST = slice(None), slice(1), slice(1, 2), slice(1, None)
 
 # They run as written, whatever they are given.
-TRANSPARENT: set[Any] = {isinstance, issubclass, type, id, callable, range, slice, super, vars, dir, delattr}
+TRANSPARENT: set[Any] = {isinstance, issubclass, type, id, callable, range, slice, super, vars, dir}
 TRANSPARENT |= {property, staticmethod, classmethod, types.MethodType, types.SimpleNamespace, np.errstate}
 TRANSPARENT |= {functools.partial, functools.wraps, functools.update_wrapper}
 TRANSPARENT |= {functools.lru_cache, functools.cache, itertools.repeat, warnings.warn, sys.exc_info}
@@ -133,6 +133,19 @@ _handle_all(_mapping, OrderedDict, OrderedDict.__init__, OrderedDict.update)
 HANDLERS[bool] = lambda trace, x=False: trace.truth(x)
 
 
+def _rounding(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+    method = python_method(args[0], f"__{function.__name__}__") if args else None
+    return (trace.callee(method) if method else function)(*args, **kwargs)
+
+
+_handle_all(_rounding, round, math.floor, math.ceil, math.trunc)
+
+
+@_handles(list.__setitem__)
+def _set_in_list(trace: Trace, items: list[Any], index: Any, value: Any) -> None:
+    list.__setitem__(items, index, trace.iterate(value) if isinstance(index, slice) else value)
+
+
 @_handles(len)
 def _len(trace: Trace, x: Any) -> Any:
     method = python_method(x, "__len__")
@@ -152,6 +165,7 @@ HANDLERS[operator.getitem] = Trace.item
 HANDLERS[operator.setitem] = Trace.set_item
 HANDLERS[helpers.scatter_add] = Trace.scatter_add
 HANDLERS[setattr] = Trace.set_attribute
+HANDLERS[delattr] = Trace.delete_attribute
 HANDLERS[object.__setattr__] = lambda trace, x, name, value: trace.set_attribute(
     x, name, value, checked=False
 )
@@ -235,7 +249,7 @@ def _hasattr(trace: Trace, x: Any, name: str) -> bool:
 def _float(trace: Trace, x: Any = 0.0) -> Any:
     if method := python_method(x, "__float__"):
         return trace.callee(method)(x)
-    return trace.call_opaque(float, x) if type(x) is str else trace.call_rule(float, x)
+    return trace.call_rule(float, x)
 
 
 def _converting(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:

@@ -64,7 +64,10 @@ class Items:
         self.trace.set_item(self.owner, index, value)
 
     def __delitem__(self, index: Any) -> None:
-        del self.owner[index]
+        if isinstance(method := getattr(self.owner, "__delitem__", None), MethodType):
+            self.trace.callee(method)(index)
+        else:
+            del self.owner[index]
 
 
 class Fields:
@@ -84,7 +87,8 @@ class Fields:
         trace.set_attribute(owner, name, value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(object.__getattribute__(self, "parts")[1], name)
+        trace, owner = object.__getattribute__(self, "parts")
+        trace.delete_attribute(owner, name)
 
 
 class Context:

@@ -9,14 +9,14 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from adgen.frontend.expressions import OPERATOR_NAMES
 from adgen.general.arrays import ArrayTrace, fault_here, is_installed, reachable
-from adgen.general.instrument import Pattern
+from adgen.general.instrument import HOOK, Pattern
 from adgen.general.proxies import Context, Fields, Flat, Implicit, Items
 from adgen.general.steps import SCALARS
 from adgen.general.surroundings import Surroundings, reaches_active
@@ -49,6 +49,13 @@ def _has_implicit_methods(cls: type) -> bool:
     """Whether Python may run some of the user's code on an instance, with no call to be seen."""
     methods = (_class_attribute(cls.__mro__, name) for name in _IMPLICIT)
     return any(type(method) is FunctionType and not is_installed(method.__code__) for method in methods)
+
+
+def _seen_untraced_by(generator: Any) -> list[Any]:
+    code, frame = generator.gi_code, generator.gi_frame
+    if frame is None or HOOK in code.co_freevars or is_installed(code):
+        return []
+    return [*frame.f_locals.values(), *map(frame.f_globals.get, code.co_names)]
 
 
 class Trace(ArrayTrace):
@@ -227,8 +234,12 @@ class Trace(ArrayTrace):
             owner, order = x.__self__, x.__self_class__.__mro__  # type: ignore[attr-defined]
             order = order[order.index(x.__thisclass__) + 1 :]  # type: ignore[attr-defined]
         raw = _class_attribute(order, name)
-        if isinstance(raw, property) and raw.fget and not isinstance(owner, type):
+        if isinstance(raw, property) and raw.fget and not (type(x) is super and isinstance(owner, type)):
             return self.callee(raw.fget)(owner)
+        if isinstance(x, type) and (
+            getter := python_method(own := _class_attribute(x.__mro__, name), "__get__")
+        ):
+            return self.callee(getter)(own, None, x)
         if (getter := python_method(raw, "__get__")) and (
             hasattr(raw, "__set__") or name not in getattr(x, "__dict__", ())
         ):
@@ -248,6 +259,15 @@ class Trace(ArrayTrace):
             self.callee(method)(raw, x, value)
         else:
             (setattr if checked else object.__setattr__)(x, name, value)
+
+    def delete_attribute(self, x: Any, name: str) -> None:
+        raw = _class_attribute(type(x).__mro__, name)
+        if method := python_method(x, "__delattr__"):
+            self.callee(method)(x, name)
+        elif isinstance(raw, property) and raw.fdel:
+            self.callee(raw.fdel)(x)
+        else:
+            delattr(x, name)
 
     def checked_key(self, key: Any) -> Any:
         if type(key) not in (int, str) and any(map(self.shadows.has, key if type(key) is tuple else (key,))):
@@ -276,8 +296,8 @@ class Trace(ArrayTrace):
     def set_item(self, x: Any, index: Any, value: Any) -> None:
         if isinstance(x, np.ndarray):
             self.store(x, index, value, lambda: x.__setitem__(index, value))
-        elif type(x) is list or type(x) is Flat:
-            x[index] = self.iterate(value) if type(x) is list and isinstance(index, slice) else value
+        elif type(x) is Flat or (type(x) is list and type(index) is int):
+            x[index] = value
         elif hasattr(type(x), "__setitem__"):
             self.callee(x.__setitem__)(self.checked_key(index) if isinstance(x, dict) else index, value)
         else:
@@ -295,8 +315,8 @@ class Trace(ArrayTrace):
         if isinstance(x, np.ndarray):
             items = (self.item(x, i) for i in range(len(x))) if x.ndim and x.dtype.kind in "fcV" else x
         elif type(x) not in _CONTAINERS and type(x) is not Flat:
-            if self.shadows.has(x) and type(x) not in SCALARS:
-                items = (self.spoil(item, self._foreign(x)) for item in x)
+            if type(x) is GeneratorType or (self.shadows.has(x) and type(x) not in SCALARS):
+                items = self.advancing(x)
             elif method := python_method(x, "__iter__"):
                 items = self.advancing(self.callee(method)(x))
             elif python_method(x, "__getitem__") and not hasattr(type(x), "__iter__"):
@@ -304,6 +324,11 @@ class Trace(ArrayTrace):
         return (self.unpack(item, pattern) for item in items) if pattern else items
 
     def advancing(self, iterator: Any) -> Any:
+        if self.shadows.has(iterator):
+            return (self.spoil(item, self._foreign(iterator)) for item in iterator)
+        if type(iterator) is GeneratorType and reaches_active(self, _seen_untraced_by(iterator)):
+            cause = "cannot differentiate through a generator that was started outside the function"
+            raise fault_here(cause, "Make the generator inside it.")()
         method = python_method(iterator, "__next__")
         return iter(functools.partial(self.callee(method), iterator), _ABSENT) if method else iterator
 

@@ -160,7 +160,9 @@ def silence_warnings(function: Function) -> None:
         )
 
     start = next((i for i, node in enumerate(nodes) if is_risky(node)), len(nodes))
-    while 0 < start < len(nodes) and nodes[start - 1].context.derivative and nodes[start - 1].context.origin:
+    while 0 < start < len(nodes) and (before := nodes[start - 1].context).derivative:
+        if before.origin is None and nodes[start].context.origin is not None:  # a step has no origins at all
+            break
         start -= 1
     end = len(nodes)
     while end > start and nodes[end - 1].context.origin is None and not is_risky(nodes[end - 1]):

@@ -42,6 +42,14 @@ def test_conventions(kind, form):
     assert adgen.tangent(f, form=form)(ZERO_AND_ONE, x_d=np.array([1.0, 2.0]))[1] == np.dot(expected, [1, 2])
 
 
+def test_conventions_on_numba():
+    functions = [f for f, _ in KINKS.values()]
+    gradient = adgen.grad(lambda rows: sum([f(rows[i]) for i, f in enumerate(functions)]), backend="numba")
+    rows = np.tile(ZERO_AND_ONE, (len(KINKS), 1))
+    assert gradient.form(rows) == "static"
+    assert gradient(rows).tolist() == [expected for _, expected in KINKS.values()]
+
+
 def squared_by_product(x):
     length = np.linalg.norm(x)
     return length * length
