@@ -3,11 +3,14 @@
 A file is named by the hash of its own text, so an entry can never be stale.
 """
 
+import collections
 import contextlib
 import functools
 import hashlib
+import io
 import linecache
 import os
+import pickletools
 import sys
 import tempfile
 from pathlib import Path
@@ -36,8 +39,23 @@ def write_atomically(path: Path, text: str | bytes, mode: int = 0o600) -> None:
         raise
 
 
-def _entry_files(path: Path) -> list[Path]:
-    return [path, *path.parent.glob(f"__pycache__/{path.stem}.*")]
+def _drop_truncated_kernels(path: Path) -> None:
+    """Numba keeps pickles beside a module, and fails in the middle of a call if one was cut short."""
+    with contextlib.suppress(OSError):
+        pickles = list(path.parent.glob(f"__pycache__/{path.stem}.*.nb[ic]"))
+        if not all(map(_is_whole, pickles)):
+            for file in pickles:
+                file.unlink(missing_ok=True)
+
+
+def _is_whole(file: Path) -> bool:
+    stream = io.BytesIO(file.read_bytes())
+    try:
+        for _ in range(2 if file.suffix == ".nbi" else 1):  # an index starts with Numba's version
+            collections.deque(pickletools.genops(stream), maxlen=0)
+    except ValueError:
+        return False
+    return True
 
 
 @functools.cache
@@ -79,14 +97,8 @@ def load(text: str, stem: str, namespace: dict[str, object], *, on_disk: bool = 
         linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
     module = ModuleType(name)
     vars(module).update(namespace, __file__=filename)
-    if "cache=True" in text:
+    if path and "cache=True" in text:
+        _drop_truncated_kernels(path)
         sys.modules[name] = module  # Numba looks the module up when it loads a kernel from its cache
     exec(compile(text, filename, "exec", dont_inherit=True), vars(module))
     return module
-
-
-def forget_compiled(module: ModuleType) -> None:
-    """Removes what Numba has stored for a module, as when a file of it is damaged."""
-    for path in _entry_files(Path(module.__file__ or ""))[1:]:
-        with contextlib.suppress(OSError):
-            path.unlink()

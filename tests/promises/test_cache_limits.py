@@ -3,8 +3,10 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
+import adgen
 from adgen import cache
 
 
@@ -30,3 +32,18 @@ def test_writers_at_once_leave_one_private_entry(folder):
     (entry,) = folder.iterdir()
     assert answers == {1}
     assert folder.stat().st_mode & 0o077 == entry.stat().st_mode & 0o077 == 0
+
+
+def squares(x):
+    return np.sum(x * x)
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_truncated_kernel_is_compiled_again(suffix, folder):
+    adgen.grad(squares, backend="numba")(np.ones(2))
+    stored = {file: file.stat().st_mtime_ns for file in folder.rglob(f"*.{suffix}")}
+    adgen.grad(squares, backend="numba")(np.ones(2))
+    assert stored and stored == {file: file.stat().st_mtime_ns for file in stored}
+    for file in stored:
+        file.write_bytes(file.read_bytes()[:-20])
+    assert adgen.grad(squares, backend="numba")(np.ones(2)).tolist() == [2, 2]
