@@ -26,20 +26,8 @@ _HOMES = {
     "source": "adgen.listing",
 }
 
-__all__ = [
-    "DifferentiationError",
-    "__version__",
-    "adjoint",
-    "check",
-    "constant",
-    "differentiable",
-    "flatten",
-    "grad",
-    "rule",
-    "source",
-    "tangent",
-    "value_and_grad",
-]
+__all__ = """DifferentiationError __version__ adjoint check constant differentiable flatten grad rule source
+tangent value_and_grad""".split()
 
 
 def __getattr__(name: str) -> Any:

@@ -47,4 +47,4 @@ class NoRule(NotStatic):
 
 
 def no_rule_remedy(name: str) -> str:
-    return f"Give it a rule with @adgen.rule({name}), or pass its arguments through adgen.constant to leave it out."
+    return f"Give it a rule with @adgen.rule({name}), or pass it adgen.constant(...) to leave it out."

@@ -220,6 +220,7 @@ class _Derivation:
         is_split = request.mode == "pullback"
         adjoint = Adjoint(self.algebra, body, admitted.memory, admitted.active, exposed=is_split)
         early = Block()
+        seeds: list[Operand]
         with builder.inside(Block()) as reverse:
             leaves = result.leaves(*request.seeds)
             if request.mode == "gradient":

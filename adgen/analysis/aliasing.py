@@ -74,9 +74,7 @@ class Memory:
             yield [op.args[0]], op.outs, point, op
         elif op.function in _KEEPS_OPERANDS:
             self.borrowed.update(self.root(var) for var in op.operands() + op.outs)
-        elif op.function is intrinsics.pop:
-            self.borrowed.update(op.outs)
-        elif op.function is helpers.check_seed:
+        elif op.function is intrinsics.pop or op.function is helpers.check_seed:
             self.borrowed.update(op.outs)
         elif op.alias is not Alias.FRESH:
             sources = [var for var in op.operands() if holds_memory(var)]
@@ -195,7 +193,7 @@ class Memory:
         return False
 
     def unsafe_sharing(self) -> Node | None:
-        """A place where two roots come to share memory, which is written while the second may still be read."""
+        """Where two roots come to share memory that is written while the second may still be read."""
         stores: defaultdict[object, list[Op]] = defaultdict(list)
         for store in self.stores:
             stores[self.shared.find(self.root(store.args[0]))].append(store)

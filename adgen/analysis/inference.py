@@ -250,7 +250,7 @@ def _matmul(function: Callee, a: Operand, b: Operand) -> Type:
             else probe(function, (a, b), {})
         )
     batch = broadcast([left.dims[:-2], right.dims[:-2]])
-    return computed(dtype, (*batch, *left.dims[-2:-1], *right.dims[1:][-1:]))  # type: ignore[arg-type]
+    return computed(dtype, (*batch, *left.dims[-2:-1], *right.dims[1:][-1:]))
 
 
 _types(np.vdot)(lambda _, a, b: scalar(promote([_nested(a), _nested(b)])))
@@ -311,9 +311,8 @@ def result_type(function: Callee, args: tuple[Operand, ...], kwargs: dict[str, O
             return rule(function, *args, **kwargs)
         except (TypeError, ValueError):  # a form of the call that the rule does not cover
             pass
-    elif traits.is_elementwise(function) and not kwargs:
-        if function is not np.where or len(args) == 3:
-            return _elementwise(function, args)
+    elif traits.is_elementwise(function) and not kwargs and (function is not np.where or len(args) == 3):
+        return _elementwise(function, args)
     if traits.is_random(function):
         return probe(getattr(np.random.RandomState(0), function.__name__), args, kwargs)
     result = probe(function, args, kwargs)

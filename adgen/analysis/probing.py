@@ -11,22 +11,8 @@ from adgen.ir.nodes import Callee, Operand, Var, map_leaves
 from adgen.ir.types import Kind, Size, Type, array, other, type_of_constant
 
 # The rank or dtype of their results depends on the values or the sizes.
-_UNPREDICTABLE = [
-    "squeeze",
-    "eig",
-    "eigvals",
-    "roots",
-    "poly",
-    "real_if_close",
-    "cov",
-    "corrcoef",
-    "sqrtm",
-    "logm",
-    "funm",
-    "schur",
-    "polyfit",
-    "min_scalar_type",
-]
+_UNPREDICTABLE = """squeeze eig eigvals roots poly real_if_close cov corrcoef sqrtm logm funm schur polyfit
+min_scalar_type""".split()
 _LARGEST_SAMPLE = 200_000
 
 

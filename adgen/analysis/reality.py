@@ -1,4 +1,4 @@
-"""Whether values of unknown dtype are sure to be real, so that their derivatives need no conjugates or casts."""
+"""Whether values of unknown dtype are sure to be real, so that their derivatives need no conjugates."""
 
 import numpy as np
 
@@ -15,8 +15,8 @@ _COMPLEX_LIBRARIES = (
     "scipy.fft",
     "scipy.signal",
 )
-_COMPLEX_FUNCTIONS = """eig eigvals roots poly sqrtm logm funm schur qz ordqz rsf2csf dft sort_complex lambertw
-polyroots fractional_matrix_power complex complex64 complex128""".split()
+_COMPLEX_FUNCTIONS = """eig eigvals roots poly sqrtm logm funm schur qz ordqz rsf2csf dft sort_complex
+lambertw polyroots fractional_matrix_power complex complex64 complex128""".split()
 
 
 def may_make_complex(function: Callee) -> bool:

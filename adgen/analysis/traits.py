@@ -12,8 +12,8 @@ from adgen.ir.types import Kind
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers
 
-ADDITIONS = {intrinsics.add_to, intrinsics.subtract_from, helpers.scatter_add}
-STORES = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
+ADDITIONS: set[Callee] = {intrinsics.add_to, intrinsics.subtract_from, helpers.scatter_add}
+STORES: set[Callee] = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
 COPIES = {np.copy, helpers.snapshot}
 IN_PLACE: dict[Callee, Callee] = {
     getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
@@ -48,49 +48,12 @@ SHAPE_ONLY: dict[Callee, int] = {
 
 _EFFECTS = {print, setattr, intrinsics.call_method, intrinsics.throw, intrinsics.push, intrinsics.pop}
 _EFFECTS |= {helpers.check_scalar, helpers.check_seed, intrinsics.unpack, intrinsics.pause}
-_PURE_LIBRARIES = ("numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft")
-_PURE_LIBRARIES += ("scipy.signal", "scipy.ndimage", "scipy.spatial.distance")
-_IMPURE = [
-    "at",
-    "copyto",
-    "put",
-    "place",
-    "putmask",
-    "fill_diagonal",
-    "put_along_axis",
-    "shuffle",
-    "nditer",
-    "nested_iters",
-    "ndenumerate",
-    "ndindex",
-    "broadcast",
-    "errstate",
-    "seterr",
-    "seterrcall",
-    "geterr",
-    "setbufsize",
-    "set_printoptions",
-    "printoptions",
-    "memmap",
-    "ndarray",
-    "frombuffer",
-    "from_dlpack",
-    "matrix",
-    "asmatrix",
-    "bmat",
-    "load",
-    "loadtxt",
-    "genfromtxt",
-    "fromfile",
-    "save",
-    "savez",
-    "savez_compressed",
-    "savetxt",
-    "vectorize",
-    "frompyfunc",
-    "poly1d",
-    "info",
-]
+_PURE_LIBRARIES = ["numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft", "scipy.signal"]
+_PURE_LIBRARIES += ["scipy.ndimage", "scipy.spatial.distance"]
+_IMPURE = """at copyto put place putmask fill_diagonal put_along_axis shuffle nditer nested_iters
+ndenumerate ndindex broadcast errstate seterr seterrcall geterr setbufsize set_printoptions printoptions
+memmap ndarray frombuffer from_dlpack matrix asmatrix bmat load loadtxt genfromtxt fromfile save savez
+savez_compressed savetxt vectorize frompyfunc poly1d info""".split()
 
 
 def module_of(function: Any) -> str:
@@ -108,7 +71,7 @@ def in_library(module: str, *libraries: str) -> bool:
 
 def is_random(function: Any) -> bool:
     if isinstance(getattr(function, "__self__", None), np.random.RandomState):
-        return function.__name__ != "shuffle"
+        return bool(function.__name__ != "shuffle")
     return (
         function is np.random.default_rng or function is np.random.RandomState or function is np.random.seed
     )
@@ -151,7 +114,7 @@ def may_raise(op: Op) -> bool:
 
 
 def index_parts(index: Operand) -> tuple[Operand, ...]:
-    return index if type(index) is tuple else (index,)
+    return tuple(index) if type(index) is tuple else (index,)
 
 
 def is_basic(index: Operand) -> bool:

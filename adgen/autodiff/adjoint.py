@@ -31,6 +31,7 @@ from adgen.ir.nodes import (
     all_blocks,
     all_ops,
     free_variables,
+    made_by,
     substitute,
     type_of,
     variables,
@@ -97,15 +98,9 @@ class Adjoint:
     def _add_into(self, x: Var, index: Operand, adjoint: Operand) -> None:
         if index is ... and x.op and x.op.function is operator.getitem and self._anchor(x) is not x:
             x, index = x.op.args
-        if (
-            index is ...
-            and x.op
-            and x.op.function is np.transpose
-            and len(x.op.args) == 1
-            and not x.op.kwargs
-        ):
-            if self._anchor(x) is not x and peel(adjoint) is adjoint:
-                x, adjoint = x.op.args[0], self.emit(np.transpose, adjoint)
+        turn = made_by(x, np.transpose) if index is ... and self._anchor(x) is not x else None
+        if turn and len(turn.args) == 1 and not turn.kwargs and peel(adjoint) is adjoint:
+            x, adjoint = turn.args[0], self.emit(np.transpose, adjoint)
         if not _never_repeats(index):
             self.builder.perform(helpers.scatter_add, self._buffer(x), index, peel(adjoint))
             return
@@ -320,9 +315,9 @@ class Adjoint:
             for name, x in bound.arguments.items()
             if primitive.differentiates(name) and self._is_active(x)
         ]
-        args, kwargs, outs = (
-            self._as_it_was(op, (op.args, op.kwargs, tuple(op.outs))) if moving else ((), {}, ())
-        )
+        if not moving:
+            return
+        args, kwargs, outs = self._as_it_was(op, (op.args, op.kwargs, tuple(op.outs)))
         for name in moving:
             x = bound.arguments[name]
             if rule := primitive.partials.get(name):

@@ -57,9 +57,10 @@ def _promote_views(body: Block) -> None:
             computed_with.update(operands)
     for var, blocks in subscripted.items():
         op = var.op
-        if op and op.function is operator.getitem and op.alias is Alias.MAYBE and traits.is_basic(op.args[1]):
-            if var not in computed_with or home[op] in blocks:
-                op.alias = Alias.VIEW
+        if not (op and op.function is operator.getitem and traits.is_basic(op.args[1])):
+            continue
+        if op.alias is Alias.MAYBE and (var not in computed_with or home[op] in blocks):
+            op.alias = Alias.VIEW
 
 
 def _check_memory(body: Block, memory: Memory) -> None:
@@ -74,13 +75,13 @@ def _check_memory(body: Block, memory: Memory) -> None:
                     raise NotStatic(error.cause, chain=error.chain) from None
                 error.input = inputs[0]
                 raise
-    if node := memory.unsafe_sharing():
-        _refuse(node, "which array a later store changes depends on the path taken here")
+    if unsafe := memory.unsafe_sharing():
+        _refuse(unsafe, "which array a later store changes depends on the path taken here")
     for view, base in memory.base.items():
         assert view.op
-        if view.op.alias is Alias.MAYBE and memory.writes(base) and not memory.is_sole_view(view):
-            if memory.is_written_while_live(base, view):
-                _refuse(view.op, "this may be a view or a copy, and its memory is written while it is in use")
+        is_in_doubt = view.op.alias is Alias.MAYBE and memory.writes(base) and not memory.is_sole_view(view)
+        if is_in_doubt and memory.is_written_while_live(base, view):
+            _refuse(view.op, "this may be a view or a copy, and its memory is written while it is in use")
 
 
 def _check_rule(op: Op, active: set[Var]) -> None:
@@ -116,9 +117,9 @@ def _check_rule(op: Op, active: set[Var]) -> None:
             f"Its rule takes {_listed(primitive.signature.parameters)}.",
         )
     for parameter, operand in bound.arguments.items():
-        if not primitive.differentiates(parameter) and any(var in operands for var in variables(operand)):
-            if parameter not in primitive.ignored:
-                _refuse(op, f"there is no rule for `{name}` in its argument `{parameter}`")
+        is_handled = primitive.differentiates(parameter) or parameter in primitive.ignored
+        if not is_handled and any(var in operands for var in variables(operand)):
+            _refuse(op, f"there is no rule for `{name}` in its argument `{parameter}`")
     for own in (var.type for var in operands if var.type.kind is Kind.OTHER):
         holds_scalars = isinstance(own.items, Type) and own.items.is_scalar
         if not (holds_scalars and op.function in (np.array, np.asarray)):

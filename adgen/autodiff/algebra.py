@@ -201,11 +201,8 @@ class Algebra:
             return type(x)(map(self.zeros, x))
         own = type_of(x)
         if own.is_scalar:
-            return (
-                0.0
-                if Kind.PYTHON in own.kind or not own.has_dtype("fc") or own.dtype == float
-                else own.dtype.type(0)
-            )  # type: ignore[union-attr]
+            is_narrow = own.kind is Kind.NUMPY and own.has_dtype("fc") and own.dtype != float
+            return np.zeros((), own.dtype)[()] if is_narrow else 0.0
         return self.emit(np.zeros_like if own.is_array and own.has_dtype("fc") else helpers.zeros_for, x)
 
     def copy(self, derivative: Operand) -> Operand:
@@ -230,6 +227,6 @@ def derivative_type(own: Type) -> Type:
 
 
 def name_after(derivative: Operand, x: Var, suffix: str, *, keeps_statement: bool = False) -> None:
-    if isinstance(derivative, Var) and not derivative.named and x.name and derivative.op:
-        if derivative.op.context.derivative and derivative.op.function is not helpers.spread:
-            derivative.name, derivative.named = x.name + suffix, x.named or keeps_statement
+    op = derivative.op if isinstance(derivative, Var) and not derivative.named else None
+    if op and x.name and op.context.derivative and op.function is not helpers.spread:
+        derivative.name, derivative.named = x.name + suffix, x.named or keeps_statement

@@ -41,6 +41,7 @@ _CHEAP = (
     np.multiply,
     np.negative,
 )
+_DEEPEST = 6  # chain of operations that is recomputed
 _INDEX_ARITHMETIC = (*_CHEAP, operator.floordiv, operator.mod, *traits.COMPARISONS, operator.not_, min, max)
 
 
@@ -80,26 +81,20 @@ class _Saver:
         contents = _contents_read(reverse)
         at_hand: set[Var] = set()  # saved, or recomputed from what is saved
 
-        def is_available(var: Var, for_contents: bool) -> bool:
+        def is_available(var: Var, for_contents: bool, depth: int) -> bool:
             if var not in order or (var in at_hand and (var in contents or not for_contents)):
                 return True
-            return var.op is not None and can_repeat(var.op, for_contents)
+            return var.op is not None and can_repeat(var.op, for_contents, depth + 1)
 
-        def can_repeat(op: Op, for_contents: bool, depth: list[int] = []) -> bool:  # noqa: B006
-            if (
-                len(op.outs) != 1
-                or len(depth) > 6
-                or not (self._is_free(op, for_contents) or self._is_cheap(op))
-            ):
+        def can_repeat(op: Op, for_contents: bool, depth: int = 0) -> bool:
+            if len(op.outs) != 1 or depth > _DEEPEST:
                 return False
-            depth.append(0)
+            if not ((is_cheap := self._is_cheap(op)) or self._is_free(op, for_contents)):
+                return False
             read = traits.values_read(op)
-            answer = all(
-                is_available(v, v in read and (for_contents or v is not op.args[0] or self._is_cheap(op)))
-                for v in op.operands()
-            )
-            depth.pop()
-            return answer
+            if not (for_contents or is_cheap):  # a view that is wanted for its shape does not read its base
+                read = [var for var in read if var is not op.args[0]]
+            return all(is_available(var, var in read, depth) for var in op.operands())
 
         saved = []
         for var in sorted(wanted, key=order.__getitem__):
@@ -155,7 +150,7 @@ class _Saver:
                 for forward, reverse in zip(node.reverses.blocks(), node.blocks(), strict=True):
                     known: dict[Var, Operand] = (
                         {node.reverses.index: node.index} if isinstance(node, Loop) else {}
-                    )  # type: ignore[union-attr]
+                    )
                     self.pair(forward, reverse, known, node.context)
 
 

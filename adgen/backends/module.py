@@ -107,7 +107,7 @@ def _helper(module: str, name: str) -> tuple[str, tuple[str, ...]]:
 
 class Module:
     def __init__(self, keep: Callable[[object], str] | None = None) -> None:
-        """`keep` names objects that cannot be imported, if the module will be handed them when it is loaded."""
+        """`keep` names objects that cannot be imported, for a module that is handed them as it loads."""
         self.keep = keep
         self.imports: set[str] = set()
         self.helpers: dict[str, str] = {}
@@ -160,8 +160,8 @@ class Module:
         module = module_of(thing)
         if in_library(module, "adgen.rules", "adgen.runtime", "adgen.ir", "adgen.backends"):
             return self.helper(module, thing.__name__)
-        if getattr(builtins, getattr(thing, "__name__", ""), None) is thing:
-            return self.library(f"builtins.{thing.__name__}")
+        if getattr(builtins, name := getattr(thing, "__name__", ""), None) is thing:
+            return self.library(f"builtins.{name}")
         if in_library(
             module.lstrip("_"), "numpy", "scipy", "math", "cmath", "operator", "numbers", "collections"
         ):
@@ -190,7 +190,13 @@ class Module:
         groups = [standard, self.imports - standard - own, own]
         top = [header.rstrip("\n"), *("\n".join(_merged(group)) for group in groups)]
         aliases = "\n".join(f"{other} = {name}" for other, name in self.aliases.items())
-        parts = ["\n\n".join(filter(None, top)), *self.functions, *self.helpers.values(), *self.kernels, aliases]
+        parts = [
+            "\n\n".join(filter(None, top)),
+            *self.functions,
+            *self.helpers.values(),
+            *self.kernels,
+            aliases,
+        ]
         return "\n\n\n".join(filter(None, parts)) + "\n"
 
 

@@ -11,6 +11,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -69,10 +70,9 @@ def _fold_constants(function: Callee) -> None:
     _lowers(function)(handler)
 
 
+_function: Any
 for _function in (
     int,
-    float,
-    complex,
     str,
     repr,
     round,
@@ -92,7 +92,7 @@ for _function in traits.IN_PLACE:
 
 
 def _fold_in_rules(function: Callee) -> None:
-    """The user's `math.log(2)` reads better than its value, but a rule's must not be computed at each call."""
+    """The user's `math.log(2)` reads better than its value, but a rule's is best computed once."""
 
     def handler(lowering: Expressions, x: Value) -> Value:
         return lowering.fold(function, x) if lowering.internal and is_constant(x) else NotImplemented
@@ -117,6 +117,16 @@ _lowers(tuple)(lambda lowering, items=(): lowering.items(items))
 _lowers(divmod)(
     lambda lowering, a, b: tuple(lowering.binary(f, a, b) for f in (operator.floordiv, operator.mod))
 )
+
+
+def _from_number(function: Callee, lowering: Expressions, x: Value) -> Value:
+    if isinstance(x, Var) and x.type.cls is str:
+        lowering.refuse("it reads a number from text")
+    return lowering.fold(function, x) if is_constant(x) else NotImplemented
+
+
+for _function in (float, complex):
+    _lowers(_function)(functools.partial(_from_number, _function))
 
 
 @_lowers(print)
@@ -303,7 +313,8 @@ def _classes(value: Value) -> list[type] | None:
     if isinstance(value, ObjectValue | Record):
         return [value.cls]
     if not isinstance(value, Var):
-        known = {ListValue: list, DictValue: dict, Closure: type(_classes)}.get(type(value))
+        stands_for: dict[type, type] = {ListValue: list, DictValue: dict, Closure: FunctionType}
+        known = stands_for.get(type(value))
         return (
             [known or type(value)] if known or is_constant(value) or type(value) in (tuple, slice) else None
         )
@@ -312,8 +323,8 @@ def _classes(value: Value) -> list[type] | None:
         return [np.ndarray] if own.is_array else [own.cls] if own.cls else None
     if not own.is_known or own.dtype is None:
         return None
-    options = {Kind.NUMPY: own.dtype.type, Kind.PYTHON: type(own.dtype.type(0).item())}
-    return [cls for kind, cls in options.items() if kind in own.kind]
+    options: dict[Kind, type] = {Kind.NUMPY: own.dtype.type, Kind.PYTHON: type(own.dtype.type(0).item())}
+    return [cls for kind, cls in options.items() if kind & own.kind]
 
 
 @_lowers(isinstance)
@@ -380,7 +391,7 @@ def _ndim(lowering: Expressions, x: Value) -> Value:
 def _size(lowering: Expressions, x: Value) -> Value:
     shape = type_of(_numeric(lowering, x)).shape
     fixed = isinstance(shape, tuple) and all(isinstance(dim, int) for dim in shape)
-    return math.prod(shape) if fixed else NotImplemented  # type: ignore[arg-type]
+    return math.prod(shape) if fixed else NotImplemented
 
 
 @_lowers(np.isscalar)

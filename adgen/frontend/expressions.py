@@ -207,7 +207,7 @@ class Expressions(Objects):
         return dict(self.contents(value))
 
     def _evaluate_Dict(self, node: ast.Dict) -> Value:
-        items = {}
+        items: dict[Value, Value] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             items |= (
                 {self.key(self.evaluate(key)): self.evaluate(value)}
@@ -345,7 +345,7 @@ class Expressions(Objects):
         else:
             args = None
         args = args or self._arguments(callee, node)
-        kwargs = {}
+        kwargs: dict[str, Value] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             kwargs |= {keyword.arg: value} if keyword.arg else self._mapping(value)

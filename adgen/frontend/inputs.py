@@ -38,24 +38,8 @@ from adgen.rules.registry import has_rule
 
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
-LIBRARIES = [
-    "numpy",
-    "scipy",
-    "math",
-    "cmath",
-    "operator",
-    "_operator",
-    "builtins",
-    "itertools",
-    "functools",
-    "_functools",
-    "copy",
-    "dataclasses",
-    "numba",
-    "cupy",
-    "cupyx",
-    "adgen",
-]
+LIBRARIES = """numpy scipy math cmath operator _operator builtins itertools functools _functools copy
+dataclasses numba cupy cupyx adgen""".split()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 

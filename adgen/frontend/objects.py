@@ -44,6 +44,10 @@ from adgen.rules.registry import ATTRIBUTES, has_rule
 MOST_UNROLLED = 64
 
 
+def _overrides(cls: type, name: str) -> bool:
+    return any(name in vars(base) for base in cls.__mro__[:-1])
+
+
 class Objects(Operations):
     def __init__(self, builder: Builder, inputs: LiveInputs) -> None:
         super().__init__(builder)
@@ -178,7 +182,7 @@ class Objects(Operations):
         if not isinstance(target, ObjectValue):
             self.refuse("this attribute store is resolved only at run time")
         raw = inspect.getattr_static(target.cls, name, None)
-        if checked and target.cls.__setattr__ is not object.__setattr__:
+        if checked and _overrides(target.cls, "__setattr__"):
             self.refuse("this class defines `__setattr__`")
         if isinstance(raw, property):
             path = f"{self.inputs.keep(target.cls)}.{name}.fset"
@@ -204,10 +208,10 @@ class Objects(Operations):
             if cls.__new__.__module__ != f"namedtuple_{cls.__new__.__qualname__.partition('.')[0]}":
                 self.refuse("this named tuple has a constructor of its own")
             return Record(cls, tuple(bound.arguments.values()))
-        if not is_plain_class(cls) or cls.__new__ is not object.__new__ or issubclass(cls, enum.Enum):
+        if not is_plain_class(cls) or _overrides(cls, "__new__") or issubclass(cls, enum.Enum):
             self.refuse(f"`{cls.__name__}` is built only at run time")
         made = ObjectValue(cls)
-        initialiser = getattr(cls.__init__, "__code__", None)  # type: ignore[misc]
+        initialiser = getattr(cls.__init__, "__code__", None)
         if dataclasses.is_dataclass(cls) and initialiser and initialiser.co_filename == "<string>":
             self._initialise_dataclass(made, args, kwargs)
         elif method := self.special_method(made, "__init__"):

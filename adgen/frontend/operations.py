@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import inspect
 import operator
 from dataclasses import replace
@@ -104,9 +105,13 @@ class Operations(State):
         if primitive and bound:
             if function not in _TAKES_SEQUENCES:
                 for name, operand in bound.arguments.items():
-                    if primitive.differentiates(name) and type_of(operand).cls in (list, tuple):
-                        if bound.signature.parameters[name].kind is not inspect.Parameter.VAR_POSITIONAL:
-                            bound.arguments[name] = self.apply(np.array, self.value(operand))
+                    is_variadic = bound.signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+                    if (
+                        primitive.differentiates(name)
+                        and type_of(operand).cls in (list, tuple)
+                        and not is_variadic
+                    ):
+                        bound.arguments[name] = self.apply(np.array, self.value(operand))
                 names = list(bound.signature.parameters)
                 operands = bound.args[: len(operands)]
                 keywords = {
@@ -207,21 +212,22 @@ class Operations(State):
             self.refuse("this operator is resolved only at run time")
         return result
 
+    def _equal(self, a: Value, b: Value) -> Operand:
+        return self.truth(self.binary(operator.eq, a, b))
+
     def _on_sequences(self, function: Callee, a: Value, b: Value) -> Value:
         left, right = items_of(a), items_of(b)
         if function in (operator.eq, operator.ne) and left is not None and right is not None:
             equal: Operand = type(a) is type(b) and len(left) == len(right)
             for x, y in zip(left, right, strict=False):
-                equal = self.choose(
-                    equal, lambda x=x, y=y: self.truth(self.binary(operator.eq, x, y)), lambda: False
-                )  # type: ignore[misc]
+                equal = self.choose(equal, functools.partial(self._equal, x, y), lambda: False)
             return equal if function is operator.eq else self.negate(equal)
         if function is operator.mod and isinstance(a, str):
             return self.builder.emit(function, a, self.operand(b))
         if function is operator.add and type(a) is type(b):
             items = left + right  # type: ignore[operator]
         elif function is operator.mul and int in (type(a), type(b)):
-            items = (a if left is None else left) * (b if right is None else right)
+            items = operator.mul(a if left is None else left, b if right is None else right)
         else:
             self.refuse("this operation on a list or tuple is resolved only at run time")
         return ListValue(Cell(items)) if ListValue in (type(a), type(b)) else items

@@ -59,19 +59,28 @@ def combine(a: Value, b: Value, numbers: Callable[[Value, Value], Value]) -> Val
         return numbers(a, b)
     if UNUSED is not a and UNUSED is not b and type(a) is not type(b):
         return CONFLICT
+    present = [x for x in (a, b) if x is not UNUSED]
     if isinstance(model, Record):
-        items = combine(*(x if x is UNUSED else x.items for x in (a, b)), numbers)  # type: ignore[call-arg]
-        fits = items is not CONFLICT and all(x is UNUSED or x.cls is model.cls for x in (a, b))
+        first, second = (x if x is UNUSED else x.items for x in (a, b))
+        items = combine(first, second, numbers)
+        fits = items is not CONFLICT and all(x.cls is model.cls for x in present)
         return Record(model.cls, items) if fits else CONFLICT
     if type(model) in (tuple, dict):
-        keys = list(model) if type(model) is dict else range(len(model))
-        if any(x is not UNUSED and (list(x) if type(x) is dict else range(len(x))) != keys for x in (a, b)):
+        if any(_keys(x) != _keys(model) for x in present):
             return CONFLICT
-        parts = [combine(*(x if x is UNUSED else x[key] for x in (a, b)), numbers) for key in keys]  # type: ignore[call-arg]
-        if any(part is CONFLICT for part in parts):
+        parts = {key: combine(_part(a, key), _part(b, key), numbers) for key in _keys(model)}
+        if any(part is CONFLICT for part in parts.values()):
             return CONFLICT
-        return dict(zip(keys, parts, strict=True)) if type(model) is dict else tuple(parts)
+        return parts if type(model) is dict else tuple(parts.values())
     return model if (a is UNUSED or b is UNUSED) and (model is None or isinstance(model, str)) else CONFLICT
+
+
+def _keys(container: Value) -> list[Value]:
+    return list(container if type(container) is dict else range(len(container)))
+
+
+def _part(container: Value, key: Value) -> Value:
+    return container if container is UNUSED else container[key]
 
 
 def _with_flag(value: Value) -> tuple[Value, Value]:
@@ -117,7 +126,8 @@ class State:
     def _undo(self, mark: int) -> dict[Cell, Value]:
         changes = {cell: cell.value for cell, _ in self._journal[mark:]}
         while len(self._journal) > mark:
-            cell, cell.value = self._journal.pop()
+            cell, earlier = self._journal.pop()
+            cell.value = earlier
         return changes
 
     @contextlib.contextmanager

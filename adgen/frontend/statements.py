@@ -214,7 +214,7 @@ class Statements(Expressions):
         if node.exc is None or node.cause or (call and call.keywords):
             self.refuse("it re-raises or chains an exception")
         exception = self.evaluate(call.func if call else node.exc)
-        args = self.operand(self._elements(call.args)) if call else ()
+        args: tuple[Operand, ...] = self.operand(self._elements(call.args if call else []))
         if self.internal and exception is NotImplementedError:
             # With types unknown, this may be a branch of the rule that never runs.
             self.refuse(f"there is no rule for {args[0]}", NotStatic if self.runtime_depth else NoRule)

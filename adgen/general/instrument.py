@@ -140,6 +140,16 @@ class _Rewriter:
         operands = self.visit([node.left, *node.comparators])
         return _hook("compare", OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)
 
+    def _visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
+        field = node.values[0] if len(node.values) == 1 else None
+        if not isinstance(field, ast.FormattedValue) or field.format_spec or field.conversion == ord("a"):
+            return self._copy(node)
+        shown = "format" if field.conversion < 0 else "str" if field.conversion == ord("s") else "repr"
+        return _hook("shown", shown, self.visit(field.value), at=node)
+
+    def _visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        return self._copy(node, format_spec=node.format_spec and self._copy(node.format_spec))
+
     def _visit_Call(self, node: ast.Call) -> Any:
         if (
             isinstance(node.func, ast.Name)

@@ -122,11 +122,11 @@ def _handle_all(handler: Handler, *functions: Any) -> None:
     HANDLERS.update({function: functools.partial(handler, function) for function in functions})
 
 
-_handle_all(_implicit, print, format, hash, int, str.format, list.sort, list.index, list.count, list.remove)
+_handle_all(_implicit, print, hash, int, str.format, list.sort, list.index, list.count, list.remove)
 _handle_all(_on_ordered, heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
 _handle_all(_on_ordered, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 _handle_all(_ordering, sorted, min, max)
-_handle_all(_as_text, str, repr)
+_handle_all(_as_text, str, repr, format)
 _handle_all(_keyed, dict.get, dict.setdefault, dict.pop)
 _handle_all(_mapping, dict, dict.__init__, dict.update, dict.__ior__)
 _handle_all(_mapping, OrderedDict, OrderedDict.__init__, OrderedDict.update)

@@ -5,6 +5,7 @@ Each follows Python's own protocol, and sends any Python code that it reaches ba
 
 from __future__ import annotations
 
+import builtins
 import functools
 import itertools
 import operator
@@ -122,6 +123,10 @@ class Trace(ArrayTrace):
                 cause = f"cannot differentiate a pattern that reads computed parts of a {type(item).__name__}"
                 raise fault_here(cause, "Test it with `isinstance`, and read them in the body.")()
         return subject
+
+    def shown(self, name: str, x: Any) -> Any:
+        """An f-string that is one whole value, which `float` could read back."""
+        return self.callee(getattr(builtins, name))(x)
 
     def unary(self, name: str, x: Any) -> Any:
         if method := type(x) not in _NUMBERS and python_method(x, f"__{name}__"):

@@ -190,7 +190,7 @@ def fills(part: Shape, whole: Shape) -> bool:
 def promote(types: Iterable[Type]) -> np.dtype[Any] | None:
     """NumPy's result dtype, in which Python numbers are weak."""
     known = [
-        t.dtype.type(0).item() if t.kind is Kind.PYTHON and t.has_dtype("biufc") else t.dtype for t in types
+        t.dtype.type(0).item() if t.kind is Kind.PYTHON and t.dtype is not None else t.dtype for t in types
     ]
     return None if any(dtype is None for dtype in known) else np.result_type(*known)
 

@@ -97,11 +97,11 @@ def _rewrite(op: Op) -> Operand:
             op.args = _earliest_dim(*args)
         else:
             op.args = (*args[:position], _earliest_like(args[position], function), *args[position + 1 :])
-    if function is np.expand_dims and type_of(args[0]).is_array and not variables((args[1:], op.kwargs)):
-        if (ndim := args[0].type.ndim) is not None:
-            order = axis_order(function, ndim, *args[1:], **op.kwargs)
-            index = tuple(None if axis is None else slice(None) for axis in order)
-            op.function, op.args, op.kwargs = operator.getitem, (args[0], index), {}
+    ndim = type_of(args[0]).ndim if args and type_of(args[0]).is_array else None
+    if function is np.expand_dims and ndim is not None and not variables((args[1:], op.kwargs)):
+        order = axis_order(function, ndim, *args[1:], **op.kwargs)
+        index = tuple(None if axis is None else slice(None) for axis in order)
+        op.function, op.args, op.kwargs = operator.getitem, (args[0], _shortest_index(index, ndim)), {}
     if (
         function is operator.getitem
         and (ndim := type_of(args[0]).ndim)

@@ -22,7 +22,7 @@ def reduce(
 ) -> Array:
     """`function` is `np.add`, `np.maximum` or `np.minimum`. The reduced axes are dropped."""
     dtype = x.dtype if dtype is None else np.dtype(dtype)
-    order = [axis for axis in order or emitter.memory_order(x)]
+    order = order or emitter.memory_order(x)
     kept = [axis for axis in range(len(x.dims)) if axis not in axes]
     result = emitter.allocate(hint, dtype, [x.dims[axis] for axis in kept])
     start: Any = 0

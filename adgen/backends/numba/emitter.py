@@ -92,7 +92,7 @@ def converted(value: Expr, source: np.dtype[Any], wanted: np.dtype[Any]) -> Expr
 def literal(value: Any) -> Expr:
     if isinstance(value, np.float64 | np.complex128 | np.bool_ | np.int64):
         value = value.item()
-    return Affine(value) if type(value) is int else value  # type: ignore[no-any-return]
+    return Affine(value) if type(value) is int else value
 
 
 @dataclass

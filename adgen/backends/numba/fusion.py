@@ -8,6 +8,8 @@ for i in range(n):              total += t[i] * t[i]
 Fusing outer loops alone makes a row's whole computation, forward and reverse, run while the row is in cache.
 """
 
+import itertools
+
 from adgen.backends.numba.loops import (
     Access,
     Affine,
@@ -21,11 +23,13 @@ from adgen.backends.numba.loops import (
 )
 
 
-def _is_innermost(nest: Nest) -> bool:
+def is_innermost(nest: Nest) -> bool:
     return not any(isinstance(statement, Nest | Control) for statement in nest.body)
 
 
-def _commute(first: Access, second: Access, index: Buffer, varying: set[Buffer], is_innermost: bool) -> bool:
+def _commute(
+    first: Access, second: Access, index: Buffer, varying: set[Buffer], both_innermost: bool
+) -> bool:
     """Whether the second may run for one value of `index` before the first has run for later ones."""
     if not (first.writes or second.writes):
         return True
@@ -38,12 +42,23 @@ def _commute(first: Access, second: Access, index: Buffer, varying: set[Buffer],
                 return True
     # Sums into neighbouring elements may be reordered, but in one loop they would stop it vectorising.
     moves = any(index in i.variables for i in first.indices + second.indices)
-    return first.accumulates and second.accumulates and not (is_innermost and moves)
+    return first.accumulates and second.accumulates and not (both_innermost and moves)
+
+
+def has_independent_passes(nest: Nest) -> bool:
+    """Whether no pass of an innermost loop touches an element of an array that another pass writes."""
+    effects = Effects().note(nest)
+    for buffer in effects.written:
+        accesses = {access._replace(accumulates=False) for access in effects.accesses[buffer]}
+        pairs = itertools.product(accesses, repeat=2) if buffer.dims or buffer.base else ()
+        if not all(_commute(a, b, nest.index, effects.written, True) for a, b in pairs):
+            return False
+    return True
 
 
 def _can_fuse(first: Nest, before: Effects, second: Nest, after: Effects) -> bool:
     varying = before.written | after.written
-    is_innermost = _is_innermost(first) and _is_innermost(second)
+    both_innermost = is_innermost(first) and is_innermost(second)
     rename = {second.index: Affine.of(first.index)}.get
     for buffer in varying & before.accesses.keys() & after.accesses.keys():
         later = {
@@ -51,7 +66,7 @@ def _can_fuse(first: Nest, before: Effects, second: Nest, after: Effects) -> boo
             for a in after.accesses[buffer]
         }
         if not all(
-            _commute(a, b, first.index, varying, is_innermost)
+            _commute(a, b, first.index, varying, both_innermost)
             for a in set(before.accesses[buffer])
             for b in later
         ):
@@ -61,20 +76,15 @@ def _can_fuse(first: Nest, before: Effects, second: Nest, after: Effects) -> boo
 
 def _fuse_last(done: list[tuple[Statement, Effects]], nest: Nest, effects: Effects) -> bool:
     """Joins a nest to an earlier one, preferring the latest whose results it uses."""
-    candidates = [i for i, (s, _) in enumerate(done) if isinstance(s, Nest) and s.key == nest.key]
-    shares = [
-        i
-        for i in candidates
-        if any(buffer.dims for buffer in done[i][1].accesses.keys() & effects.accesses.keys())
-    ]
-    for position in reversed(
-        shares
-        if not _is_innermost(nest) or shares
-        else [i for i in candidates if _is_innermost(done[i][0])][-1:]
-    ):  # type: ignore[arg-type]
-        earlier, before = done[position]
-        assert isinstance(earlier, Nest)
-        ahead, behind = [], []
+    alike = {i: s for i, (s, _) in enumerate(done) if isinstance(s, Nest) and s.key == nest.key}
+    arrays = {buffer for buffer in effects.accesses if buffer.dims}
+    candidates = [i for i in alike if not arrays.isdisjoint(done[i][1].accesses)]
+    if not candidates and is_innermost(nest):  # unrelated, but one loop compiles faster than two
+        candidates = [i for i, other in alike.items() if is_innermost(other)][-1:]
+    for position in reversed(candidates):
+        earlier, before = alike[position], done[position][1]
+        ahead: list[tuple[Statement, Effects]] = []
+        behind: list[tuple[Statement, Effects]] = []
         for item in done[position + 1 :]:
             depends = before.conflicts(item[1]) or any(
                 other.bails or other.conflicts(item[1]) for _, other in behind

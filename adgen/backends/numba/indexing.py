@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from adgen.analysis.index_types import expand_ellipsis
 from adgen.backends.numba.emitter import ZERO, Array, Emitter, Unsupported
@@ -40,7 +41,7 @@ def _span(
 ) -> tuple[Affine, Affine]:
     """The first position of a forward slice, and its distance to the end.
 
-    A slice whose length does not vary is assumed to lie inside its array, so that the length is a plain formula.
+    A slice whose length does not vary is assumed to lie inside its array, which keeps that length simple.
     """
     first, last = ZERO if start is None else start, length if stop is None else stop
 
@@ -88,6 +89,18 @@ def _assume_row_numbers(emitter: Emitter, rows: Array, length: Affine) -> None:
         emitter.assume_equal(length, rows.dims[0])
 
 
+def _stepped(axis: int, first: Affine, step: int, own: Indices) -> Affine:
+    return first + own[axis] * step
+
+
+def _gathered(emitter: Emitter, source: Array, axes: slice, length: Affine, own: Indices) -> Affine:
+    return position(emitter, emitter.affine(source.at(own[axes])), length, is_checked=True)
+
+
+def _fixed(at: Affine, own: Indices) -> Affine:
+    return at
+
+
 def subscript(
     emitter: Emitter,
     x: Array,
@@ -121,7 +134,7 @@ def subscript(
             first, step, count = _sliced(
                 emitter, part, length, lambda b: emitter.affine(value_of(b).value), strided
             )
-            axes.append(lambda own, k=len(dims), first=first, step=step: first + own[k] * step)  # type: ignore[misc]
+            axes.append(partial(_stepped, len(dims), first, step))
             dims.append(count)
             continue
         if picked and i == min(arrays):
@@ -131,12 +144,8 @@ def subscript(
             source, where = emitter.stretched(arrays[i], picked), slice(gathered, gathered + len(picked))
             if len(arrays) > 1 and i == 0:
                 _assume_row_numbers(emitter, arrays[i], length)
-            axes.append(
-                lambda own, s=source, w=where, n=length: position(
-                    emitter, emitter.affine(s.at(own[w])), n, is_checked=True
-                )
-            )  # type: ignore[misc]
+            axes.append(partial(_gathered, emitter, source, where, length))
         else:
             at = position(emitter, emitter.affine(arrays[i].value), length, is_checked=is_checked)
-            axes.append(lambda _, at=at: at)  # type: ignore[misc]
+            axes.append(partial(_fixed, at))
     return x.viewed(dims, lambda own: [axis(own) for axis in axes])

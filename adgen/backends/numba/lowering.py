@@ -137,14 +137,8 @@ class _Lowering(Operations):
         if before and self._is_product_for(product := before[0], op):
             assert isinstance(product, Op)
             target = self.values[op.args[0]]
-            contractions.matmul(
-                self,
-                *map(self.value, product.args),
-                target.dtype,
-                "",
-                self.written_inputs.__contains__,
-                target,
-            )  # type: ignore[call-arg]
+            a, b = map(self.value, product.args)
+            contractions.matmul(self, a, b, target.dtype, "", self.written_inputs.__contains__, target)
             return True
         return (
             bool(after)
@@ -252,7 +246,7 @@ class _Lowering(Operations):
         return buffer
 
     def _pass(self, sources: list[Operand], targets: list[Var], carriers: list[Buffer], depth: int) -> None:
-        """Assigns carried values all at once. `depth` is that of the scope in which their shapes must hold."""
+        """Assigns carried values all at once. Their shapes must hold in the scope at `depth`."""
         values = list(map(self.value, sources))
         moves = [
             (x, var, carrier)
@@ -291,7 +285,7 @@ class _Lowering(Operations):
         if swapped:
             self.swapped.update(carrier for _, carrier in swapped)
             fields = ", ".join(["{}"] * len(swapped))
-            wholes = [Whole(self.whole(Array.over(pair[side]))) for side in (1, 0) for pair in swapped]  # type: ignore[arg-type]
+            wholes = [Whole(self.whole(Array.over(pair[side]))) for side in (1, 0) for pair in swapped]
             self.add(Raw(Apply(f"{fields} = {fields}", tuple(wholes)), tuple(b for _, b in swapped)))
         for x, var, carrier in sorted(staged, key=lambda move: not move[0].dims):
             if var in self.lessons.reshaped:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import operator
@@ -190,6 +191,10 @@ def _copy(k: Operations, a: Operand, dtype: Operand = None, order: Operand = Non
     return source if is_new else k.copy(source, k.hint, k.dtype)
 
 
+def _shifted(axis: int, offset: Affine, indices: Indices) -> Indices:
+    return (*indices[:axis], indices[axis] + offset, *indices[axis + 1 :])
+
+
 def _joined(
     k: Operations, parts: list[Array], axis: int | None, dtype: np.dtype[Any], new_axis: int = 0
 ) -> Array:
@@ -210,12 +215,7 @@ def _joined(
         ]
     result, start = k.allocate(k.hint if k.op.outs else "", dtype, dims), ZERO
     for part in parts:
-        k.assign(
-            result.viewed(
-                part.dims, lambda own, s=start: [i + s if a == axis else i for a, i in enumerate(own)]
-            ),
-            part,
-        )  # type: ignore[misc]
+        k.assign(result.viewed(part.dims, functools.partial(_shifted, axis, start)), part)
         start += part.dims[axis]
     return result
 

@@ -6,6 +6,7 @@ import operator
 import re
 
 from adgen.backends.module import Module
+from adgen.backends.numba.fusion import has_independent_passes, is_innermost
 from adgen.backends.numba.loops import (
     INDEX,
     Affine,
@@ -123,11 +124,13 @@ class KernelPrinter:
                 self.counters.add(statement.index)
                 head = f"for {name} in {self.text(Apply(range, (statement.extent,)))}:"
                 lines += [head, *indented(self.block(statement.body, depth + 1))]
+                if is_innermost(statement):
+                    lines.append(f"{self.support('end_of_nest')}({has_independent_passes(statement)})")
             elif isinstance(statement, Control):
                 if statement.index and statement.index not in effects_of(statement.clauses[0][1]).accesses:
                     self.names[statement.index] = "_"
-                for head, inner in statement.clauses:
-                    lines += [self.text(head), *indented(self.block(inner, depth))]
+                for clause, inner in statement.clauses:
+                    lines += [self.text(clause), *indented(self.block(inner, depth))]
             elif isinstance(statement, Bail):
                 leave = f"raise {self.constants.reference(ValueError)}"
                 lines += (

@@ -186,7 +186,7 @@ class Regions:
             ],
             list(outputs),
         )
-        region.params = [var for var in free_variables(region)]
+        region.params = free_variables(region)
         stored = {self.memory.root(op.args[0]) for op in all_ops(region) if op.function in traits.STORES}
         roots = [self.memory.root(var) for var in region.params if holds_memory(var)]
         written = [var for var in region.params if holds_memory(var) and self.memory.root(var) in stored]
@@ -268,6 +268,7 @@ class Regions:
         run = self.module.helper("adgen.backends.numba.support", "run_kernel")
         call = f"{run}({', '.join([compiled, *(working.get(name, name) for name in inputs)])})"
         errors = ", ".join(map(self.module.reference, (ArithmeticError, LookupError, ValueError)))
+        returned = ", ".join(map(self._as_numpy, region.results, outputs))
         lines = [
             *(f"{copy} = {original}.copy()" for original, copy in working.items()),
             "try:",
@@ -276,7 +277,7 @@ class Regions:
             "    pass",
             "else:",
             *(f"    {original}[...] = {copy}" for original, copy in working.items()),
-            f"    return ({''.join(self._as_numpy(var, name) + ', ' for var, name in zip(region.results, outputs, strict=True)).rstrip()})",
+            f"    return ({returned}{',' * (len(outputs) == 1)})",
             f"return {in_numpy}({', '.join(inputs)})",
         ]
         return "\n".join([f"def {name}({', '.join(inputs)}):", *indented(lines)])

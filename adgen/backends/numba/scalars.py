@@ -53,13 +53,15 @@ _SAME |= {
     math.atan2: np.arctan2,
 }
 _SAME |= {
-    getattr(math, f"a{name}"): getattr(np, f"arc{name}") for name in "sin cos tan sinh cosh tanh".split()
+    getattr(math, f"a{name}"): getattr(np, f"arc{name}")
+    for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 }
 _VECTORISED = ("exp", "log", "tanh", "expm1", "log1p")
-_NUMBA_HAS = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arctan2
-arcsinh arccosh arctanh hypot cbrt floor ceil trunc rint sign copysign fmod fmax fmin logaddexp logaddexp2 isnan
-isinf isfinite signbit deg2rad rad2deg radians degrees conjugate logical_and logical_or logical_not logical_xor""".split()
-_IN_MATH = {"erf": math.erf, "erfc": math.erfc, "gammaln": math.lgamma, "lgamma": math.lgamma}
+_NUMBA_HAS = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
+arctan2 arcsinh arccosh arctanh hypot cbrt floor ceil trunc rint sign copysign fmod fmax fmin logaddexp
+logaddexp2 isnan isinf isfinite signbit deg2rad rad2deg radians degrees conjugate logical_and logical_or
+logical_not logical_xor""".split()
+_IN_MATH = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma}
 _SAFE_INTEGER = 2.0**62
 
 
@@ -175,7 +177,7 @@ def _inexact(
         and (dtype.kind != "c" or name in ("exp", "conjugate", "isnan", "isfinite"))
     ):
         return args[0] if name == "conjugate" and dtype.kind != "c" else Apply(getattr(np, name), tuple(args))
-    if name in _IN_MATH and dtype.kind == "f" and name != "gammaln":
+    if name in _IN_MATH and dtype.kind == "f":
         return Apply(_IN_MATH[name], tuple(args))
     raise Unsupported
 
@@ -205,7 +207,8 @@ def element(emitter: Emitter, op: Op, args: list[Expr], dtypes: list[np.dtype[An
     ):
         return _integer(emitter, function, args, is_python)
     if function in (min, max, np.minimum, np.maximum) and working.kind != "c":
-        return extreme(function, *(_named(emitter, arg, working) for arg in args), working)  # type: ignore[call-arg]
+        a, b = (_named(emitter, arg, working) for arg in args)
+        return extreme(function, a, b, working)
     if working.kind in "biu" and function in (operator.floordiv, operator.mod):
         emitter.bail_if(Apply(operator.eq, (_named(emitter, args[1], working), ZERO)))
     if (

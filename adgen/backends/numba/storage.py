@@ -110,7 +110,12 @@ def inline_temporaries(body: list[Statement]) -> None:
     """Puts a scalar that is read once back into its statement."""
     accesses = effects_of(body).accesses
     in_indices: set[Buffer] = {v for buffer in accesses for length in buffer.dims for v in length.variables}
-    rewrite(body, lambda e: in_indices.update(e.variables) or e if isinstance(e, Affine) else e)
+
+    def note(expr: Any) -> Any:
+        in_indices.update(expr.variables if isinstance(expr, Affine) else ())
+        return expr
+
+    rewrite(body, note)
     once = {
         b
         for b, listed in accesses.items()

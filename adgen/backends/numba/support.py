@@ -46,6 +46,58 @@ def summed(_typing: Any, total: Any, term: Any) -> Any:
     return total(total, total), emit
 
 
+def loop_before(after: Any) -> Any:
+    """The blocks of the loop that leads to a block, and the jumps back to its head."""
+    targets = {
+        block: [operand for operand in block.terminator.operands if isinstance(operand, llvm_ir.Block)]
+        for block in after.parent.blocks
+        if block.terminator
+    }
+    inside = [block for block in targets if after in targets[block]]
+    for block in inside:
+        inside += [
+            target for target in targets.get(block, ()) if target is not after and target not in inside
+        ]
+    heads = {
+        target for block in targets if block not in inside for target in targets[block] if target in inside
+    }
+    jumps = [block.terminator for block in inside if heads.intersection(targets.get(block, ()))]
+    return (inside, jumps) if len(heads) == 1 and jumps else ([], [])
+
+
+def distinct_node(module: Any, operands: Any) -> Any:
+    node = llvm_ir.MDValue(module, operands, name=str(len(module.metadata)))
+    describe = node.descr
+    node.descr = lambda text: (text.append("distinct "), describe(text))
+    return node
+
+
+@intrinsic(prefer_literal=True)
+def end_of_nest(_typing: Any, is_independent: Any) -> Any:
+    """Tells LLVM about the innermost loop that has just ended, through the jump back to its head.
+
+    Unrolling a vector loop leaves short rows to its scalar remainder, so that is turned off. Where the passes
+    are independent, LLVM also need not test at run time whether arrays overlap.
+    """
+
+    def emit(_context: Any, builder: Any, signature: Any, _args: Any) -> None:
+        module = builder.module
+        blocks, jumps = loop_before(builder.block)
+        hints = [module.add_metadata(["llvm.loop.interleave.count", llvm_ir.IntType(32)(1)])]
+        if signature.args[0].literal_value:
+            group = distinct_node(module, [])
+            hints.append(module.add_metadata(["llvm.loop.parallel_accesses", group]))
+            for instruction in (each for block in blocks for each in block.instructions):
+                if instruction.opname in ("load", "store", "call"):
+                    instruction.set_metadata("llvm.access.group", group)
+        loop = distinct_node(module, hints)
+        loop.operands = (loop, *hints)
+        for jump in jumps:
+            jump.set_metadata("llvm.loop", loop)
+
+    return numba_types.void(is_independent), emit
+
+
 @intrinsic
 def guarded(_typing: Any, result: Any, a: Any, b: Any) -> Any:
     """A chain-rule product: `result`, or zero if `a` or `b` is zero, whatever the other is."""
@@ -195,7 +247,7 @@ WORKSPACES = threading.local()
 
 
 def run_kernel(compiled: Any, *args: Any) -> Any:
-    """Runs a kernel in this thread's workspace, which is kept because fresh pages can cost more than the sweeps."""
+    """Runs a kernel in this thread's workspace, which is kept: fresh pages can cost more than the sweeps."""
     words = getattr(WORKSPACES, "words", None)
     if words is None:
         words = new_workspace(2**16)

@@ -29,7 +29,7 @@ _FIRST_CAPACITY = 64
 
 @dataclass
 class _Saved:
-    """Where one saved value lives. `columns` gives its place in a row that it shares with other short ones."""
+    """Where one saved value lives. `column` is its place in a row that it shares with other short ones."""
 
     dtype: np.dtype[Any]
     dims: Indices

@@ -233,16 +233,10 @@ class ExpressionPrinter:
 
     def _on_array(self, function: Callee, args: Operand, kwargs: dict[str, Operand]) -> Code | None:
         """The shorter or faster spelling that is open when an operand is known to come from NumPy."""
-        if (
-            function is helpers.spread
-            and args[1].type.is_array
-            and args[1].type.ndim
-            and args[1].type.dtype is not None
-        ):
-            if type_of(args[0]).same_dtype(args[1].type):
-                return Code(
-                    f"{self.library('numpy.full')}({self.code(args[1]).at(Level.ATOM)}.shape, {self.text(args[0])})"
-                )
+        like = type_of(args[1]) if function is helpers.spread else None
+        if like and like.is_array and like.ndim and type_of(args[0]).same_dtype(like):
+            shape = f"{self.code(args[1]).at(Level.ATOM)}.shape"
+            return Code(f"{self.library('numpy.full')}({shape}, {self.text(args[0])})")
         if not args or not isinstance(args[0], Var) or args[0].type.kind not in Kind.NUMPY | Kind.ARRAY:
             return None
         own, alone = args[0].type, len(args) == 1 and not kwargs

@@ -1,4 +1,4 @@
-"""Decides which operations are printed inside the expression that uses them, so that statements stay whole."""
+"""Decides which operations are printed inside the expression that uses them, to keep statements whole."""
 
 import operator
 from collections import Counter

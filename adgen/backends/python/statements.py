@@ -89,9 +89,8 @@ class FunctionPrinter(ExpressionPrinter):
             None,
         )
         (result,) = self.function.body.results
-        ending = [
-            f"return {self.listed(result) if type(result) is tuple and len(result) > 1 else self.text(result)}"
-        ]
+        is_listed = type(result) is tuple and len(result) > 1
+        ending = [f"return {self.listed(result) if is_listed else self.text(result)}"]
         if split is None:
             return self.statements(statements, errstate, top=True) + ending
         pause = statements[split]
@@ -263,9 +262,8 @@ class FunctionPrinter(ExpressionPrinter):
         if function is intrinsics.pop:
             return [f"{self.listed(op.outs)} = {self.tape}.pop()"]
         if not any(self.folding.uses[out] for out in op.outs):
-            return [
-                f"{'_ = ' * bool(op.outs and function in (*SYMBOLS, operator.getitem))}{self.operation(op).text}"
-            ]
+            is_bare = op.outs and function in (*SYMBOLS, operator.getitem)  # it is kept since it may raise
+            return [("_ = " if is_bare else "") + self.operation(op).text]
         if op.unpacks:
             return [f"{self.listed(op.outs)}{',' * (len(op.outs) == 1)} = {self.operation(op).text}"]
         return [self._assignment(self.names[op.out], op)]
