@@ -5,13 +5,13 @@ import os
 import sys
 from collections.abc import Sequence
 
-from adgen.cli import derive, refresh, retarget
+from adgen.cli import check, derive, refresh, retarget, show
 from adgen.cli.output import BAD_USAGE, REFUSED, report
 from adgen.errors import DifferentiationError
 from adgen.modules.options import UsageError, unknown_name
 from adgen.version import VERSION
 
-_SUBCOMMANDS = (derive, retarget, refresh)
+_SUBCOMMANDS = (derive, show, check, retarget, refresh)
 _INTERRUPTED = 130
 
 
@@ -19,7 +19,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="adgen",
         description="Writes the derivatives of plain NumPy functions as plain Python modules.",
-        epilog="Exit status: 0 done, 1 refused or out of date, 2 bad usage.",
+        epilog="Exit status: 0 done, 1 refused, wrong or out of date, 2 bad usage.",
     )
     parser.add_argument("--version", action="version", version=f"adgen {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
