@@ -26,8 +26,20 @@ _HOMES = {
     "source": "adgen.listing",
 }
 
-__all__ = """DifferentiationError __version__ adjoint check constant differentiable flatten grad rule source
-tangent value_and_grad""".split()
+__all__ = [
+    "DifferentiationError",
+    "__version__",
+    "adjoint",
+    "check",
+    "constant",
+    "differentiable",
+    "flatten",
+    "grad",
+    "rule",
+    "source",
+    "tangent",
+    "value_and_grad",
+]
 
 
 def __getattr__(name: str) -> Any:

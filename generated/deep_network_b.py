@@ -21,59 +21,53 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     tape = []
     t1 = layers[:-1]
     activations = X
-    for t2 in range(len(t1)):
-        t3 = t1[t2]
-        W = t3[0]
-        b = t3[1]
+    for i in range(len(t1)):
+        W, b = t1[i]
         s1 = activations @ W
         s2 = s1 + b
         activations2 = np.tanh(s2)
         tape.append((activations, outline(s1), s2))
         activations = activations2
-    t4 = layers[-1]
-    W = t4[0]
-    b = t4[1]
-    t5 = activations @ W
-    scores = t5 + b
+    W, b = layers[-1]
+    t2 = activations @ W
+    scores = t2 + b
     # The shift keeps `exp` from overflowing.
-    t6 = scores.max(axis=1, keepdims=True)
-    shifted = scores - t6
-    t7 = np.exp(shifted)
-    t8 = t7.sum(axis=1, keepdims=True)
-    log_probabilities = shifted - np.log(t8)
-    t9 = targets * log_probabilities
-    out = -t9.sum() / len(targets)
+    t3 = scores.max(axis=1, keepdims=True)
+    shifted = scores - t3
+    t4 = np.exp(shifted)
+    t5 = t4.sum(axis=1, keepdims=True)
+    log_probabilities = shifted - np.log(t5)
+    out = -(targets * log_probabilities).sum() / len(targets)
     out_b = check_seed(out_b, out)
 
     with np.errstate(all="ignore"):
         # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
-        log_probabilities_b = unbroadcast(np.full(t9.shape, -chain_over(out_b, len(targets)) * targets), log_probabilities)
+        log_probabilities_b = unbroadcast(-(out_b / len(targets)) * targets, log_probabilities)
         # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-        shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t8), t7)
+        shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t5), t4)
         # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-        winners = scores == t6
-        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=np.float64)), winners)
+        winners = scores == t3
+        count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
+        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
         # deep_network.py:22: return activations @ W + b
-        t10 = unbroadcast(scores_b, t5)
+        t6 = unbroadcast(scores_b, t2)
         b_b = unbroadcast(scores_b, b)
-        activations_b = t10 @ W.T
-        W_b = activations.T @ t10
+        activations_b = t6 @ W.T
+        W_b = activations.T @ t6
         # deep_network.py:21: W, b = layers[-1]
         layers_b = zeros_for(layers)
         layers_b[-1][1] += b_b
         layers_b[-1][0] += W_b
-        for t11 in reversed(range(len(t1))):
+        for i in reversed(range(len(t1))):
             activations, s1, s2 = tape.pop()
-            W = t1[t11][0]
-            b = t1[t11][1]
+            W, b = t1[i]
             # deep_network.py:20: activations = np.tanh(activations @ W + b)
-            t12 = chain(activations_b, np.square(1 / np.cosh(s2)))
-            t13 = unbroadcast(t12, s1)
-            layers_b[:-1][t11][1] += unbroadcast(t12, b)
-            activations_b = t13 @ W.T
-            layers_b[:-1][t11][0] += activations.T @ t13
-        t14 = mirror(layers_b, layers)
-    return out, t14
+            t7 = chain(activations_b, np.square(1 / np.cosh(s2)))
+            t8 = unbroadcast(t7, s1)
+            layers_b[:-1][i][1] += unbroadcast(t7, b)
+            activations_b = t8 @ W.T
+            layers_b[:-1][i][0] += activations.T @ t8
+    return out, mirror(layers_b, layers)
 
 
 def expect(x, wanted, name):
@@ -109,6 +103,15 @@ def expect_nested(x, wanted, name):
     return type(x)([expect_nested(x[i], item, f"{name}[{i}]") for i, item in enumerate(wanted)])
 
 
+def mirror(x_b, x):
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
+
+
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes no memory."""
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
@@ -121,8 +124,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(
@@ -133,15 +136,26 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    result = derivative * partial
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -161,15 +175,6 @@ def chain_over(derivative, divisor):
     return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
 
 
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    result = derivative * partial
-    if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
-
-
 def zeros_for(x):
     """Room for the derivative of `x`. A list becomes an array of objects, whose slices are views."""
     if isinstance(x, dict):
@@ -180,12 +185,3 @@ def zeros_for(x):
             room[i] = zeros_for(item)
         return room
     return np.zeros(np.shape(x), np.result_type(x, 0.0))
-
-
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
-    if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)

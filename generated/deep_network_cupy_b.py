@@ -30,56 +30,51 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     tape = []
     t1 = layers[:-1]
     activations = X
-    for t2 in range(len(t1)):
-        t3 = t1[t2]
-        W = t3[0]
-        b = t3[1]
+    for i in range(len(t1)):
+        W, b = t1[i]
         s1 = activations @ W
         s2 = s1 + b
         activations2 = cp.tanh(s2)
         tape.append((activations, outline(s1), s2))
         activations = activations2
-    t4 = layers[-1]
-    W = t4[0]
-    b = t4[1]
-    t5 = activations @ W
-    scores = t5 + b
+    W, b = layers[-1]
+    t2 = activations @ W
+    scores = t2 + b
     # The shift keeps `exp` from overflowing.
-    t6 = scores.max(axis=1, keepdims=True)
-    shifted = scores - t6
-    t7 = cp.exp(shifted)
-    t8 = t7.sum(axis=1, keepdims=True)
-    log_probabilities = shifted - cp.log(t8)
-    t9 = targets * log_probabilities
-    out = -t9.sum() / len(targets)
+    t3 = scores.max(axis=1, keepdims=True)
+    shifted = scores - t3
+    t4 = cp.exp(shifted)
+    t5 = t4.sum(axis=1, keepdims=True)
+    log_probabilities = shifted - cp.log(t5)
+    out = -(targets * log_probabilities).sum() / len(targets)
     out_b = check_seed(out_b, out)
 
     # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
-    log_probabilities_b = unbroadcast(cp.full(t9.shape, -chain_over(out_b, len(targets)) * targets), log_probabilities)
+    log_probabilities_b = unbroadcast(-(out_b / len(targets)) * targets, log_probabilities)
     # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-    shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t8), t7)
+    shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t5), t4)
     # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    winners = scores == t6
-    scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=cp.float64)), winners)
+    winners = scores == t3
+    count = winners.sum(axis=1, keepdims=True, dtype=cp.float64)
+    scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
     # deep_network.py:22: return activations @ W + b
-    t10 = unbroadcast(scores_b, t5)
+    t6 = unbroadcast(scores_b, t2)
     b_b = unbroadcast(scores_b, b)
-    activations_b = t10 @ W.T
-    W_b = activations.T @ t10
+    activations_b = t6 @ W.T
+    W_b = activations.T @ t6
     # deep_network.py:21: W, b = layers[-1]
     layers_b = zeros_for(layers)
     layers_b[-1][1] += b_b
     layers_b[-1][0] += W_b
-    for t11 in reversed(range(len(t1))):
+    for i in reversed(range(len(t1))):
         activations, s1, s2 = tape.pop()
-        W = t1[t11][0]
-        b = t1[t11][1]
+        W, b = t1[i]
         # deep_network.py:20: activations = np.tanh(activations @ W + b)
-        t12 = chain(activations_b, cp.square(1 / cp.cosh(s2)))
-        t13 = unbroadcast(t12, s1)
-        layers_b[:-1][t11][1] += unbroadcast(t12, b)
-        activations_b = t13 @ W.T
-        layers_b[:-1][t11][0] += activations.T @ t13
+        t7 = chain(activations_b, cp.square(1 / cp.cosh(s2)))
+        t8 = unbroadcast(t7, s1)
+        layers_b[:-1][i][1] += unbroadcast(t7, b)
+        activations_b = t8 @ W.T
+        layers_b[:-1][i][0] += activations.T @ t8
     return out, mirror(layers_b, layers)
 
 
@@ -167,14 +162,16 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = cp.broadcast_to(cp.asarray(x_b), cp.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
@@ -184,16 +181,16 @@ def zero_where(condition, x):
     return type(x)(0) if condition else x
 
 
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    return zero_where((derivative == 0) | (partial == 0), derivative * partial)
+
+
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
     would_raise = type(divisor) in (int, float, complex) and not divisor
     result = np.divide(derivative, divisor) if would_raise else derivative / divisor
     return zero_where((derivative == 0) | (abs(divisor) == np.inf), result)
-
-
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    return zero_where((derivative == 0) | (partial == 0), derivative * partial)
 
 
 def zeros_for(x):

@@ -31,16 +31,12 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     out_b = check_seed(out_b, np.float64(0.0))
     t1 = layers[:-1]
     activations = X
-    for t2 in range(len(t1)):
-        t3 = t1[t2]
-        W = t3[0]
-        b = t3[1]
-        t4, s2, activations2 = loss_b_run(activations, W, b)
-        tape.append((activations, t4, s2))
+    for i in range(len(t1)):
+        W, b = t1[i]
+        t2, s2, activations2 = loss_b_run(activations, W, b)
+        tape.append((activations, t2, s2))
         activations = activations2
-    t5 = layers[-1]
-    W = t5[0]
-    b = t5[1]
+    W, b = layers[-1]
     b_b, W_b, activations_b, out = loss_b_run2(activations, W, b, targets, out_b)
 
     with np.errstate(all="ignore"):
@@ -48,17 +44,15 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         layers_b = zeros_for(layers)
         layers_b[-1][1] += b_b
         layers_b[-1][0] += W_b
-        for t6 in reversed(range(len(t1))):
+        for i in reversed(range(len(t1))):
             activations, s1, s2 = tape.pop()
-            W = t1[t6][0]
-            b = t1[t6][1]
-            t7, t8 = loss_b_run3(s2, activations_b, s1, b)
+            W, b = t1[i]
+            t3, t4 = loss_b_run3(s2, activations_b, s1, b)
             # deep_network.py:20: activations = np.tanh(activations @ W + b)
-            layers_b[:-1][t6][1] += t7
-            activations_b = t8 @ W.T
-            layers_b[:-1][t6][0] += activations.T @ t8
-        t9 = mirror(layers_b, layers)
-    return out, t9
+            layers_b[:-1][i][1] += t3
+            activations_b = t4 @ W.T
+            layers_b[:-1][i][0] += activations.T @ t4
+    return out, mirror(layers_b, layers)
 
 
 def loss_b_run(activations, W, b):
@@ -97,22 +91,22 @@ def loss_b_numpy2(activations, W, b, targets, out_b):
     t3 = np.exp(shifted)
     t4 = t3.sum(axis=1, keepdims=True)
     log_probabilities = shifted - np.log(t4)
-    t5 = targets * log_probabilities
-    out = -t5.sum() / len(targets)
+    out = -(targets * log_probabilities).sum() / len(targets)
 
     with np.errstate(all="ignore"):
         # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
-        log_probabilities_b = unbroadcast(np.full(t5.shape, -chain_over(out_b, len(targets)) * targets), log_probabilities)
+        log_probabilities_b = unbroadcast(-(out_b / len(targets)) * targets, log_probabilities)
         # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t4), t3)
         # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
         winners = scores == t2
-        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=np.float64)), winners)
+        count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
+        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
         # deep_network.py:22: return activations @ W + b
-        t6 = unbroadcast(scores_b, t1)
+        t5 = unbroadcast(scores_b, t1)
         b_b = unbroadcast(scores_b, b)
-        activations_b = t6 @ W.T
-        W_b = activations.T @ t6
+        activations_b = t5 @ W.T
+        W_b = activations.T @ t5
     return b_b, W_b, activations_b, out
 
 
@@ -297,15 +291,26 @@ kernel = functools.partial(njit, error_model='numpy', no_cfunc_wrapper=True)
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    result = derivative * partial
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -323,15 +328,6 @@ def chain_over(derivative, divisor):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
     probe = np.vdot(result, result)
     return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
-
-
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    result = derivative * partial
-    if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 @intrinsic
@@ -383,6 +379,15 @@ def guarded(_typing, result, a, b):
     return (result(result, result, result), emit)
 
 
+def mirror(x_b, x):
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
+
+
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
     if isinstance(x, float) and isinstance(seed, float):
@@ -390,8 +395,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(
@@ -411,15 +416,6 @@ def zeros_for(x):
             room[i] = zeros_for(item)
         return room
     return np.zeros(np.shape(x), np.result_type(x, 0.0))
-
-
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
-    if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
 @kernel(cache=True)
@@ -467,7 +463,6 @@ def loss_b_kernel2(activations, W, b, targets, out_b):
     b_n0 = b.shape[0]
     targets_n0 = targets.shape[0]
     targets_n1 = targets.shape[1]
-    out_b2 = np.float64(out_b)
     if activations_n1 != W_n0:
         raise ValueError
     n = activations_n0 * W_n1
@@ -491,53 +486,52 @@ def loss_b_kernel2(activations, W, b, targets, out_b):
     if targets_n0 != activations_n0:
         raise ValueError
     total2 = 0.0
-    t2 = np.float64(targets_n0)
-    t3 = -choose((out_b2 == 0.0) | (abs(t2) == np.inf), 0.0, out_b2 / t2)
+    t2 = -(np.float64(out_b) / np.float64(targets_n0))
     b_b = np.empty((targets_n1,), np.float64)
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
     scores = np.empty((W_n1,), np.float64)
     shifted = np.empty((W_n1,), np.float64)
-    t4 = np.empty((W_n1,), np.float64)
+    t3 = np.empty((W_n1,), np.float64)
     winners = np.empty((targets_n1,), np.bool)
-    t5 = np.empty((targets_n1,), np.float64)
+    t4 = np.empty((targets_n1,), np.float64)
     shifted_b = np.empty((targets_n1,), np.float64)
     scores_b = np.empty((targets_n0, targets_n1), np.float64)
     for i0 in range(activations_n0):
         best = -np.inf
         for i1 in range(W_n1):
             scores[i1] = t1[i0, i1] + b[i1]
-            t6 = scores[i1]
-            best = choose((t6 > best) | (t6 != t6), t6, best)
-        t7 = best
+            t5 = scores[i1]
+            best = choose((t5 > best) | (t5 != t5), t5, best)
+        t6 = best
         total3 = 0.0
         total4 = 0.0
         total5 = 0.0
         total6 = 0.0
         for i1 in range(W_n1):
-            shifted[i1] = scores[i1] - t7
-            t4[i1] = exp(shifted[i1])
-            total3 = summed(total3, t4[i1])
-            winners[i1] = scores[i1] == t7
+            shifted[i1] = scores[i1] - t6
+            t3[i1] = exp(shifted[i1])
+            total3 = summed(total3, t3[i1])
+            winners[i1] = scores[i1] == t6
             total6 = summed(total6, np.float64(winners[i1]))
-        t8 = total3
-        t9 = log(t8)
+        t7 = total3
+        t8 = log(t7)
         for i1 in range(W_n1):
-            log_probabilities = shifted[i1] - t9
+            log_probabilities = shifted[i1] - t8
             total2 = summed(total2, targets[i0, i1] * log_probabilities)
-            t5[i1] = t3 * targets[i0, i1]
-            total4 = summed(total4, t5[i1])
-        t10 = total4
-        t11 = choose((t10 == 0.0) | (abs(t8) == np.inf), 0.0, t10 / t8)
+            t4[i1] = t2 * targets[i0, i1]
+            total4 = summed(total4, t4[i1])
+        t9 = total4
+        t10 = choose((t9 == 0.0) | (abs(t7) == np.inf), 0.0, t9 / t7)
         for i1 in range(targets_n1):
-            shifted_b[i1] = t5[i1] - guarded(t11 * t4[i1], t11, t4[i1])
+            shifted_b[i1] = t4[i1] - guarded(t10 * t3[i1], t10, t3[i1])
             total5 = summed(total5, shifted_b[i1])
-        t12 = -total5
+        t11 = -total5
         count = total6
-        share_0 = choose((t12 == 0.0) | (abs(count) == np.inf), 0.0, t12 / count)
+        share_0 = choose((t11 == 0.0) | (abs(count) == np.inf), 0.0, t11 / count)
         for i1 in range(targets_n1):
-            t13 = np.float64(winners[i1])
-            scores_b[i0, i1] = shifted_b[i1] + guarded(share_0 * t13, share_0, t13)
+            t12 = np.float64(winners[i1])
+            scores_b[i0, i1] = shifted_b[i1] + guarded(share_0 * t12, share_0, t12)
             b_b[i1] += scores_b[i0, i1]
     out = -total2 / np.float64(targets_n0)
     n3 = targets_n0 * activations_n1
@@ -592,12 +586,13 @@ def loss_b_kernel3(s2, activations_b, s1, b):
     t2 = np.empty((s1_n0, b_n0), np.float64)
     for i0 in range(s2_n0):
         for i1 in range(s2_n1):
-            t3 = 1.0 / np.cosh(s2[i0, i1])
-            t4 = t3 * t3
-            t5 = guarded(activations_b[i0, i1] * t4, activations_b[i0, i1], t4)
-            t1[i1] += t5
-            t2[i0, i1] = t5
-    t6 = np.empty((b_n0,), np.float64)
+            t3 = exp(s2[i0, i1])
+            t4 = 1.0 / (0.5 * t3 + 0.5 / t3)
+            t5 = t4 * t4
+            t6 = guarded(activations_b[i0, i1] * t5, activations_b[i0, i1], t5)
+            t1[i1] += t6
+            t2[i0, i1] = t6
+    t7 = np.empty((b_n0,), np.float64)
     for i0 in range(b_n0):
-        t6[i0] = t1[i0]
-    return (t6, t2)
+        t7[i0] = t1[i0]
+    return (t7, t2)

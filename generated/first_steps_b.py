@@ -16,18 +16,15 @@ def inner_b(x1, x2, *, out_b=1.0):
     x1 = expect_number(x1, float, "x1")
     x2 = expect_number(x2, float, "x2")
 
-    out_b2 = out_b[0]
-    out_b3 = out_b[1]
     out = x1 * x2
     out2 = np.exp(x1)
-    out_b2 = check_seed(out_b2, out)
-    out_b3 = check_seed(out_b3, out2)
+    out_b, out2_b = check_seed(out_b, (out, out2))
 
     with np.errstate(all="ignore"):
         # first_steps.py:11: return x1 * x2, np.exp(x1)
-        x1_b = chain(out_b3, out2)
-        x1_b += out_b2 * x2
-        x2_b = out_b2 * x1
+        x1_b = chain(out2_b, out2)
+        x1_b += chain(out_b, x2)
+        x2_b = chain(out_b, x1)
     return (out, out2), (x1_b, x2_b)
 
 
@@ -75,8 +72,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(

@@ -22,8 +22,8 @@ def inner_d(x1, x2, *, x1_d, x2_d):
     out_d = x1_d * x2 + x2_d * x1
     out2 = np.exp(x1)
     with np.errstate(all="ignore"):
-        out_d2 = chain(x1_d, out2)
-    return (out, out2), (out_d, out_d2)
+        out2_d = chain(x1_d, out2)
+    return (out, out2), (out_d, out2_d)
 
 
 def formula_d(x1, x2, *, x1_d, x2_d):
@@ -67,8 +67,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(

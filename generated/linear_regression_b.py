@@ -22,13 +22,11 @@ def loss_b(w, X, y, *, out_b=1.0):
     out = 0.5 * (residual**2).mean()
     out_b = check_seed(out_b, out)
 
-    with np.errstate(all="ignore"):
-        # linear_regression.py:17: return 0.5 * np.mean(residual**2)
-        residual_b = 2 * (0.5 * out_b / max(residual.size, 1)) * residual
-        # linear_regression.py:16: residual = X @ w - y
-        w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
-        t2 = mirror(w_b, w)
-    return out, t2
+    # linear_regression.py:17: return 0.5 * np.mean(residual**2)
+    residual_b = 2 * (0.5 * out_b / max(residual.size, 1)) * residual
+    # linear_regression.py:16: residual = X @ w - y
+    w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
+    return out, mirror(w_b, w)
 
 
 def as_float(x):
@@ -49,6 +47,15 @@ def fits(x, pattern, dtypes='biuf'):
     return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
 
 
+def mirror(x_b, x):
+    """A derivative of its own, with the containers and dtypes of `x`."""
+    if isinstance(x, dict):
+        return {key: mirror(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
+
+
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
     if isinstance(x, float) and isinstance(seed, float):
@@ -56,8 +63,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(
@@ -68,14 +75,16 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
@@ -86,12 +95,3 @@ def matmul_right_b(g, a, b):
     if b.ndim == 1:
         return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
-
-
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
-    if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)

@@ -102,14 +102,16 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = cp.broadcast_to(cp.asarray(x_b), cp.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 

@@ -23,18 +23,18 @@ def loss_b(W, X, targets, *, out_b=1.0):
     t2 = np.exp(shifted)
     t3 = t2.sum(axis=1, keepdims=True)
     log_probabilities = shifted - np.log(t3)
-    t4 = targets * log_probabilities
-    out = -t4.sum() / len(X)
+    out = -(targets * log_probabilities).sum() / len(X)
     out_b = check_seed(out_b, out)
 
     with np.errstate(all="ignore"):
         # softmax_regression.py:17: return -np.sum(targets * log_probabilities) / len(X)
-        log_probabilities_b = unbroadcast(np.full(t4.shape, -chain_over(out_b, len(X)) * targets), log_probabilities)
+        log_probabilities_b = unbroadcast(-(out_b / len(X)) * targets, log_probabilities)
         # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t3), t2)
         # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
         winners = scores == t1
-        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=np.float64)), winners)
+        count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
+        scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
         # softmax_regression.py:13: scores = X @ W
         W_b = X.T @ scores_b
     return out, W_b
@@ -57,8 +57,8 @@ def check_seed(seed, x):
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if np.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
     if np.shape(seed) != np.shape(x):
         raise ValueError(
@@ -69,15 +69,26 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    result = derivative * partial
+    if isinstance(result, float):
+        return result if derivative and partial else type(result)(0)
+    probe = np.vdot(result, result)
+    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -95,12 +106,3 @@ def chain_over(derivative, divisor):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
     probe = np.vdot(result, result)
     return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
-
-
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    result = derivative * partial
-    if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]

@@ -32,17 +32,17 @@ def loss_b(W, X, targets, *, out_b=1.0):
     t2 = cp.exp(shifted)
     t3 = t2.sum(axis=1, keepdims=True)
     log_probabilities = shifted - cp.log(t3)
-    t4 = targets * log_probabilities
-    out = -t4.sum() / len(X)
+    out = -(targets * log_probabilities).sum() / len(X)
     out_b = check_seed(out_b, out)
 
     # softmax_regression.py:17: return -np.sum(targets * log_probabilities) / len(X)
-    log_probabilities_b = unbroadcast(cp.full(t4.shape, -chain_over(out_b, len(X)) * targets), log_probabilities)
+    log_probabilities_b = unbroadcast(-(out_b / len(X)) * targets, log_probabilities)
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     shifted_b = log_probabilities_b - chain(chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t3), t2)
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
     winners = scores == t1
-    scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), winners.sum(axis=1, keepdims=True, dtype=cp.float64)), winners)
+    count = winners.sum(axis=1, keepdims=True, dtype=cp.float64)
+    scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
     # softmax_regression.py:13: scores = X @ W
     W_b = X.T @ scores_b
     return out, W_b
@@ -95,14 +95,16 @@ def check_seed(seed, x):
 
 
 def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast."""
-    shape, wider = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
-    if shape == wider:
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    shape, own = (getattr(x, 'shape', ()), getattr(x_b, 'shape', ()))
+    if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
-    extra = len(wider) - len(shape)
-    axes = [i for i in range(len(wider)) if i < extra or shape[i - extra] == 1]
+    if len(own) < len(shape) or 1 in own:
+        x_b = cp.broadcast_to(cp.asarray(x_b), cp.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
@@ -112,13 +114,13 @@ def zero_where(condition, x):
     return type(x)(0) if condition else x
 
 
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    return zero_where((derivative == 0) | (partial == 0), derivative * partial)
+
+
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
     would_raise = type(divisor) in (int, float, complex) and not divisor
     result = np.divide(derivative, divisor) if would_raise else derivative / divisor
     return zero_where((derivative == 0) | (abs(divisor) == np.inf), result)
-
-
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    return zero_where((derivative == 0) | (partial == 0), derivative * partial)

@@ -36,7 +36,7 @@ def register(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> N
 
 def _examine(function: Any, target: Target, sample: Any, backend: str | None) -> Report:
     from adgen.checking import CheckFailed, CheckWarning, check
-    from adgen.cli.running import as_call, blamed_on
+    from adgen.modules.running import as_call, blamed_on
 
     chosen = {name: value for name, value in {"out": target.request.out, "backend": backend}.items() if value}
     if taken := [name for name in chosen if name in target.parameter_names]:
@@ -55,16 +55,18 @@ def _examine(function: Any, target: Target, sample: Any, backend: str | None) ->
 
 def run(arguments: argparse.Namespace) -> int:
     from adgen.checking import Verdict
-    from adgen.cli.running import live_function, running
     from adgen.modules.files import Project
-    from adgen.modules.generate import _chosen
+    from adgen.modules.generate import chosen_functions
+    from adgen.modules.running import live_function, running
     from adgen.modules.targets import make_target
 
     if arguments.type:
         raise UsageError("check takes its types from --example, not from --type")
     options = options_from(arguments)
     project = Project(options.file, options.module)
-    targets = [make_target(project.main, *each, options, {}) for each in _chosen(project, options).items()]
+    targets = [
+        make_target(project.main, *each, options, {}) for each in chosen_functions(project, options).items()
+    ]
     status = DONE
     for target in targets:
         with running(project, arguments.example) as (module, sample):

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from adgen import api
 from adgen.analysis import traits
 from adgen.backends.module import Module
-from adgen.cli.running import as_call, blamed_on, live_function, running
 from adgen.errors import NoRule, NotStatic
 from adgen.general.instrument import instrumented_source
 from adgen.ir import intrinsics, printer
@@ -16,10 +15,10 @@ from adgen.ir.origin import SourceFile
 from adgen.ir.types import Kind
 from adgen.modules.entry import EntryWriter
 from adgen.modules.files import Project
-from adgen.modules.generate import _chosen
+from adgen.modules.generate import chosen_functions
 from adgen.modules.options import Options, UsageError, unknown_name
-from adgen.modules.samples import sample_arguments
-from adgen.modules.static import StaticForm, _Attempt, derive_static
+from adgen.modules.running import as_call, blamed_on, live_function, running, sample_arguments
+from adgen.modules.static import Attempt, StaticForm, derive_static
 from adgen.modules.targets import Definition, definitions, make_target
 from adgen.pipeline import Observer, derive, write_function
 from adgen.runtime import helpers
@@ -99,7 +98,7 @@ class Explanation:
         if len(options.functions) != 1:
             raise UsageError("show takes one function")
         self.options, self.project = options, Project(options.file, options.module)
-        ((name, node),) = _chosen(self.project, options).items()
+        ((name, node),) = chosen_functions(self.project, options).items()
         sample = sample_arguments(self.project, options.example) if options.example else {}
         self.target = make_target(self.project.main, name, node, options, sample)
         self.module = new_module(options.backend or "numpy")
@@ -113,7 +112,7 @@ class Explanation:
 
     def _replay(self, form: StaticForm, observe: Observer) -> None:
         """Derives again, with what the first attempts learnt about which inputs are scalars."""
-        attempt = _Attempt(self.project, self.target, self.writer.source_module)
+        attempt = Attempt(self.project, self.target, self.writer.source_module)
         attempt.kinds |= {a.path: a.kind for a in form.assumptions if a.kind in (Kind.ARRAY, Kind.SCALAR)}
         derive(attempt.make_call, self.target.request, observe)
 

@@ -143,7 +143,10 @@ class Expressions(Objects):
             chain.append(chain[-1].left)
         value = self.evaluate(chain[-1].left)
         for link in reversed(chain):
-            value = self.binary(operator_for(link.op), value, self.evaluate(link.right))
+            right = self.evaluate(link.right)
+            if not self.internal:
+                self.builder.span = link
+            value = self.binary(operator_for(link.op), value, right)
         return value
 
     def _evaluate_UnaryOp(self, node: ast.UnaryOp) -> Value:

@@ -110,7 +110,8 @@ class _Rewriter:
         return rest[0]
 
     def _visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        return self._copy(node, value=_hook("shown", self.visit(node.value), at=node))
+        spec = node.format_spec and self._copy(node.format_spec)  # it must stay an f-string
+        return self._copy(node, value=_hook("shown", self.visit(node.value), at=node), format_spec=spec)
 
     def _visit_keyword(self, node: ast.keyword) -> Any:
         value = self.visit(node.value)
@@ -145,10 +146,7 @@ class _Rewriter:
         if not isinstance(field, ast.FormattedValue) or field.format_spec or field.conversion == ord("a"):
             return self._copy(node)
         shown = "format" if field.conversion < 0 else "str" if field.conversion == ord("s") else "repr"
-        return _hook("shown", shown, self.visit(field.value), at=node)
-
-    def _visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        return self._copy(node, format_spec=node.format_spec and self._copy(node.format_spec))
+        return _hook("spelt", shown, self.visit(field.value), at=node)
 
     def _visit_Call(self, node: ast.Call) -> Any:
         if (

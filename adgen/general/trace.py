@@ -124,7 +124,7 @@ class Trace(ArrayTrace):
                 raise fault_here(cause, "Test it with `isinstance`, and read them in the body.")()
         return subject
 
-    def shown(self, name: str, x: Any) -> Any:
+    def spelt(self, name: str, x: Any) -> Any:
         """An f-string that is one whole value, which `float` could read back."""
         return self.callee(getattr(builtins, name))(x)
 

@@ -11,7 +11,7 @@ from adgen.modules import type_specs
 from adgen.modules.entry import EntryWriter
 from adgen.modules.files import Project
 from adgen.modules.options import Options, UsageError, error_in, header, unknown_name
-from adgen.modules.samples import sample_arguments
+from adgen.modules.running import sample_arguments
 from adgen.modules.static import derive_static
 from adgen.modules.targets import Definition, Target, definitions, make_target, parameters_of
 from adgen.pipeline import write_function
@@ -27,7 +27,7 @@ class Generated:
 def generate(options: Options, folder: Path) -> Generated:
     """The module for `options`, to be kept in `folder`."""
     project, generated = Project(options.file, options.module), Generated()
-    chosen = _chosen(project, options)
+    chosen = chosen_functions(project, options)
     sample = sample_arguments(project, options.example) if options.example else {}
     module, names = new_module(options.backend or "numpy"), []
     failures: list[Exception] = []
@@ -50,7 +50,7 @@ def generate(options: Options, folder: Path) -> Generated:
     return generated
 
 
-def _chosen(project: Project, options: Options) -> dict[str, Definition]:
+def chosen_functions(project: Project, options: Options) -> dict[str, Definition]:
     known = definitions(project.main.source.tree.body)
     for name in options.functions:
         if name not in known:

@@ -40,7 +40,7 @@ def derive_static(project: Project, target: Target, spell_module: Callable[[str]
     """Raises `NotStatic` if the function must be left to run time."""
     if any(module.bindings.declares_rules for module in project.reachable):
         raise NotStatic("its file has rules of its own, which exist only once the file has run")
-    attempt = _Attempt(project, target, spell_module)
+    attempt = Attempt(project, target, spell_module)
     while True:
         try:
             return attempt.finish(derive(attempt.make_call, target.request, attempt.observe))
@@ -51,7 +51,7 @@ def derive_static(project: Project, target: Target, spell_module: Callable[[str]
             attempt.kinds[path] = Kind.ARRAY if error.input in attempt.arrays else Kind.SCALAR
 
 
-class _Attempt:
+class Attempt:
     resolver: Resolver
     patterns: dict[Var, Pattern]
     arrays: set[Var]

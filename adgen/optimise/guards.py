@@ -34,6 +34,7 @@ from adgen.runtime import helpers
 
 _REGULAR = {operator.add, operator.sub, operator.mul, operator.neg, operator.pos, float, abs, helpers.chain}
 _REGULAR |= {np.add, np.subtract, np.multiply, np.negative, np.positive, np.square, np.abs, np.sign, np.conj}
+_REGULAR |= {operator.iadd, operator.isub}
 _REGULAR |= {np.sin, np.cos, np.tanh, np.arctan, *traits.COMPARISONS}
 _DIVISIONS = (operator.truediv, np.divide, helpers.divide, helpers.chain_over)
 QUIET = (("all", "ignore"),)

@@ -19,6 +19,7 @@ from adgen.ir.nodes import (
     Function,
     If,
     Loop,
+    Node,
     Op,
     Operand,
     Var,
@@ -28,7 +29,7 @@ from adgen.ir.nodes import (
     type_of,
     variables,
 )
-from adgen.ir.types import fills
+from adgen.ir.types import BOOL, fills
 from adgen.runtime import helpers
 
 _COPIES = (*traits.COPIES, helpers.preserve)
@@ -136,7 +137,7 @@ def _rewrite(op: Op) -> Operand:
 
 
 def _simplify(block: Block, replaced: dict[Var, Operand]) -> None:
-    kept = []
+    kept: list[Node] = []
     for node in block.nodes:
         substitute_operands(node, replaced)
         if isinstance(node, Op):
@@ -161,6 +162,10 @@ def _simplify(block: Block, replaced: dict[Var, Operand]) -> None:
                     replaced[out] = first
                 elif first is True and second is False:
                     replaced[out] = node.condition
+                elif first is False and second is True:
+                    kept.append(negation := Op(operator.not_, (node.condition,), {}, [], node.context))
+                    negation.outs = [Var(BOOL, op=negation)]
+                    replaced[out] = negation.out
         kept.append(node)
     block.nodes, block.results = kept, substitute(block.results, replaced)
 

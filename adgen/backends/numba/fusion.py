@@ -17,6 +17,7 @@ from adgen.backends.numba.loops import (
     Control,
     Effects,
     Nest,
+    Raw,
     Statement,
     bodies,
     rewrite,
@@ -24,7 +25,7 @@ from adgen.backends.numba.loops import (
 
 
 def is_innermost(nest: Nest) -> bool:
-    return not any(isinstance(statement, Nest | Control) for statement in nest.body)
+    return not any(isinstance(statement, Nest | Control | Raw) for statement in nest.body)
 
 
 def _commute(

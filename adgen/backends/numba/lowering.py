@@ -15,7 +15,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
-from adgen.backends.numba import contractions
+from adgen.backends.numba import contractions, library  # noqa: F401 - it registers its lowerings
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported
 from adgen.backends.numba.loops import (
     INDEX,
@@ -44,6 +44,12 @@ from adgen.runtime import helpers
 class Kernel:
     params: list[Buffer]
     body: list[Statement]
+
+
+def always_raises(block: Block) -> bool:
+    """The kernel leaves such a block to NumPy, whatever it holds."""
+    last = block.nodes[-1] if block.nodes else None
+    return isinstance(last, Op) and last.function is intrinsics.throw
 
 
 class _Retry(Exception):
@@ -97,6 +103,9 @@ class _Lowering(Operations):
 
     def block(self, block: Block) -> None:
         nodes = block.nodes
+        if always_raises(block):
+            self.bail_if(True)
+            return
         for position, node in enumerate(nodes):
             if isinstance(node, Loop):
                 self._loop(node)

@@ -50,7 +50,7 @@ class Operations(Emitter):
         if isinstance(operand, Var):
             return self.values[operand]
         if type(operand) in (list, tuple):
-            return _joined(
+            return joined(
                 self,
                 [self.value(item) for item in operand],
                 None,
@@ -111,7 +111,7 @@ class Operations(Emitter):
         )
 
 
-def _lowers(*functions: Callee) -> Callable[[Lower], Lower]:
+def lowers(*functions: Callee) -> Callable[[Lower], Lower]:
     def register(lowering: Lower) -> Lower:
         LOWERINGS.update(dict.fromkeys(functions, lowering))
         return lowering
@@ -119,16 +119,15 @@ def _lowers(*functions: Callee) -> Callable[[Lower], Lower]:
     return register
 
 
-_lowers(len)(
+lowers(len)(
     lambda k, x: Array.filled(k.canonical(k.value(x).dims[0]), INDEX) if type_of(x).ndim else _unsupported()
 )
-_lowers(intrinsics.dim)(lambda k, x, axis: Array.filled(k.canonical(k.value(x).dims[axis]), INDEX))
-_lowers(np.size)(lambda k, x: Array.filled(k.product(k.value(x).dims), INDEX))
-_lowers(helpers.outline)(lambda k, x: Array.filled(literal(k.dtype.type(0)), k.dtype, k.value(x).dims))
-_lowers(intrinsics.throw)(lambda k, *args: k.bail_if(True))
-_lowers(intrinsics.unpack)(lambda k, x, count: k.assume_equal(k.value(x).dims[0], Affine(count)) and None)
-_lowers(helpers.spread)(lambda k, value, x: k.held(k.stretched(k.value(value), k.value(x).dims)))
-_lowers(np.full)(
+lowers(intrinsics.dim)(lambda k, x, axis: Array.filled(k.canonical(k.value(x).dims[axis]), INDEX))
+lowers(np.size)(lambda k, x: Array.filled(k.product(k.value(x).dims), INDEX))
+lowers(helpers.outline)(lambda k, x: Array.filled(literal(k.dtype.type(0)), k.dtype, k.value(x).dims))
+lowers(intrinsics.unpack)(lambda k, x, count: k.assume_equal(k.value(x).dims[0], Affine(count)) and None)
+lowers(helpers.spread)(lambda k, value, x: k.held(k.stretched(k.value(value), k.value(x).dims)))
+lowers(np.full)(
     lambda k, shape, fill_value, dtype=None: k.held(k.stretched(k.value(fill_value), k.shape(shape)))
 )
 
@@ -137,7 +136,7 @@ def _unsupported() -> Array:
     raise Unsupported
 
 
-@_lowers(bool, operator.not_, int, float, math.floor, math.ceil, np.float64, np.float32)
+@lowers(bool, operator.not_, int, float, math.floor, math.ceil, np.float64, np.float32)
 def _scalar(k: Operations, x: Operand) -> Array:
     source, function = k.value(x), k.op.function
     if source.dims or source.dtype.kind == "c":
@@ -150,7 +149,7 @@ def _scalar(k: Operations, x: Operand) -> Array:
     return k.computed((), lambda _: Apply(operator.not_, (value,)) if function is operator.not_ else value)
 
 
-@_lowers(np.real, np.imag)
+@lowers(np.real, np.imag)
 def _part(k: Operations, x: Operand) -> Array:
     source, name = k.value(x), k.op.function.__name__
     if source.dtype.kind != "c":
@@ -160,7 +159,7 @@ def _part(k: Operations, x: Operand) -> Array:
     return k.computed(source.dims, lambda at: Apply(f"{{}}.{name}", (source.at(at),)))
 
 
-@_lowers(np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like, helpers.zeros_for)
+@lowers(np.zeros, np.ones, np.empty, np.zeros_like, np.ones_like, np.empty_like, helpers.zeros_for)
 def _blank(k: Operations, shape: Operand, dtype: Operand = None) -> Array:
     name = k.op.function.__name__
     dims = k.value(shape).dims if "_" in name else k.shape(shape)
@@ -169,20 +168,20 @@ def _blank(k: Operations, shape: Operand, dtype: Operand = None) -> Array:
     return k.held(Array.filled(literal(k.dtype.type(name.startswith("ones"))), k.dtype, dims))
 
 
-@_lowers(np.eye, np.identity, np.tri)
+@lowers(np.eye, np.identity, np.tri)
 def _triangular(k: Operations, n: Operand, *, dtype: Operand = None) -> Array:
     test = operator.ge if k.op.function is np.tri else operator.eq
     wanted = k.dtype
     return k.held(Array(wanted, k.shape((n, n)), lambda at: converted(Apply(test, at), BOOL, wanted)))
 
 
-@_lowers(np.arange)
+@lowers(np.arange)
 def _arange(k: Operations, start: Operand, stop: Operand = None) -> Array:
     first, last = (ZERO, k.count(start)) if stop is None else (k.count(start), k.count(stop))
     return k.held(Array(INDEX, (k.at_least_zero(last - first),), lambda at: first + at[0]))
 
 
-@_lowers(np.copy, helpers.snapshot, np.array, np.asarray, np.asanyarray, helpers.cast)
+@lowers(np.copy, helpers.snapshot, np.array, np.asarray, np.asanyarray, helpers.cast)
 def _copy(k: Operations, a: Operand, dtype: Operand = None, order: Operand = None) -> Array:
     source = k.value(a)
     if source.dtype.kind in "fc" and k.dtype.kind in "iu":
@@ -191,11 +190,11 @@ def _copy(k: Operations, a: Operand, dtype: Operand = None, order: Operand = Non
     return source if is_new else k.copy(source, k.hint, k.dtype)
 
 
-def _shifted(axis: int, offset: Affine, indices: Indices) -> Indices:
+def shifted(axis: int, offset: Affine, indices: Indices) -> Indices:
     return (*indices[:axis], indices[axis] + offset, *indices[axis + 1 :])
 
 
-def _joined(
+def joined(
     k: Operations, parts: list[Array], axis: int | None, dtype: np.dtype[Any], new_axis: int = 0
 ) -> Array:
     """Concatenates along `axis`, or stacks along `new_axis`."""
@@ -215,21 +214,21 @@ def _joined(
         ]
     result, start = k.allocate(k.hint if k.op.outs else "", dtype, dims), ZERO
     for part in parts:
-        k.assign(result.viewed(part.dims, functools.partial(_shifted, axis, start)), part)
+        k.assign(result.viewed(part.dims, functools.partial(shifted, axis, start)), part)
         start += part.dims[axis]
     return result
 
 
-@_lowers(np.concatenate, np.stack)
+@lowers(np.concatenate, np.stack)
 def _join(k: Operations, arrays: Operand, axis: Operand = 0) -> Array:
     if type(arrays) not in (list, tuple) or type(axis) is not int:
         raise Unsupported
-    return _joined(
+    return joined(
         k, list(map(k.value, arrays)), axis if k.op.function is np.concatenate else None, k.dtype, axis
     )
 
 
-@_lowers(np.transpose, np.swapaxes, np.moveaxis, np.expand_dims)
+@lowers(np.transpose, np.swapaxes, np.moveaxis, np.expand_dims)
 def _moved(k: Operations, a: Operand, *args: Operand, **kwargs: Operand) -> Array:
     if variables((args, kwargs)):
         raise Unsupported
@@ -241,7 +240,7 @@ def _moved(k: Operations, a: Operand, *args: Operand, **kwargs: Operand) -> Arra
     )
 
 
-@_lowers(np.reshape, np.ravel)
+@lowers(np.reshape, np.ravel)
 def _reshape(k: Operations, a: Operand, shape: Operand = -1, order: Operand = "C") -> Array:
     if k.op.function is np.ravel and shape != -1:
         order, shape = shape, -1
@@ -276,10 +275,10 @@ def _reshape(k: Operations, a: Operand, shape: Operand = -1, order: Operand = "C
     return Array.over(view)
 
 
-@_lowers(np.diag)
+@lowers(np.diag, np.diagonal)
 def _diag(k: Operations, v: Operand, offset: Operand = 0) -> Array:
     x, zero = k.value(v), literal(k.dtype.type(0))
-    if offset != 0 or len(x.dims) not in (1, 2):
+    if offset != 0 or len(x.dims) not in ((1, 2) if k.op.function is np.diag else (2,)):
         raise Unsupported
     if len(x.dims) == 1:
         return k.computed(x.dims * 2, lambda at: Apply(CHOOSE, (Apply(operator.eq, at), x.at(at[:1]), zero)))
@@ -289,13 +288,13 @@ def _diag(k: Operations, v: Operand, offset: Operand = 0) -> Array:
     )
 
 
-@_lowers(operator.getitem)
+@lowers(operator.getitem)
 def _getitem(k: Operations, x: Operand, index: Operand) -> Array:
     picked = k.select(x, index)
     return picked if traits.is_basic(index) and k.op.out.type.is_array else k.computed(picked.dims, picked.at)
 
 
-@_lowers(*traits.STORES)
+@lowers(*traits.STORES)
 def _store(k: Operations, target: Operand, index: Operand, value: Operand) -> None:
     function, source, whole = k.op.function, k.value(value), k.value(target)
     assert whole.buffer
@@ -349,7 +348,7 @@ def _store_where(k: Operations, target: Array, mask: Array, source: Array, adds:
     k.nest(target.dims, store)
 
 
-@_lowers(np.sum, np.mean, np.max, np.min, np.amax, np.amin, np.any, np.all)
+@lowers(np.sum, np.mean, np.max, np.min, np.amax, np.amin, np.any, np.all)
 def _reduce(
     k: Operations, a: Operand, axis: Operand = None, *, dtype: Operand = None, keepdims: Operand = False
 ) -> Array:
@@ -368,20 +367,20 @@ def _reduce(
     if name == "mean":
         count = converted(k.product([x.dims[axis] for axis in axes]), INDEX, wanted)
         result = k.computed(total.dims, lambda at: Apply(operator.truediv, (total.at(at), count)))
-    return _with_axes(result, axes, len(x.dims)) if keepdims else result
+    return with_axes(result, axes, len(x.dims)) if keepdims else result
 
 
-def _with_axes(x: Array, axes: list[int], ndim: int) -> Array:
+def with_axes(x: Array, axes: list[int], ndim: int) -> Array:
     lengths = iter(x.dims)
     dims = [ONE if axis in axes else next(lengths) for axis in range(ndim)]
     return x.viewed(dims, lambda own: [index for axis, index in enumerate(own) if axis not in axes])
 
 
-@_lowers(helpers.unbroadcast, helpers.unbroadcast_stored)
+@lowers(helpers.unbroadcast, helpers.unbroadcast_stored)
 def _unbroadcast(k: Operations, x_b: Operand, x: Operand) -> Array:
     wide, dims = k.value(x_b), tuple(map(k.canonical, k.value(x).dims))
     if len(wide.dims) < len(dims):
-        wide = _with_axes(wide, list(range(len(dims) - len(wide.dims))), len(dims))
+        wide = with_axes(wide, list(range(len(dims) - len(wide.dims))), len(dims))
     extra = len(wide.dims) - len(dims)
     axes = [
         axis
@@ -389,12 +388,12 @@ def _unbroadcast(k: Operations, x_b: Operand, x: Operand) -> Array:
         if (axis < extra or dims[axis - extra] == 1) and k.canonical(n) != 1
     ]
     if axes:
-        wide = _with_axes(contractions.reduce(k, wide, axes, np.add, k.hint), axes, len(wide.dims))
+        wide = with_axes(contractions.reduce(k, wide, axes, np.add, k.hint), axes, len(wide.dims))
     result = k.stretched(wide, dims)
     return result if (axes or dims) and result.buffer and wide.dims[extra:] == dims else k.held(result)
 
 
-@_lowers(operator.matmul, np.matmul, np.dot, np.vdot)
+@lowers(operator.matmul, np.matmul, np.dot, np.vdot)
 def _matmul(k: Operations, a: Operand, b: Operand) -> Array:
     left, right, dtype = k.value(a), k.value(b), k.dtype
     if dtype.kind == "b" or (
@@ -409,12 +408,28 @@ def _matmul(k: Operations, a: Operand, b: Operand) -> Array:
             lambda at: Apply(operator.mul, tuple(converted(x.at(at), x.dtype, dtype) for x in (left, right))),
         )
         return contractions.reduce(k, terms, range(len(dims)), np.add, k.hint)
-    if not {len(left.dims), len(right.dims)} <= {1, 2}:
+    ranks = len(left.dims), len(right.dims)
+    if min(ranks) >= 2 and max(ranks) > 2 and k.op.function is not np.dot:
+        return _stacked_products(k, left, right)
+    if not set(ranks) <= {1, 2}:
         raise Unsupported
     return contractions.matmul(k, left, right, dtype, k.hint, k.written_inputs.__contains__)
 
 
-@_lowers(np.outer)
+def _stacked_products(k: Operations, left: Array, right: Array) -> Array:
+    batch = k.broadcast([left.dims[:-2], right.dims[:-2]])
+    left, right = (k.stretched(x, (*batch, *x.dims[-2:])) for x in (left, right))
+    result = k.allocate(k.hint, k.dtype, (*batch, left.dims[-2], right.dims[-1]))
+
+    def multiply(outer: Indices) -> None:
+        a, b, out = (x.viewed(x.dims[-2:], lambda own: (*outer, *own)) for x in (left, right, result))
+        k.assign(out, contractions.matmul(k, a, b, result.dtype, "", k.written_inputs.__contains__))
+
+    k.nest(batch, multiply)
+    return result
+
+
+@lowers(np.outer)
 def _outer(k: Operations, a: Operand, b: Operand) -> Array:
     left, right, dtype = k.value(a), k.value(b), k.dtype
     if len(left.dims) != 1 or len(right.dims) != 1 or dtype.kind == "b":

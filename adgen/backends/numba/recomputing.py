@@ -115,9 +115,7 @@ class _Survey:
         last = next(statement for statement in read if statement not in store)
         for path in self.writes[source]:
             is_in_same_loops = _outermost_nest(path) is _outermost_nest(store)
-            if is_in_same_loops and not (
-                len(self.writes[source]) == 1 and source.dims and (source.pinned or self.definition(source))
-            ):
+            if is_in_same_loops and not (len(self.writes[source]) == 1 and _keeps_every_pass(path)):
                 return False
             if self.start[store[-1]] < self.start[path[-1]] < self.end[last]:
                 return False
@@ -126,6 +124,12 @@ class _Survey:
 
 def _outermost_nest(path: Path) -> Statement:
     return next((statement for statement in path if isinstance(statement, Nest)), path[-1])
+
+
+def _keeps_every_pass(path: Path) -> bool:
+    """Whether a statement stores to another element on each pass of its nests."""
+    indices = path[-1].target.indices if isinstance(path[-1], Store) and not path[-1].accumulates else ()
+    return all(Affine.of(nest.index) in indices for nest in path if isinstance(nest, Nest))
 
 
 def _depth(path: Path) -> int:

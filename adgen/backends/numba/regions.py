@@ -16,7 +16,7 @@ from adgen.backends.module import Module
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.fusion import fuse
-from adgen.backends.numba.lowering import lower_region
+from adgen.backends.numba.lowering import always_raises, lower_region
 from adgen.backends.numba.printer import KernelPrinter
 from adgen.backends.numba.recomputing import recompute
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
@@ -69,23 +69,15 @@ class Regions:
         return name
 
     def _is_compilable(self, node: Node) -> bool:
-        for inner in walk(Block([node])):
-            used = inner.operands() + inner.outs
-            if isinstance(inner, Op):
-                if inner.function is intrinsics.throw:
-                    continue
-                if inner.function in _TAPING:
-                    if used.pop(0) in self.tapes_in_python:
-                        return False
-                elif (traits.has_effect(inner) and inner.function is not intrinsics.unpack) or len(
-                    inner.outs
-                ) > 1:
+        used = node.operands() + node.outs + [var for block in node.blocks() for var in block.params]
+        if isinstance(node, Op):
+            if node.function in _TAPING:
+                if used.pop(0) in self.tapes_in_python:
                     return False
-            elif isinstance(inner, Loop):
-                used += inner.body.params
-            if not all(_is_compilable_type(var.type) for var in used):
+            elif (traits.has_effect(node) and node.function is not intrinsics.unpack) or len(node.outs) > 1:
                 return False
-        return True
+        inside = (inner for block in node.blocks() if not always_raises(block) for inner in block.nodes)
+        return all(_is_compilable_type(var.type) for var in used) and all(map(self._is_compilable, inside))
 
     def _runs(self, block: Block) -> Iterator[tuple[Block, list[Node]]]:
         for is_compilable, group in itertools.groupby(block.nodes, self._is_compilable):

@@ -60,3 +60,9 @@ def live_function(module: ModuleType, name: str) -> Any:
 
 def as_call(sample: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     return ((), sample) if isinstance(sample, dict) else (sample, {})
+
+
+def sample_arguments(project: Project, example: str) -> Any:
+    """Runs the file for `example()`, which generating otherwise never does."""
+    with running(project, example) as (_, sample):
+        return sample
