@@ -147,7 +147,12 @@ def kron_right_b(g: Array, a: Array, b: Array) -> Array:
     return outer_right_b(kron_as_outer(g, a, b), a, b)
 
 
+_CROSS_TAKES_PAIRS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+
+
 def _third_component(v: Array) -> Array:
+    if not _CROSS_TAKES_PAIRS:
+        return v[..., 2]
     if v.shape[-1] != 2 and v.shape[-1] != 3:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
     return v[..., 2] if v.shape[-1] == 3 else np.zeros_like(v[..., 0])
@@ -158,9 +163,11 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
     if axis is not None:
         axisa = axisb = axisc = axis
     a, b = axis_moved(np.asarray(a), axisa, -1), axis_moved(np.asarray(b), axisb, -1)
+    if not _CROSS_TAKES_PAIRS and (a.shape[-1] != 3 or b.shape[-1] != 3):
+        raise ValueError("both operands of a cross product must be 3-dimensional vectors")
     ax, ay, bx, by = a[..., 0], a[..., 1], b[..., 0], b[..., 1]
     z = ax * by - ay * bx
-    if a.shape[-1] == 2 and b.shape[-1] == 2:
+    if _CROSS_TAKES_PAIRS and a.shape[-1] == 2 and b.shape[-1] == 2:
         return np.asarray(z)
     az, bz = _third_component(a), _third_component(b)
     return np.stack([ay * bz - az * by, az * bx - ax * bz, z], axisc)

@@ -15,6 +15,8 @@ def written_diagonal(x, y):
     return a
 
 
+PAIRS = [(V[:2], W[:2]), (M[:, :2], V3)] if np.lib.NumpyVersion(np.__version__) < "2.5.0" else []
+
 CASES = [
     *[case(lambda a, b: (a @ b, np.matmul(a, b), np.dot(a, b), a.dot(b)), *pair) for pair in PAIRS],
     case(lambda a, b: (np.dot(a, b), np.dot(b, a), np.inner(a, b), np.kron(a, b)), 0.3, M),
@@ -33,7 +35,7 @@ CASES = [
     case(lambda a, b: (np.tensordot(a, b, ([2, 0], [1, 0])), np.tensordot(a, b, axes=(1, -1))), T, STACK),
     *[
         case(lambda a, b: np.cross(a, b), *p)
-        for p in [(V3, ZV[:3]), (STACK, V3), (V[:2], W[:2]), (M[:, :2], V3)]
+        for p in [(V3, ZV[:3]), (STACK, V3), *PAIRS]
     ],
     case(lambda a, b: (np.cross(a, b, axis=0), np.cross(a, [1, 2, 3], axisa=0, axisc=0)), M, COLUMN),
     *[

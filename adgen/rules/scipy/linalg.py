@@ -142,10 +142,15 @@ def either_cholesky_b(
     return cholesky_b(g, out, a, upper=not lower)
 
 
+# Some versions of SciPy leave the other triangle as it was, and others clear it.
+_KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
+
+
 @composite(scipy.linalg.cho_factor)
 def cho_factor(a: Array, lower: bool = False, *, check_finite: bool = True) -> Array:
-    # The other triangle keeps what `a` had there.
     factor = scipy.linalg.cholesky(a, lower, check_finite=check_finite)
+    if not _KEEPS_OTHER_TRIANGLE:
+        return factor, lower
     return factor + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 
 
