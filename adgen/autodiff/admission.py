@@ -9,9 +9,10 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.activity import active_variables, flowing_operands
 from adgen.analysis.aliasing import Memory, holds_memory
+from adgen.analysis.index_types import indexed_type
 from adgen.errors import NoRule, NotStatic, no_rule_remedy
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Alias, Block, Node, Op, Var, all_ops, edges, variables, walk
+from adgen.ir.nodes import Alias, Block, Node, Op, Operand, Var, all_ops, edges, variables, walk
 from adgen.ir.types import Kind, Type
 from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES
 
@@ -63,7 +64,43 @@ def _promote_views(body: Block) -> None:
             op.alias = Alias.VIEW
 
 
+def _strides(view: Var, index: Operand, memory: Memory) -> list[object]:
+    """How a view steps through its root, leaving out where it starts and ends."""
+    steps: list[object] = []
+    while True:
+        parts = [
+            (p.step or 1) if isinstance(p, slice) else p if p is None or p is ... else "row"
+            for p in traits.index_parts(index)
+        ]
+        while parts and parts[-1] in (1, ...):
+            parts.pop()
+        steps += [parts] if parts else []
+        if view not in memory.base or view.op is None:
+            return steps
+        op, view, index = view.op, memory.base[view], ...
+        if op.function is operator.getitem:
+            index = op.args[1]
+        else:
+            steps.append(op)
+
+
+def _check_overlap(store: Op, memory: Memory) -> None:
+    """NumPy copies between overlapping vectors in place, which goes wrong if their strides differ."""
+    target, index, value = store.args
+    if store.function is not operator.setitem or not holds_memory(value) or not traits.is_basic(index):
+        return
+    if memory.shared.find(memory.root(value)) is not memory.shared.find(memory.root(target)):
+        return
+    is_alike = memory.root(value) is memory.root(target) and _strides(target, index, memory) == _strides(
+        value, ..., memory
+    )
+    if indexed_type(target, index).ndim in (1, None) and not is_alike:
+        _refuse(store, "what NumPy stores here may depend on how the two views overlap")
+
+
 def _check_memory(body: Block, memory: Memory) -> None:
+    for store in memory.stores:
+        _check_overlap(store, memory)
     for destination, _, node in memory.sharings:
         if isinstance(node, Op) and node.function in traits.IN_PLACE and destination is node.out:
             group = memory.groups.find(destination)

@@ -55,6 +55,9 @@ class Tangent:
                     block.nodes.append(node)
                     if isinstance(node, Op):
                         self._operation(node)
+                    for out in node.outs if isinstance(node, Loop) else ():
+                        if out not in self.tangents:  # only a later store makes it active
+                            self.define(out, None)
 
     def _twin(self, x: Var) -> Var:
         self.tangents[x] = Var(derivative_type(x.type), f"{x.name}_d" if x.name else "", x.named)

@@ -20,7 +20,16 @@ from adgen.frontend.inputs import attributes_of
 from adgen.frontend.source import PACKAGE
 from adgen.general.instrument import HOOK
 from adgen.general.modes import Backward, Forward
-from adgen.general.shadows import Fault, Region, Shadow, Shadows, overlaps_itself, owner_of, region_of
+from adgen.general.shadows import (
+    Fault,
+    Region,
+    Shadow,
+    Shadows,
+    is_overwritten_early,
+    overlaps_itself,
+    owner_of,
+    region_of,
+)
 from adgen.general.steps import SCALARS, Step, compile_step, describe
 from adgen.ir.nodes import Callee
 from adgen.runtime import helpers
@@ -249,6 +258,11 @@ class ArrayTrace:
             self.spoil(x, self._foreign_dtype(x))
         if x.dtype.kind in "fcV" and (shadow is not None or self.shadows.has(value)):
             self._record_store(x, index, value, adds)
+            if type(value) is np.ndarray and is_overwritten_early(x, index, value):
+                cause = "what NumPy stores here depends on how the two views overlap"
+                region_of(self.shadows.add(x)).fault = fault_here(
+                    cause, "Assign a `.copy()` of the right side."
+                )
 
     def _record_store(self, x: Any, index: Any, value: Any, adds: bool) -> None:
         if x.dtype.kind not in "fcV":

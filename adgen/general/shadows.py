@@ -136,6 +136,22 @@ def overlaps_itself(x: Any) -> bool:
     return False
 
 
+def is_overwritten_early(x: Any, index: Any, value: Any) -> bool:
+    """NumPy copies between vectors in place, so with unequal strides it may read what it has just written."""
+    if not value.ndim or not np.may_share_memory(x, value) or np.ndim(target := x[index]) != 1:
+        return False
+    if (
+        value.size != target.size
+        or target.strides[0] == value.strides[-1]
+        or target.strides[0] * value.strides[-1] < 0
+    ):
+        return False
+    written, read = (
+        a.__array_interface__["data"][0] + a.strides[-1] * np.arange(a.size) for a in (target, value)
+    )
+    return bool(np.isin(written[written != read], read).any())
+
+
 def owner_of(x: Any) -> Any:
     owner, base = x, x.base
     while base is not None:
