@@ -73,6 +73,8 @@ def _fold_constants(function: Callee) -> None:
 _function: Any
 for _function in (
     int,
+    float,
+    complex,
     str,
     repr,
     round,
@@ -117,16 +119,6 @@ _lowers(tuple)(lambda lowering, items=(): lowering.items(items))
 _lowers(divmod)(
     lambda lowering, a, b: tuple(lowering.binary(f, a, b) for f in (operator.floordiv, operator.mod))
 )
-
-
-def _from_number(function: Callee, lowering: Expressions, x: Value) -> Value:
-    if isinstance(x, Var) and x.type.cls is str:
-        lowering.refuse("it reads a number from text")
-    return lowering.fold(function, x) if is_constant(x) else NotImplemented
-
-
-for _function in (float, complex):
-    _lowers(_function)(functools.partial(_from_number, _function))
 
 
 @_lowers(print)

@@ -16,7 +16,7 @@ from adgen.frontend.state import NeedsUnrolling, State, is_number
 from adgen.frontend.values import Cell, DictValue, ListValue, ObjectValue, Record, Run, Value
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Callee, Operand, Var, type_of, variables
-from adgen.ir.types import BOOL, Kind, Type
+from adgen.ir.types import BOOL, Kind, Type, other
 from adgen.rules.registry import CONSTANTS, PRIMITIVES
 
 _CONSTANT = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, enum.Enum)
@@ -99,6 +99,8 @@ class Operations(State):
         """Emits a call of a function that has no effects."""
         operands = tuple(map(self.operand, args))
         keywords = {name: self.operand(value) for name, value in kwargs.items()}
+        if any(var.type.cls is str for var in variables((operands, keywords))):
+            self.refuse("it computes with text, which may spell a number")
         primitive = PRIMITIVES.get(function)
         bound = primitive.bind(operands, keywords) if primitive else None
         results = None
@@ -188,10 +190,12 @@ class Operations(State):
             # `2 * np.pi` reads better than its value.
             if self.internal or not isinstance(result, float | complex):
                 return result
+        if function is operator.mod and isinstance(a, str):
+            return self.builder.append(function, (a, self.operand(b)), {}, [other(str)]).out
         left, right = items_of(a), items_of(b)
         if (left is not None or right is not None) and not any(type_of(x).is_array for x in (a, b)):
             return self._on_sequences(function, a, b)
-        if isinstance(a, str) and function is not operator.mod and function not in traits.COMPARISONS:
+        if isinstance(a, str) and function not in traits.COMPARISONS:
             self.refuse("it computes with text")
         a, b = (
             self.apply(np.array, x) if items_of(x) is not None and not isinstance(a, str) else x
@@ -204,11 +208,11 @@ class Operations(State):
         return self.apply(function, a, b)
 
     def _overloaded(self, name: str, a: Value, b: Value) -> Value:
-        method, other = self.special_method(a, f"__{name}__"), b
+        method, operand = self.special_method(a, f"__{name}__"), b
         if method is None and is_number(a) and type_of(a).kind is Kind.PYTHON:
-            method, other = self.special_method(b, f"__{_MIRRORED.get(name, 'r' + name)}__"), a
+            method, operand = self.special_method(b, f"__{_MIRRORED.get(name, 'r' + name)}__"), a
         overridden = all(isinstance(x, ObjectValue) for x in (a, b)) and a.cls in b.cls.__mro__[1:]
-        if method is None or overridden or (result := self.call(method, [other], {})) is NotImplemented:
+        if method is None or overridden or (result := self.call(method, [operand], {})) is NotImplemented:
             self.refuse("this operator is resolved only at run time")
         return result
 
@@ -222,8 +226,6 @@ class Operations(State):
             for x, y in zip(left, right, strict=False):
                 equal = self.choose(equal, functools.partial(self._equal, x, y), lambda: False)
             return equal if function is operator.eq else self.negate(equal)
-        if function is operator.mod and isinstance(a, str):
-            return self.builder.emit(function, a, self.operand(b))
         if function is operator.add and type(a) is type(b):
             items = left + right  # type: ignore[operator]
         elif function is operator.mul and int in (type(a), type(b)):
@@ -235,11 +237,11 @@ class Operations(State):
     def is_same_object(self, a: Value, b: Value) -> Value:
         if not isinstance(a, Var) and not isinstance(b, Var):
             return a is b
-        var, other = (a, b) if isinstance(a, Var) else (b, a)
-        if other is not None and type(other) is not bool:
+        var, constant = (a, b) if isinstance(a, Var) else (b, a)
+        if constant is not None and type(constant) is not bool:
             self.refuse("it compares the identity of numbers or arrays")
-        if var.type.kind is Kind.ANY or (other is not None and var.type.kind != Kind.ARRAY):
-            return self.builder.emit(operator.is_, var, other)
+        if var.type.kind is Kind.ANY or (constant is not None and var.type.kind != Kind.ARRAY):
+            return self.builder.emit(operator.is_, var, constant)
         return False
 
     def contains(self, container: Value, item: Value) -> Value:

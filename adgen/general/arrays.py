@@ -35,6 +35,7 @@ from adgen.ir.nodes import Callee
 from adgen.runtime import helpers
 from adgen.structures import follow, is_float
 
+_MOST_SHOWN = 1000  # elements, past which NumPy prints only the ends of an array
 INERT = {str, int, bool, type(None), type(...), range, type, ModuleType, np.ufunc}
 _DEAD_ENDS = (type, ModuleType, CodeType, FrameType, TracebackType, GeneratorType, np.dtype)
 _SPELT_FLOAT = re.compile(r"\d[.e][-+]?[\da-f]")
@@ -128,6 +129,19 @@ class ArrayTrace:
     def __init__(self, mode: Forward | Backward) -> None:
         self.mode, self.shadows = mode, Shadows()
         self._operands: list[Any] = []
+        self.entered: set[str] = set()  # installed packages that may have kept an active value
+        self._shown: set[float] = set()  # active numbers that have been put into text
+
+    def note_shown(self, value: Any) -> None:
+        for item in filter(self.shadows.has, reachable(value)):
+            if is_float(item) and np.size(item) <= _MOST_SHOWN:
+                self._shown.update(np.abs(np.real(item)).ravel().tolist())
+
+    def parsed(self, number: Any) -> Any:
+        """A number that was read from text, which may be an active one that was shown in full."""
+        if abs(number) not in self._shown:
+            return number
+        return self.spoil(number, fault_here("cannot differentiate through text", "Keep the number itself."))
 
     def holds_active(self, value: Any) -> bool:
         return any(map(self.shadows.has, reachable(value)))

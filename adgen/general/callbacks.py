@@ -9,7 +9,6 @@ import copy
 import functools
 import inspect
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -52,23 +51,6 @@ def evaluate(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> A
     return to_array(trace, trace.callee(function)(*args, **kwargs))
 
 
-class _Compared:
-    """An operand of a chained comparison, which reports the outcome."""
-
-    __array_ufunc__ = None
-
-    def __init__(self, trace: _Probe, value: Any) -> None:
-        self.trace, self.value = trace, value
-
-    def _test(self, test: Callable[[Any, Any], Any], other: Any) -> Any:
-        return self.trace.note(test(self.value, other.value if isinstance(other, _Compared) else other))
-
-    __lt__ = functools.partialmethod(_test, operator.lt)
-    __le__ = functools.partialmethod(_test, operator.le)
-    __gt__ = functools.partialmethod(_test, operator.gt)
-    __ge__ = functools.partialmethod(_test, operator.ge)
-
-
 class _Probe(CallTrace):
     """A tangent trace that also notes the outcome of each condition on an active value."""
 
@@ -85,9 +67,6 @@ class _Probe(CallTrace):
     def compare(self, name: str, a: Any, b: Any) -> Any:
         outcome = super().compare(name, a, b)
         return self.note(outcome) if self.shadows.has(a) or self.shadows.has(b) else outcome
-
-    def compared(self, x: Any) -> Any:
-        return _Compared(self, x) if self.shadows.has(x) else x
 
     def callee(self, function: Any) -> Callable[..., Any]:
         call = super().callee(function)

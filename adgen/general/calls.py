@@ -54,7 +54,6 @@ class CallTrace(LibraryTrace):
     def __init__(self, mode: Forward | Backward) -> None:
         super().__init__(mode)
         self._hook = CellType(self)
-        self._entered: set[str] = set()  # installed packages that may have kept an active value
 
     def callee(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
@@ -110,8 +109,8 @@ class CallTrace(LibraryTrace):
         is_numerical = package in ("numpy", "scipy")
         if self.holds_active((args, kwargs, function.__closure__)):
             if not (is_numerical or package == "adgen" or package in sys.stdlib_module_names):
-                self._entered.add(package)
-        elif package not in self._entered:
+                self.entered.add(package)
+        elif package not in self.entered:
             if not function.__closure__ and all(type(item) in DATA for item in reachable((args, kwargs))):
                 return function(*args, **kwargs)
             if is_numerical:

@@ -133,20 +133,13 @@ class _Rewriter:
             found = _hook("contains", *self.visit([node.left, *node.comparators]), at=node)
             negated = ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
             return found if isinstance(node.ops[0], ast.In) else negated
-        if len(node.ops) > 1 and all(isinstance(op, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for op in node.ops):
+        if len(node.ops) > 1 and all(type(op) in OPERATOR_NAMES for op in node.ops):
             left, *rest = (_hook("compared", self.visit(x), at=x) for x in (node.left, *node.comparators))
             return self._copy(node, left=left, comparators=rest)
         if len(node.ops) > 1 or type(node.ops[0]) not in OPERATOR_NAMES:
             return self._copy(node)
         operands = self.visit([node.left, *node.comparators])
         return _hook("compare", OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)
-
-    def _visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
-        field = node.values[0] if len(node.values) == 1 else None
-        if not isinstance(field, ast.FormattedValue) or field.format_spec or field.conversion == ord("a"):
-            return self._copy(node)
-        shown = "format" if field.conversion < 0 else "str" if field.conversion == ord("s") else "repr"
-        return _hook("spelt", shown, self.visit(field.value), at=node)
 
     def _visit_Call(self, node: ast.Call) -> Any:
         if (

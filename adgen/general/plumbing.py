@@ -100,6 +100,7 @@ def _as_text(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     text = trace.implicitly(function, *args, **kwargs)
     if not trace.holds_active(args):
         return text
+    trace.note_shown(args)
     return trace.spoil(text, fault_here("cannot differentiate through text", "Keep the number itself."))
 
 
@@ -122,11 +123,11 @@ def _handle_all(handler: Handler, *functions: Any) -> None:
     HANDLERS.update({function: functools.partial(handler, function) for function in functions})
 
 
-_handle_all(_implicit, print, hash, int, str.format, list.sort, list.index, list.count, list.remove)
+_handle_all(_implicit, print, hash, int, list.sort, list.index, list.count, list.remove)
 _handle_all(_on_ordered, heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop)
 _handle_all(_on_ordered, bisect.bisect_left, bisect.bisect_right, bisect.insort_left, bisect.insort_right)
 _handle_all(_ordering, sorted, min, max)
-_handle_all(_as_text, str, repr, format)
+_handle_all(_as_text, str, repr, format, str.format)
 _handle_all(_keyed, dict.get, dict.setdefault, dict.pop)
 _handle_all(_mapping, dict, dict.__init__, dict.update, dict.__ior__)
 _handle_all(_mapping, OrderedDict, OrderedDict.__init__, OrderedDict.update)
@@ -249,7 +250,8 @@ def _hasattr(trace: Trace, x: Any, name: str) -> bool:
 def _float(trace: Trace, x: Any = 0.0) -> Any:
     if method := python_method(x, "__float__"):
         return trace.callee(method)(x)
-    return trace.call_rule(float, x)
+    number = trace.call_rule(float, x)
+    return trace.parsed(number) if isinstance(x, str) else number
 
 
 def _converting(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:

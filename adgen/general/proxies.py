@@ -34,6 +34,17 @@ class Implicit:
         return self.trace.implicitly(repr, self.value)
 
 
+class Compared:
+    """Stands for an operand of a chain such as `a < x <= b`, all of whose operands are wrapped alike."""
+
+    def __init__(self, trace: Trace, value: Any) -> None:
+        self.trace, self.value = trace, value
+
+
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Compared, f"__{_name}__", lambda a, b, name=_name: a.trace.compare(name, a.value, b.value))
+
+
 class _Pending:
     """The target of an augmented assignment, between its read and its operator."""
 

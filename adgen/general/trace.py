@@ -5,7 +5,6 @@ Each follows Python's own protocol, and sends any Python code that it reaches ba
 
 from __future__ import annotations
 
-import builtins
 import functools
 import itertools
 import operator
@@ -18,7 +17,7 @@ import numpy as np
 from adgen.frontend.expressions import OPERATOR_NAMES
 from adgen.general.arrays import ArrayTrace, fault_here, is_installed, reachable
 from adgen.general.instrument import HOOK, Pattern
-from adgen.general.proxies import Context, Fields, Flat, Implicit, Items
+from adgen.general.proxies import Compared, Context, Fields, Flat, Implicit, Items
 from adgen.general.steps import SCALARS
 from adgen.general.surroundings import Surroundings, reaches_active
 from adgen.rules.registry import ATTRIBUTES
@@ -93,6 +92,7 @@ class Trace(ArrayTrace):
         return Implicit(self, x) if _has_implicit_methods(type(x)) else x  # type: ignore[arg-type]
 
     def shown(self, x: Any) -> Any:
+        self.note_shown(x)
         return Implicit(self, x) if self.is_implicit(x) else x
 
     def chosen(self, x: Any) -> Any:
@@ -124,10 +124,6 @@ class Trace(ArrayTrace):
                 raise fault_here(cause, "Test it with `isinstance`, and read them in the body.")()
         return subject
 
-    def spelt(self, name: str, x: Any) -> Any:
-        """An f-string that is one whole value, which `float` could read back."""
-        return self.callee(getattr(builtins, name))(x)
-
     def unary(self, name: str, x: Any) -> Any:
         if method := type(x) not in _NUMBERS and python_method(x, f"__{name}__"):
             return self.callee(method)(x)
@@ -141,6 +137,7 @@ class Trace(ArrayTrace):
         if (result := self._overloaded(name, f"r{name}", a, b)) is not NotImplemented:
             return result
         if type(a) is str:
+            self.note_shown(b)
             return self.implicitly(OPERATORS[name], a, b)
         if all(type(x) in _CONTAINERS or type(x) is int or isinstance(x, tuple) for x in (a, b)):
             return OPERATORS[name](a, b)
@@ -156,9 +153,8 @@ class Trace(ArrayTrace):
                 return self.implicitly(OPERATORS[name], a, b)
         return OPERATORS[name](a, b)
 
-    def compared(self, x: Any) -> Any:
-        """An operand of a chain such as `a < x <= b`, for a trace that watches conditions."""
-        return x
+    def compared(self, x: Any) -> Compared:
+        return Compared(self, x)
 
     def _overloaded(self, name: str, reflected: str, a: Any, b: Any) -> Any:
         forward, backward = python_method(a, f"__{name}__"), python_method(b, f"__{reflected}__")
@@ -254,6 +250,8 @@ class Trace(ArrayTrace):
 
     def set_attribute(self, x: Any, name: str, value: Any, *, checked: bool = True) -> None:
         raw = _class_attribute(type(x).__mro__, name)
+        if isinstance(x, ModuleType | type) and self.holds_active(value):
+            self.entered.add((x.__name__ if isinstance(x, ModuleType) else x.__module__).partition(".")[0])
         if isinstance(x, np.ndarray) and name in ("real", "imag", "flat"):
             self.set_item(self.attribute(x, name), slice(None) if name == "flat" else ..., value)
         elif method := checked and python_method(x, "__setattr__"):
