@@ -1,8 +1,10 @@
 """Compiles a live function for the types of one call, behind guards that say when the result applies."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 from adgen import cache
@@ -137,7 +139,13 @@ def specialise(
     return Specialisation(applies, getattr(loaded, interface.name), source)
 
 
+def _is_installed(package: str) -> bool:
+    return sys.modules.get(package) is not None or (package not in sys.modules and bool(find_spec(package)))
+
+
 def new_module(backend: str, keep: Callable[[object], str] | None = None) -> Module:
+    if backend == "numba" and keep and not all(map(_is_installed, ("numba", "scipy"))):
+        raise ImportError('the "numba" backend needs Numba and SciPy: pip install numba scipy')
     if backend == "cupy":
         from adgen.backends.cupy.module import CupyModule
 

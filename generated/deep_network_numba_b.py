@@ -11,6 +11,7 @@
 import functools
 import math
 import numbers
+import threading
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -57,11 +58,11 @@ def loss_b(layers, X, targets, *, out_b=1.0):
 
 def loss_b_run(activations, W, b):
     try:
-        x, s2, activations_2 = loss_b_kernel(activations, W, b)
+        x, s2, activations_2 = run_kernel(loss_b_kernel, activations, W, b)
     except (ArithmeticError, LookupError, ValueError):
         pass
     else:
-        return (x, s2, activations_2,)
+        return (x, s2, activations_2)
     return loss_b_numpy(activations, W, b)
 
 
@@ -74,11 +75,11 @@ def loss_b_numpy(activations, W, b):
 
 def loss_b_run2(activations, W, b, targets, out_b):
     try:
-        b_b, W_b, activations_b, out = loss_b_kernel2(activations, W, b, targets, out_b)
+        b_b, W_b, activations_b, out = run_kernel(loss_b_kernel2, activations, W, b, targets, out_b)
     except (ArithmeticError, LookupError, ValueError):
         pass
     else:
-        return (b_b, W_b, activations_b, np.float64(out),)
+        return (b_b, W_b, activations_b, np.float64(out))
     return loss_b_numpy2(activations, W, b, targets, out_b)
 
 
@@ -112,11 +113,11 @@ def loss_b_numpy2(activations, W, b, targets, out_b):
 
 def loss_b_run3(s2, activations_b, s1, b):
     try:
-        x, x_2 = loss_b_kernel3(s2, activations_b, s1, b)
+        x, x_2 = run_kernel(loss_b_kernel3, s2, activations_b, s1, b)
     except (ArithmeticError, LookupError, ValueError):
         pass
     else:
-        return (x, x_2,)
+        return (x, x_2)
     return loss_b_numpy3(s2, activations_b, s1, b)
 
 
@@ -160,9 +161,87 @@ def expect_nested(x, wanted, name):
     return type(x)([expect_nested(x[i], item, f"{name}[{i}]") for i, item in enumerate(wanted)])
 
 
+WORKSPACES = threading.local()
+
+
+def new_workspace(size):
+    words = np.empty(size // 8 + 8, np.int64)
+    words = words[-words.ctypes.data % 64 // 8 :]
+    if size <= 2**30:
+        WORKSPACES.words = words
+    return words
+
+
+def run_kernel(compiled, *args):
+    """Runs a kernel in this thread's workspace, which is kept: fresh pages can cost more than the sweeps."""
+    words = getattr(WORKSPACES, "words", None)
+    if words is None:
+        words = new_workspace(2**16)
+    while True:
+        try:
+            return compiled(words, *args)
+        except BufferError:
+            words = new_workspace(2 * int(words[0]))
+
+
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes no memory."""
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+
+
+def as_distinct(builder, pointer):
+    """The pointer, through a function that LLVM takes for an allocator, so that it overlaps no other."""
+    signature = llvm_ir.FunctionType(pointer.type, [pointer.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, "adgen_distinct")
+    if not function.blocks:
+        function.linkage = "internal"
+        function.return_value.add_attribute("noalias")
+        for attribute in ("noinline", "optnone"):
+            function.attributes.add(attribute)
+        llvm_ir.IRBuilder(function.append_basic_block()).ret(function.args[0])
+    return builder.call(function, [pointer])
+
+
+@intrinsic
+def scratch(_typing, workspace, shape, dtype):
+    """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
+    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
+
+    def emit(context, builder, _signature, args):
+        memory, word = (context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64))
+        lengths = cgutils.unpack_tuple(builder, args[1])
+        strides = [word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
+        for length in reversed(lengths):
+            strides.insert(0, builder.mul(strides[0], length))
+        start = builder.load(memory.data)
+        end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
+        builder.store(end, memory.data)
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned('>', end, builder.shl(memory.nitems, word(3)))):
+            context.call_conv.return_user_exc(builder, BufferError)
+        array = context.make_array(array_type)(context, builder)
+        data = builder.bitcast(as_distinct(builder, cgutils.pointer_add(builder, memory.data, start)), array.data.type)
+        context.populate_array(array, data=data, shape=lengths, strides=strides[1:], itemsize=strides[-1], meminfo=None)
+        return array._getvalue()
+    return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
+
+
+def emit_product_loops(builder, sizes, matrices, transposed, keep):
+
+    def address(which, row, column):
+        data, step = matrices[which]
+        if which:
+            flag = transposed[which - 1]
+            row, column = (builder.select(flag, column, row), builder.select(flag, row, column))
+        return builder.gep(data, [builder.add(builder.mul(row, step), column)])
+    zero = keep.type(0.0)
+    total = cgutils.alloca_once(builder, keep.type)
+    with cgutils.for_range(builder, sizes[0]) as i, cgutils.for_range(builder, sizes[1]) as j:
+        out = address(0, i.index, j.index)
+        builder.store(builder.select(builder.fcmp_ordered('==', keep, zero), zero, builder.load(out)), total)
+        with cgutils.for_range(builder, sizes[2]) as k:
+            term = builder.fmul(builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index)))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        builder.store(builder.load(total), out)
 
 
 def blas_symbol(name):
@@ -171,32 +250,43 @@ def blas_symbol(name):
     return f"adgen_{name}"
 
 
-GEMM = {32: blas_symbol('sgemm'), 64: blas_symbol('dgemm')}
+GEMM = {'float': blas_symbol('sgemm'), 'double': blas_symbol('dgemm')}
+
+
+def emit_gemm(builder, sizes, matrices, transposed, keep):
+    """BLAS is column-major, so it is asked for the transposed product."""
+    byte, integer = (llvm_ir.IntType(8), llvm_ir.IntType(32))
+
+    def pointer(value):
+        return builder.bitcast(cgutils.alloca_once_value(builder, value), cgutils.voidptr_t)
+    m, n, k = (pointer(builder.trunc(size, integer)) for size in sizes)
+    out, a, b = ([builder.bitcast(data, cgutils.voidptr_t), pointer(builder.trunc(step, integer))] for data, step in matrices)
+    flags = [pointer(builder.select(flag, byte(ord('T')), byte(ord('N')))) for flag in reversed(transposed)]
+    operands = [*flags, n, m, k, pointer(keep.type(1.0)), *b, *a, pointer(keep), *out]
+    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [cgutils.voidptr_t] * len(operands))
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, GEMM[str(keep.type)]), operands)
 
 
 @intrinsic
-def blas_matmul(_typing, out, a, a_transposed, b, b_transposed, keep):
-    """`out = keep * out + a @ b`, for matrices whose rows are contiguous."""
+def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
+    """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
 
     def emit(context, builder, signature, args):
-        int32, char, byte_pointer = (llvm_ir.IntType(32), llvm_ir.IntType(8), cgutils.voidptr_t)
-
-        def pointer(value):
-            return builder.bitcast(cgutils.alloca_once_value(builder, value), byte_pointer)
-
-        def parts(position):
+        shapes, matrices = ([], [])
+        for position in (0, 1, 3):
             matrix = context.make_array(signature.args[position])(context, builder, args[position])
-            rows, columns = (builder.trunc(n, int32) for n in cgutils.unpack_tuple(builder, matrix.shape))
-            stride = builder.trunc(builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize), int32)
-            stride = builder.select(builder.icmp_signed('<', stride, columns), columns, stride)
-            return (rows, columns, [builder.bitcast(matrix.data, byte_pointer), pointer(stride)])
-        (m, n, result), (a_rows, a_columns, left), (_, _, right) = (parts(0), parts(1), parts(3))
-        flags = [pointer(builder.select(args[i], char(ord('T')), char(ord('N')))) for i in (4, 2)]
-        sizes = [pointer(size) for size in (n, m, builder.select(args[2], a_rows, a_columns))]
-        operands = [*flags, *sizes, pointer(context.get_constant(out.dtype, 1.0)), *right, *left, pointer(args[5]), *result]
-        function_type = llvm_ir.FunctionType(llvm_ir.VoidType(), [byte_pointer] * len(operands))
-        builder.call(cgutils.get_or_insert_function(builder.module, function_type, GEMM[out.dtype.bitwidth]), operands)
-    return (numba_types.void(out, a, numba_types.boolean, b, numba_types.boolean, out.dtype), emit)
+            shapes.append((shape := cgutils.unpack_tuple(builder, matrix.shape)))
+            step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
+            matrices.append((matrix.data, builder.select(builder.icmp_signed('<', step, shape[1]), shape[1], step)))
+        m, n, k = sizes = (*shapes[0], builder.select(args[2], *shapes[1]))
+        keep = builder.uitofp(args[5], context.get_value_type(out.dtype))
+        is_small = builder.icmp_signed('<', builder.mul(builder.mul(m, n), k), m.type(128))
+        with builder.if_else(is_small) as ways:
+            for way, emit_product in zip(ways, (emit_product_loops, emit_gemm), strict=True):
+                with way:
+                    emit_product(builder, sizes, matrices, (args[2], args[4]), keep)
+    flag = numba_types.boolean
+    return (numba_types.void(out, a, flag, b, flag, flag), emit)
 
 
 vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False)
@@ -285,6 +375,57 @@ def tanh(x):
     small = size + size * square * estrin_polynomial(square, TANH_SERIES)
     large = 1.0 - 2.0 / (exp(size + size) + 1.0)
     return math.copysign(select_float(size < 0.625, small, large), x)
+
+
+def loop_before(after):
+    """The blocks of the loop that leads to a block, and the jumps back to its head."""
+    targets = {
+        block: [operand for operand in block.terminator.operands if isinstance(operand, llvm_ir.Block)]
+        for block in after.parent.blocks
+        if block.terminator
+    }
+    inside = [block for block in targets if after in targets[block]]
+    for block in inside:
+        inside += [
+            target for target in targets.get(block, ()) if target is not after and target not in inside
+        ]
+    heads = {
+        target for block in targets if block not in inside for target in targets[block] if target in inside
+    }
+    jumps = [block.terminator for block in inside if heads.intersection(targets.get(block, ()))]
+    return (inside, jumps) if len(heads) == 1 and jumps else ([], [])
+
+
+def distinct_node(module, operands):
+    node = llvm_ir.MDValue(module, operands, name=str(len(module.metadata)))
+    describe = node.descr
+    node.descr = lambda text: (text.append("distinct "), describe(text))
+    return node
+
+
+@intrinsic(prefer_literal=True)
+def end_of_nest(_typing, is_independent):
+    """Tells LLVM about the innermost loop that has just ended, through the jump back to its head.
+
+    Unrolling a vector loop leaves short rows to its scalar remainder, so that is turned off. Where the passes
+    are independent, LLVM also need not test at run time whether arrays overlap.
+    """
+
+    def emit(_context, builder, signature, _args):
+        module = builder.module
+        blocks, jumps = loop_before(builder.block)
+        hints = [module.add_metadata(['llvm.loop.interleave.count', llvm_ir.IntType(32)(1)])]
+        if signature.args[0].literal_value:
+            group = distinct_node(module, [])
+            hints.append(module.add_metadata(['llvm.loop.parallel_accesses', group]))
+            for instruction in (each for block in blocks for each in block.instructions):
+                if instruction.opname in ('load', 'store', 'call'):
+                    instruction.set_metadata('llvm.access.group', group)
+        loop = distinct_node(module, hints)
+        loop.operands = (loop, *hints)
+        for jump in jumps:
+            jump.set_metadata('llvm.loop', loop)
+    return (numba_types.void(is_independent), emit)
 
 
 kernel = functools.partial(njit, error_model='numpy', no_cfunc_wrapper=True)
@@ -419,7 +560,8 @@ def zeros_for(x):
 
 
 @kernel(cache=True)
-def loss_b_kernel(activations, W, b):
+def loss_b_kernel(workspace, activations, W, b):
+    workspace[0] = 64
     activations_n0 = activations.shape[0]
     activations_n1 = activations.shape[1]
     W_n0 = W.shape[0]
@@ -427,18 +569,8 @@ def loss_b_kernel(activations, W, b):
     b_n0 = b.shape[0]
     if activations_n1 != W_n0:
         raise ValueError
-    n = activations_n0 * W_n1
-    n2 = n * activations_n1
-    s1 = np.empty((activations_n0, W_n1), np.float64)
-    if n2 < 600:
-        for i0 in range(activations_n0):
-            for i1 in range(W_n1):
-                total = 0.0
-                for i2 in range(activations_n1):
-                    total = total + activations[i0, i2] * W[i2, i1]
-                s1[i0, i1] = total
-    else:
-        blas_matmul(s1, np.ascontiguousarray(activations), False, np.ascontiguousarray(W)[0:activations_n1, :], False, 0.0)
+    s1 = scratch(workspace, (activations_n0, W_n1), np.float64)
+    matmul_into(s1, np.ascontiguousarray(activations), False, np.ascontiguousarray(W), False, False)
     if W_n1 != b_n0:
         raise ValueError
     s2 = np.empty((activations_n0, W_n1), np.float64)
@@ -447,15 +579,18 @@ def loss_b_kernel(activations, W, b):
         for i1 in range(W_n1):
             s2[i0, i1] = s1[i0, i1] + b[i1]
             activations2[i0, i1] = tanh(s2[i0, i1])
+        end_of_nest(True)
     t1 = np.empty((activations_n0, W_n1), np.float64)
     for i0 in range(activations_n0):
         for i1 in range(W_n1):
             t1[i0, i1] = 0.0
+        end_of_nest(True)
     return (t1, s2, activations2)
 
 
 @kernel(cache=True)
-def loss_b_kernel2(activations, W, b, targets, out_b):
+def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
+    workspace[0] = 64
     activations_n0 = activations.shape[0]
     activations_n1 = activations.shape[1]
     W_n0 = W.shape[0]
@@ -465,18 +600,8 @@ def loss_b_kernel2(activations, W, b, targets, out_b):
     targets_n1 = targets.shape[1]
     if activations_n1 != W_n0:
         raise ValueError
-    n = activations_n0 * W_n1
-    n2 = n * activations_n1
-    t1 = np.empty((activations_n0, W_n1), np.float64)
-    if n2 < 600:
-        for i0 in range(activations_n0):
-            for i1 in range(W_n1):
-                total = 0.0
-                for i2 in range(activations_n1):
-                    total = total + activations[i0, i2] * W[i2, i1]
-                t1[i0, i1] = total
-    else:
-        blas_matmul(t1, np.ascontiguousarray(activations), False, np.ascontiguousarray(W)[0:activations_n1, :], False, 0.0)
+    t1 = scratch(workspace, (activations_n0, W_n1), np.float64)
+    matmul_into(t1, np.ascontiguousarray(activations), False, np.ascontiguousarray(W), False, False)
     if W_n1 != b_n0:
         raise ValueError
     if W_n1 - 1 < 0:
@@ -485,84 +610,71 @@ def loss_b_kernel2(activations, W, b, targets, out_b):
         raise ValueError
     if targets_n0 != activations_n0:
         raise ValueError
-    total2 = 0.0
+    total = 0.0
     t2 = -(np.float64(out_b) / np.float64(targets_n0))
     b_b = np.empty((targets_n1,), np.float64)
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
-    scores = np.empty((W_n1,), np.float64)
-    shifted = np.empty((W_n1,), np.float64)
-    t3 = np.empty((W_n1,), np.float64)
-    winners = np.empty((targets_n1,), np.bool)
-    t4 = np.empty((targets_n1,), np.float64)
-    shifted_b = np.empty((targets_n1,), np.float64)
-    scores_b = np.empty((targets_n0, targets_n1), np.float64)
+    end_of_nest(True)
+    scores = scratch(workspace, (W_n1,), np.float64)
+    shifted = scratch(workspace, (W_n1,), np.float64)
+    t3 = scratch(workspace, (W_n1,), np.float64)
+    winners = scratch(workspace, (targets_n1,), np.bool)
+    t4 = scratch(workspace, (targets_n1,), np.float64)
+    shifted_b = scratch(workspace, (targets_n1,), np.float64)
+    scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
     for i0 in range(activations_n0):
         best = -np.inf
         for i1 in range(W_n1):
             scores[i1] = t1[i0, i1] + b[i1]
             t5 = scores[i1]
             best = choose((t5 > best) | (t5 != t5), t5, best)
+        end_of_nest(True)
         t6 = best
+        total2 = 0.0
         total3 = 0.0
         total4 = 0.0
         total5 = 0.0
-        total6 = 0.0
         for i1 in range(W_n1):
             shifted[i1] = scores[i1] - t6
             t3[i1] = exp(shifted[i1])
-            total3 = summed(total3, t3[i1])
+            total2 = summed(total2, t3[i1])
             winners[i1] = scores[i1] == t6
-            total6 = summed(total6, np.float64(winners[i1]))
-        t7 = total3
+            total5 = summed(total5, np.float64(winners[i1]))
+        end_of_nest(True)
+        t7 = total2
         t8 = log(t7)
         for i1 in range(W_n1):
             log_probabilities = shifted[i1] - t8
-            total2 = summed(total2, targets[i0, i1] * log_probabilities)
+            total = summed(total, targets[i0, i1] * log_probabilities)
             t4[i1] = t2 * targets[i0, i1]
-            total4 = summed(total4, t4[i1])
-        t9 = total4
+            total3 = summed(total3, t4[i1])
+        end_of_nest(True)
+        t9 = total3
         t10 = choose((t9 == 0.0) | (abs(t7) == np.inf), 0.0, t9 / t7)
         for i1 in range(targets_n1):
             shifted_b[i1] = t4[i1] - guarded(t10 * t3[i1], t10, t3[i1])
-            total5 = summed(total5, shifted_b[i1])
-        t11 = -total5
-        count = total6
+            total4 = summed(total4, shifted_b[i1])
+        end_of_nest(True)
+        t11 = -total4
+        count = total5
         share_0 = choose((t11 == 0.0) | (abs(count) == np.inf), 0.0, t11 / count)
         for i1 in range(targets_n1):
             t12 = np.float64(winners[i1])
             scores_b[i0, i1] = shifted_b[i1] + guarded(share_0 * t12, share_0, t12)
             b_b[i1] += scores_b[i0, i1]
-    out = -total2 / np.float64(targets_n0)
-    n3 = targets_n0 * activations_n1
-    n4 = n3 * targets_n1
+        end_of_nest(True)
+    out = -total / np.float64(targets_n0)
     activations_b = np.empty((targets_n0, activations_n1), np.float64)
-    if n4 < 600:
-        for i0 in range(targets_n0):
-            for i1 in range(activations_n1):
-                total7 = 0.0
-                for i2 in range(targets_n1):
-                    total7 = total7 + scores_b[i0, i2] * W[i1, i2]
-                activations_b[i0, i1] = total7
-    else:
-        blas_matmul(activations_b, scores_b, False, np.ascontiguousarray(W)[0:activations_n1, 0:targets_n1], True, 0.0)
-    n5 = activations_n1 * targets_n1
-    n6 = n5 * targets_n0
+    matmul_into(activations_b, scores_b, False, np.ascontiguousarray(W), True, False)
     W_b = np.empty((activations_n1, targets_n1), np.float64)
-    if n6 < 600:
-        for i0 in range(activations_n1):
-            for i1 in range(targets_n1):
-                total8 = 0.0
-                for i2 in range(targets_n0):
-                    total8 = total8 + activations[i2, i0] * scores_b[i2, i1]
-                W_b[i0, i1] = total8
-    else:
-        blas_matmul(W_b, np.ascontiguousarray(activations)[0:targets_n0, :], True, scores_b, False, 0.0)
+    matmul_into(W_b, np.ascontiguousarray(activations), True, scores_b, False, False)
     return (b_b, W_b, activations_b, out)
 
 
 @kernel(cache=True)
-def loss_b_kernel3(s2, activations_b, s1, b):
+def loss_b_kernel3(workspace, s2, activations_b, s1, b):
+    workspace[0] = 64
     s2_n0 = s2.shape[0]
     s2_n1 = s2.shape[1]
     activations_b_n0 = activations_b.shape[0]
@@ -578,9 +690,10 @@ def loss_b_kernel3(s2, activations_b, s1, b):
         raise ValueError
     if s1_n1 != activations_b_n1:
         raise ValueError
-    t1 = np.empty((s1_n1,), np.float64)
+    t1 = scratch(workspace, (s1_n1,), np.float64)
     for i0 in range(s1_n1):
         t1[i0] = 0.0
+    end_of_nest(True)
     if b_n0 != s1_n1:
         raise ValueError
     t2 = np.empty((s1_n0, b_n0), np.float64)
@@ -592,7 +705,9 @@ def loss_b_kernel3(s2, activations_b, s1, b):
             t6 = guarded(activations_b[i0, i1] * t5, activations_b[i0, i1], t5)
             t1[i1] += t6
             t2[i0, i1] = t6
+        end_of_nest(True)
     t7 = np.empty((b_n0,), np.float64)
     for i0 in range(b_n0):
         t7[i0] = t1[i0]
+    end_of_nest(True)
     return (t7, t2)

@@ -23,8 +23,8 @@ def inner_b(x1, x2, *, out_b=1.0):
     with np.errstate(all="ignore"):
         # first_steps.py:11: return x1 * x2, np.exp(x1)
         x1_b = chain(out2_b, out2)
-        x1_b += chain(out_b, x2)
-        x2_b = chain(out_b, x1)
+        x1_b += out_b * x2
+        x2_b = out_b * x1
     return (out, out2), (x1_b, x2_b)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 try:
     import cupy as cp
 except ImportError as error:
-    raise ImportError("this derivative needs CuPy: pip install 'adgen[cupy]'") from error
+    raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
 
 
 def loss_b(W, X, targets, *, out_b=1.0):

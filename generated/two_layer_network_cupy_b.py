@@ -14,7 +14,7 @@ import numpy as np
 try:
     import cupy as cp
 except ImportError as error:
-    raise ImportError("this derivative needs CuPy: pip install 'adgen[cupy]'") from error
+    raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
 
 
 def network_b(W1, W2, X, *, out_b=1.0):

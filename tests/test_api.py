@@ -267,3 +267,9 @@ def test_flatten_feeds_scipy():
         lambda v: misfit(unflatten(v)), start, jac=lambda v: adgen.flatten(derivative(unflatten(v)))[0]
     )
     assert_allclose(found.x, [*X, 4.0], atol=1e-6)
+
+
+def test_a_missing_numba_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba", None)
+    with pytest.raises(ImportError, match="pip install numba scipy"):
+        adgen.grad(lambda x: x * x, backend="numba")(2.0)

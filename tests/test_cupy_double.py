@@ -127,7 +127,7 @@ def test_counts_waits(cp, device, expression, waits):
 
 
 def test_has_only_real_names():
-    pytest.importorskip("cupy", reason="CuPy is not installed: pip install 'adgen[cupy]'")
+    pytest.importorskip("cupy", reason="CuPy is not installed: pip install cupy-cuda13x")
     invented = []
     for name, module in build_modules().items():
         # The mirrored names come from the table, which has its own tests.

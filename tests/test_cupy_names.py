@@ -16,7 +16,7 @@ NAMED_PARAMETERS = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.K
 
 @pytest.fixture(scope="module")
 def cupy():
-    return pytest.importorskip("cupy", reason="CuPy is not installed: pip install 'adgen[cupy]'")
+    return pytest.importorskip("cupy", reason="CuPy is not installed: pip install cupy-cuda13x")
 
 
 @pytest.fixture(params=sorted(names.MODULES))

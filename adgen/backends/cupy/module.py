@@ -20,7 +20,7 @@ _SPECIAL_IN_HELPERS = {"numpy.add.at": "scatter_add", "numpy.array": "device_arr
 _IMPORTS = """try:
 {}
 except ImportError as error:
-    raise ImportError("this derivative needs CuPy: pip install 'adgen[cupy]'") from error"""
+    raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error"""
 
 
 class NotInCupy(Exception):

@@ -215,6 +215,19 @@ def in_python(_typing: Any, module: Any, name: Any, dtype: Any, ndim: Any, opera
     return result_type(module, name, dtype, ndim, operands), emit
 
 
+def as_distinct(builder: Any, pointer: Any) -> Any:
+    """The pointer, through a function that LLVM takes for an allocator, so that it overlaps no other."""
+    signature = llvm_ir.FunctionType(pointer.type, [pointer.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, "adgen_distinct")
+    if not function.blocks:
+        function.linkage = "internal"
+        function.return_value.add_attribute("noalias")
+        for attribute in ("noinline", "optnone"):
+            function.attributes.add(attribute)
+        llvm_ir.IRBuilder(function.append_basic_block()).ret(function.args[0])
+    return builder.call(function, [pointer])
+
+
 @intrinsic
 def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
     """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
@@ -234,7 +247,9 @@ def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
         ):
             context.call_conv.return_user_exc(builder, BufferError)
         array = context.make_array(array_type)(context, builder)
-        data = cgutils.pointer_add(builder, memory.data, start, array.data.type)
+        data = builder.bitcast(
+            as_distinct(builder, cgutils.pointer_add(builder, memory.data, start)), array.data.type
+        )
         context.populate_array(
             array, data=data, shape=lengths, strides=strides[1:], itemsize=strides[-1], meminfo=None
         )
