@@ -275,7 +275,8 @@ def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
         shapes, matrices = ([], [])
         for position in (0, 1, 3):
             matrix = context.make_array(signature.args[position])(context, builder, args[position])
-            shapes.append((shape := cgutils.unpack_tuple(builder, matrix.shape)))
+            shape = cgutils.unpack_tuple(builder, matrix.shape)
+            shapes.append(shape)
             step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
             matrices.append((matrix.data, builder.select(builder.icmp_signed('<', step, shape[1]), shape[1], step)))
         m, n, k = sizes = (*shapes[0], builder.select(args[2], *shapes[1]))

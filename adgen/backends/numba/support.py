@@ -168,7 +168,8 @@ def matmul_into(
         shapes, matrices = [], []
         for position in (0, 1, 3):
             matrix = context.make_array(signature.args[position])(context, builder, args[position])
-            shapes.append(shape := cgutils.unpack_tuple(builder, matrix.shape))
+            shape = cgutils.unpack_tuple(builder, matrix.shape)
+            shapes.append(shape)
             step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
             matrices.append(
                 (matrix.data, builder.select(builder.icmp_signed("<", step, shape[1]), shape[1], step))
