@@ -37,3 +37,19 @@ def test_they_are_right_and_need_no_numpy(function, args):
     del namespace[f"{function.__name__}_b_numpy"]  # so that giving up is an error
     assert compiled(*args)[0] == pytest.approx(function(*args), rel=1e-12)
     assert not [name for name in namespace if name.startswith(f"{function.__name__}_b_call")]
+
+
+def doubled_then_large(x):
+    x *= 2.0
+    total = 0.0
+    for _ in range(3):
+        total += np.sum(np.sin(np.outer(x, x)))
+    return total
+
+
+def test_stores_happen_once_though_the_workspace_must_grow():
+    x = np.linspace(0.1, 1.0, 200)
+    plain = x.copy()
+    value, _ = adgen.value_and_grad(doubled_then_large, backend="numba")(x)
+    assert value == pytest.approx(doubled_then_large(plain), rel=1e-10)
+    assert np.array_equal(x, plain)

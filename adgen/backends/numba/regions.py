@@ -250,26 +250,19 @@ class Regions:
         return f"{self.module.reference(np.array)}({name}, {dtype})" if own.is_array else f"{dtype}({name})"
 
     def _entry(self, name: str, compiled: str, in_numpy: str, region: Block, written: list[Var]) -> str:
-        self.module.library("numpy.array")
-        names = _unique_names(region.params + region.results + written, self.module.names | {"np"})
-        inputs, outputs, copies = (
-            names[a:b]
-            for a, b in itertools.pairwise([0, len(region.params), len(names) - len(written), len(names)])
-        )
-        working = dict(zip((inputs[region.params.index(var)] for var in written), copies, strict=True))
         run = self.module.helper("adgen.backends.numba.support", "run_kernel")
-        call = f"{run}({', '.join([compiled, *(working.get(name, name) for name in inputs)])})"
+        names = _unique_names(region.params + region.results, self.module.names | {"np"})
+        inputs, outputs = names[: len(region.params)], names[len(region.params) :]
+        options = [f"written={tuple(map(region.params.index, written))}"] if written else []
+        call = f"{run}({', '.join([compiled, *inputs, *options])})"
         errors = ", ".join(map(self.module.reference, (ArithmeticError, LookupError, ValueError)))
-        returned = ", ".join(map(self._as_numpy, region.results, outputs))
+        comma = "," * (len(outputs) == 1)
         lines = [
-            *(f"{copy} = {original}.copy()" for original, copy in working.items()),
             "try:",
-            f"    {', '.join(outputs)}{',' * (len(outputs) == 1)} = {call}" if outputs else f"    {call}",
+            f"    {', '.join(outputs)}{comma} = {call}" if outputs else f"    {call}",
+            f"    return ({', '.join(map(self._as_numpy, region.results, outputs))}{comma})",
             f"except ({errors}):",
-            "    pass",
-            "else:",
-            *(f"    {original}[...] = {copy}" for original, copy in working.items()),
-            f"    return ({returned}{',' * (len(outputs) == 1)})",
+            "    pass  # what follows is outside the handler, so that its own errors stand alone",
             f"return {in_numpy}({', '.join(inputs)})",
         ]
         return "\n".join([f"def {name}({', '.join(inputs)}):", *indented(lines)])

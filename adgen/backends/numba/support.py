@@ -262,16 +262,25 @@ def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
 WORKSPACES = threading.local()
 
 
-def run_kernel(compiled: Any, *args: Any) -> Any:
+def run_kernel(compiled: Any, *args: Any, written: tuple[int, ...] = ()) -> Any:
     """Runs a kernel in this thread's workspace, which is kept: fresh pages can cost more than the sweeps."""
     words = getattr(WORKSPACES, "words", None)
     if words is None:
         words = new_workspace(2**16)
     while True:
         try:
-            return compiled(words, *args)
+            return run_on_copies(compiled, words, args, written) if written else compiled(words, *args)
         except BufferError:
             words = new_workspace(2 * int(words[0]))
+
+
+def run_on_copies(compiled: Any, words: Any, args: Any, written: tuple[int, ...]) -> Any:
+    """A kernel may stop half way, so its stores reach the caller only once it has finished."""
+    working = [arg.copy() if position in written else arg for position, arg in enumerate(args)]
+    results = compiled(words, *working)
+    for position in written:
+        args[position][...] = working[position]
+    return results
 
 
 def new_workspace(size: int) -> Any:
