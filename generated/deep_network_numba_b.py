@@ -59,10 +59,9 @@ def loss_b(layers, X, targets, *, out_b=1.0):
 def loss_b_run(activations, W, b):
     try:
         x, s2, activations_2 = run_kernel(loss_b_kernel, activations, W, b)
-    except (ArithmeticError, LookupError, ValueError):
-        pass
-    else:
         return (x, s2, activations_2)
+    except (ArithmeticError, LookupError, ValueError):
+        pass  # what follows is outside the handler, so that its own errors stand alone
     return loss_b_numpy(activations, W, b)
 
 
@@ -76,10 +75,9 @@ def loss_b_numpy(activations, W, b):
 def loss_b_run2(activations, W, b, targets, out_b):
     try:
         b_b, W_b, activations_b, out = run_kernel(loss_b_kernel2, activations, W, b, targets, out_b)
-    except (ArithmeticError, LookupError, ValueError):
-        pass
-    else:
         return (b_b, W_b, activations_b, np.float64(out))
+    except (ArithmeticError, LookupError, ValueError):
+        pass  # what follows is outside the handler, so that its own errors stand alone
     return loss_b_numpy2(activations, W, b, targets, out_b)
 
 
@@ -114,10 +112,9 @@ def loss_b_numpy2(activations, W, b, targets, out_b):
 def loss_b_run3(s2, activations_b, s1, b):
     try:
         x, x_2 = run_kernel(loss_b_kernel3, s2, activations_b, s1, b)
-    except (ArithmeticError, LookupError, ValueError):
-        pass
-    else:
         return (x, x_2)
+    except (ArithmeticError, LookupError, ValueError):
+        pass  # what follows is outside the handler, so that its own errors stand alone
     return loss_b_numpy3(s2, activations_b, s1, b)
 
 
@@ -172,14 +169,23 @@ def new_workspace(size):
     return words
 
 
-def run_kernel(compiled, *args):
+def run_on_copies(compiled, words, args, written):
+    """A kernel may stop half way, so its stores reach the caller only once it has finished."""
+    working = [arg.copy() if position in written else arg for position, arg in enumerate(args)]
+    results = compiled(words, *working)
+    for position in written:
+        args[position][...] = working[position]
+    return results
+
+
+def run_kernel(compiled, *args, written=()):
     """Runs a kernel in this thread's workspace, which is kept: fresh pages can cost more than the sweeps."""
     words = getattr(WORKSPACES, "words", None)
     if words is None:
         words = new_workspace(2**16)
     while True:
         try:
-            return compiled(words, *args)
+            return run_on_copies(compiled, words, args, written) if written else compiled(words, *args)
         except BufferError:
             words = new_workspace(2 * int(words[0]))
 

@@ -16,6 +16,7 @@ from adgen.backends.module import Module
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.fusion import fuse
+from adgen.backends.numba.loops import all_statements
 from adgen.backends.numba.lowering import always_raises, lower_region
 from adgen.backends.numba.printer import KernelPrinter
 from adgen.backends.numba.recomputing import recompute
@@ -41,6 +42,7 @@ from adgen.optimise.guards import QUIET
 
 _TAPING = (intrinsics.push, intrinsics.pop)
 _FEWEST_OPERATIONS = 3
+MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
 
 
 def _is_compilable_type(own: Type) -> bool:
@@ -195,6 +197,8 @@ class Regions:
         storage.remove_unread(kernel.body)
         storage.inline_temporaries(kernel.body)
         storage.allocate(kernel.body)
+        if sum(1 for _ in all_statements(kernel.body)) > MOST_STATEMENTS:
+            raise Unsupported
         entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
         self.definitions += [
             self._entry(entry, compiled, in_numpy, region, written),
