@@ -276,5 +276,5 @@ def test_a_missing_package_or_device_is_named(monkeypatch):
     with pytest.raises(RuntimeError, match="no CUDA device"):
         adgen.grad(shifts, backend="cupy")(np.ones(3))
     sys.modules["cupy"] = None  # until the double is uninstalled
-    with pytest.raises(ImportError, match=r"pip install 'adgen\[cupy\]'"):
+    with pytest.raises(ImportError, match="pip install cupy-cuda13x"):
         adgen.grad(shifts, backend="cupy")(np.ones(3))

@@ -19,6 +19,7 @@ from cupy_double.ufuncs import ufunc
 MIRRORED = (
     *("numpy", "numpy.exceptions", "numpy.fft", "numpy.lib", "numpy.lib.stride_tricks", "numpy.linalg"),
     *("scipy", "scipy.fft", "scipy.linalg", "scipy.ndimage", "scipy.signal", "scipy.special"),
+    *("scipy.spatial", "scipy.spatial.distance"),
 )
 # NumPy's own would compute on the host.
 NOT_IMITATED = ("broadcast", "flatiter", "poly1d", "vectorize")

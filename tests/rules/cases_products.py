@@ -15,7 +15,7 @@ def written_diagonal(x, y):
     return a
 
 
-PAIRS = [(V[:2], W[:2]), (M[:, :2], V3)] if np.lib.NumpyVersion(np.__version__) < "2.5.0" else []
+PLANAR = [(V[:2], W[:2]), (M[:, :2], V3)] if np.lib.NumpyVersion(np.__version__) < "2.5.0" else []
 
 CASES = [
     *[case(lambda a, b: (a @ b, np.matmul(a, b), np.dot(a, b), a.dot(b)), *pair) for pair in PAIRS],
@@ -35,7 +35,7 @@ CASES = [
     case(lambda a, b: (np.tensordot(a, b, ([2, 0], [1, 0])), np.tensordot(a, b, axes=(1, -1))), T, STACK),
     *[
         case(lambda a, b: np.cross(a, b), *p)
-        for p in [(V3, ZV[:3]), (STACK, V3), *PAIRS]
+        for p in [(V3, ZV[:3]), (STACK, V3), *PLANAR]
     ],
     case(lambda a, b: (np.cross(a, b, axis=0), np.cross(a, [1, 2, 3], axisa=0, axisc=0)), M, COLUMN),
     *[
