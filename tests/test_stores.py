@@ -47,3 +47,18 @@ def test_harmless_overlaps_are_right():
 
 def test_a_loop_result_that_only_a_store_makes_active():
     assert verify_call(active_only_after_its_loop, GRID[0], GRID[1], wrt="w") == "static"
+
+
+def bumped(x):
+    x += 0.2
+    return x[0]
+
+
+def read_before_the_right_side_runs(x):
+    x[1] += bumped(x)
+    x[np.arange(3)] += bumped(x)
+    return x
+
+
+def test_an_update_reads_its_target_first():
+    assert verify_call(read_before_the_right_side_runs, GRID[0]) == "static"

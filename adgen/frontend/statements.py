@@ -13,7 +13,8 @@ from adgen.analysis.traits import IN_PLACE, in_library
 from adgen.errors import NoRule, NotStatic
 from adgen.frontend import syntax
 from adgen.frontend.expressions import Expressions, give_name, operator_for
-from adgen.frontend.inputs import LIBRARIES
+from adgen.frontend.inputs import LIBRARIES, is_plain_class
+from adgen.frontend.operations import is_constant
 from adgen.frontend.values import UNBOUND, Cell, Lazy, ListValue, Value
 from adgen.ir.nodes import Operand, Var, type_of
 from adgen.ir.origin import Origin
@@ -158,9 +159,7 @@ class Statements(Expressions):
         if not isinstance(root, ast.Name) or isinstance(names := self.frame.scope.find(root.id), Cell):
             return True
         callee = names.lookup(root.id)
-        return not in_library(
-            getattr(callee, "__module__", None) or getattr(callee, "__name__", ""), *LIBRARIES
-        )
+        return not is_constant(callee) or (isinstance(callee, type) and is_plain_class(callee))
 
     def _execute_Delete(self, node: ast.Delete) -> None:
         for target in node.targets:
