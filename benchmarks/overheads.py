@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 import workloads
-from measure import tree_map, with_autograd
+from measure import with_autograd
 
 import adgen
 from adgen.cli import main as command
@@ -57,7 +57,7 @@ def untyped_adjoint(name, folder):
 def ratios(name, folder):
     function = getattr(workloads, name)
     args = getattr(workloads, f"{name}_inputs")(np.random.default_rng(0), *workloads.SIZES[name][0])
-    seed = {f"{next(iter(inspect.signature(function).parameters))}_d": tree_map(np.ones_like, args[0])}
+    seed = {f"{next(iter(inspect.signature(function).parameters))}_d": adgen.constant(args[0])}
     adjoint, tangent, untyped = (
         adgen.adjoint(function),
         adgen.tangent(function),
