@@ -312,7 +312,7 @@ class _LiveNames:
         if name in namespace:
             return inputs.wrap(namespace[name], f"{kept}[{name!r}]", name)
         inputs.guard(f"{name!r} not in {kept}")
-        thing = function.__builtins__.get(name, UNBOUND)  # type: ignore[attr-defined]
+        thing = function.__builtins__.get(name, UNBOUND)  # type: ignore[attr-defined, unused-ignore]
         return thing if thing is getattr(builtins, name, UNBOUND) else UNBOUND
 
 
