@@ -8,7 +8,6 @@ import subprocess
 import sys
 import textwrap
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -43,7 +42,10 @@ def derivative(source, options="", mode="adjoint", name="f", path="model.py"):
 
 @contextlib.contextmanager
 def without(*names):
-    with mock.patch.dict(sys.modules, dict.fromkeys(names)):
+    # Only these entries are put back: a library first imported meanwhile must not be imported twice.
+    with pytest.MonkeyPatch.context() as patch:
+        for name in names:
+            patch.setitem(sys.modules, name, None)
         yield
 
 
