@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from adgen.analysis.inference import reduced_axes
+from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Indices, Raw, Whole, combined
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, literal
-from adgen.backends.numba.loops import INDEX, Affine, Apply, Expr, Indices, Raw, Whole, combined
 from adgen.backends.numba.operations import Operations, lowers
 from adgen.backends.numba.scalars import CHOOSE, Support
 from adgen.ir.nodes import Operand

@@ -12,7 +12,7 @@ A check inside a loop would stop it vectorising. One that runs needlessly only h
 import operator
 from typing import TypeGuard
 
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Bail,
     Buffer,

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from adgen.analysis.index_types import expand_ellipsis
+from adgen.backends.nests.loops import Affine, Apply, Indices
 from adgen.backends.numba.emitter import ZERO, Array, Emitter, Unsupported
-from adgen.backends.numba.loops import Affine, Apply, Indices
 from adgen.backends.numba.scalars import CHOOSE, Support
 from adgen.ir.nodes import Operand, Var
 

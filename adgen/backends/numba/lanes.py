@@ -17,9 +17,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from adgen.backends.numba.emitter import ZERO, literal
-from adgen.backends.numba.fusion import can_interleave
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.fusion import can_interleave
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,
@@ -42,6 +41,7 @@ from adgen.backends.numba.loops import (
     reads_of,
     rewrite,
 )
+from adgen.backends.numba.emitter import ZERO, literal
 from adgen.backends.numba.scalars import CHOOSE
 
 LANES = 64  # rows in a block

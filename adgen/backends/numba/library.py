@@ -5,9 +5,9 @@ import operator
 
 import numpy as np
 
+from adgen.backends.nests.loops import Affine, Apply, Expr, Indices, Load, Store, combined
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, literal
-from adgen.backends.numba.loops import Affine, Apply, Expr, Indices, Load, Store, combined
 from adgen.backends.numba.operations import Operations, axes_of, joined, lowers, one_axis, shifted, with_axes
 from adgen.backends.numba.scalars import CHOOSE, guarded
 from adgen.ir.nodes import Callee, Operand, Var

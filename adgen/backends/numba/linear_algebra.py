@@ -7,9 +7,9 @@ import operator
 
 import numpy as np
 
+from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole, packed
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ZERO, Array, Unsupported, converted
-from adgen.backends.numba.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole, packed
 from adgen.backends.numba.operations import BOOL, Operations, lowers
 from adgen.backends.numba.scalars import CHOOSE, Support
 from adgen.ir.nodes import Operand, variables

@@ -12,9 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from adgen.analysis.aliasing import Memory
-from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,
@@ -28,6 +26,8 @@ from adgen.backends.numba.loops import (
     Whole,
     all_statements,
 )
+from adgen.backends.numba import contractions
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported
 from adgen.backends.numba.operations import Operations
 from adgen.backends.numba.storage import WORKSPACE
 from adgen.backends.numba.tapes import Tape

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,

@@ -14,10 +14,7 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.analysis.inference import axis_order, reduced_axes
-from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Emitter, Unsupported, converted, literal
-from adgen.backends.numba.indexing import subscript
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,
@@ -31,6 +28,9 @@ from adgen.backends.numba.loops import (
     assignment,
     packed,
 )
+from adgen.backends.numba import contractions
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Emitter, Unsupported, converted, literal
+from adgen.backends.numba.indexing import subscript
 from adgen.backends.numba.scalars import CHOOSE, Support, element
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Callee, Op, Operand, Var, type_of, variables

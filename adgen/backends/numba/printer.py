@@ -6,8 +6,8 @@ import operator
 import re
 
 from adgen.backends.module import Module
-from adgen.backends.numba.fusion import has_independent_passes, is_innermost
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.fusion import has_independent_passes, is_innermost
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,

@@ -4,9 +4,9 @@ import operator
 
 import numpy as np
 
+from adgen.backends.nests.loops import Apply, Indices
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import Array, Unsupported, converted
-from adgen.backends.numba.loops import Apply, Indices
 from adgen.backends.numba.operations import Operations, lowers
 from adgen.ir.nodes import Operand
 

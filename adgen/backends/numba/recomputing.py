@@ -11,7 +11,7 @@ import operator
 from collections import defaultdict
 from typing import Any
 
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     Affine,
     Apply,
     Buffer,

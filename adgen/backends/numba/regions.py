@@ -14,12 +14,12 @@ from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
 from adgen.analysis.tapes import TAPING
 from adgen.backends.module import Module
+from adgen.backends.nests.fusion import fuse
+from adgen.backends.nests.loops import size_of
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
-from adgen.backends.numba.fusion import fuse
 from adgen.backends.numba.hoisting import check_first, hoist
 from adgen.backends.numba.lanes import add_lanes
-from adgen.backends.numba.loops import size_of
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from adgen.analysis import traits
+from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Load, combined
 from adgen.backends.numba.emitter import ZERO, Emitter, Unsupported, converted, literal
-from adgen.backends.numba.loops import INDEX, Affine, Apply, Expr, Load, combined
 from adgen.ir.nodes import Callee, Op, type_of
 from adgen.ir.types import Kind, promote
 from adgen.runtime import helpers

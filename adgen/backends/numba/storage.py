@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Access,
     Affine,

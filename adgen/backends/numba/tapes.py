@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,
@@ -22,6 +21,7 @@ from adgen.backends.numba.loops import (
     Whole,
     rewrite,
 )
+from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter
 from adgen.backends.numba.storage import allocation
 
 _FIRST_CAPACITY = 64

@@ -10,7 +10,7 @@ Fusing outer loops alone makes a row's whole computation, forward and reverse, r
 
 import itertools
 
-from adgen.backends.numba.loops import (
+from adgen.backends.nests.loops import (
     Access,
     Affine,
     Buffer,

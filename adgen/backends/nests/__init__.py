@@ -1,0 +1,1 @@
+"""Loop nests over buffers, and their fusion."""
