@@ -1,1 +1,1 @@
-"""Loop nests over buffers, and their fusion."""
+"""Loop nests over buffers, and the passes over them that the Numba and CuPy backends share."""

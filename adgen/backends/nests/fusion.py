@@ -9,6 +9,7 @@ Fusing outer loops alone makes a row's whole computation, forward and reverse, r
 """
 
 import itertools
+from collections.abc import Callable
 
 from adgen.backends.nests.loops import (
     Access,
@@ -22,6 +23,8 @@ from adgen.backends.nests.loops import (
     bodies,
     rename,
 )
+
+Limit = Callable[[Nest, Nest], bool]  # whether the hardware could run two nests as one
 
 
 def is_innermost(nest: Nest) -> bool:
@@ -87,7 +90,7 @@ def _is_read(effects: Effects, buffer: Buffer) -> bool:
 
 
 def _fuse_last(
-    done: list[tuple[Statement, Effects]], nest: Nest, effects: Effects, joins_unrelated: bool
+    done: list[tuple[Statement, Effects]], nest: Nest, effects: Effects, joins_unrelated: bool, allows: Limit
 ) -> bool:
     """Joins a nest to an earlier one, preferring the latest whose results it uses."""
     alike = {i: s for i, (s, _) in enumerate(done) if isinstance(s, Nest) and s.key == nest.key}
@@ -98,6 +101,8 @@ def _fuse_last(
         candidates = [i for i, other in alike.items() if is_innermost(other)][-1:]
     for position in reversed(candidates):
         earlier, before = alike[position], done[position][1]
+        if not allows(earlier, nest):
+            continue
         ahead: list[tuple[Statement, Effects]] = []
         behind: list[tuple[Statement, Effects]] = []
         for item in done[position + 1 :]:
@@ -118,23 +123,23 @@ def _fuse_last(
     return False
 
 
-def _sweep(body: list[Statement], *, joins_unrelated: bool) -> bool:
+def _sweep(body: list[Statement], allows: Limit, *, joins_unrelated: bool) -> bool:
     done: list[tuple[Statement, Effects]] = []
     for statement in body:
         effects = Effects().note(statement)
-        if not (isinstance(statement, Nest) and _fuse_last(done, statement, effects, joins_unrelated)):
+        if not (isinstance(statement, Nest) and _fuse_last(done, statement, effects, joins_unrelated, allows)):
             done.append((statement, effects))
     has_fused = len(done) < len(body)
     body[:] = [statement for statement, _ in done]
     return has_fused
 
 
-def fuse(body: list[Statement]) -> None:
+def fuse(body: list[Statement], allows: Limit = lambda first, second: True) -> None:
     for _ in range(3):  # one fusion can make another possible
-        if not _sweep(body, joins_unrelated=False):
+        if not _sweep(body, allows, joins_unrelated=False):
             break
     # One loop compiles faster than two. That comes last, since it can stand in the way of a useful fusion.
-    _sweep(body, joins_unrelated=True)
+    _sweep(body, allows, joins_unrelated=True)
     for statement in body:
         for inner in bodies(statement):
-            fuse(inner)
+            fuse(inner, allows)

@@ -16,6 +16,7 @@ from adgen.analysis.tapes import TAPING
 from adgen.backends.module import Module
 from adgen.backends.nests.fusion import fuse
 from adgen.backends.nests.loops import size_of
+from adgen.backends.nests.recomputing import recompute
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.hoisting import check_first, hoist
@@ -23,7 +24,6 @@ from adgen.backends.numba.lanes import add_lanes
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
-from adgen.backends.numba.recomputing import recompute
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (

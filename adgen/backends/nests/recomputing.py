@@ -9,6 +9,7 @@ for i in range(n):                  z[i + 1] += 2.0 * (x[i] - y[i])
 
 import operator
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from adgen.backends.nests.loops import (
@@ -33,12 +34,25 @@ _MOST_ARRAYS = 2  # of the temporary's own size, read in its place
 Path = tuple[Statement, ...]  # a statement, after those that enclose it
 
 
+class Costs:
+    """What is worth recomputing on a CPU. A backend for other hardware has a subclass."""
+
+    def is_cheap(self, function: Any) -> bool:
+        return function in _CHEAP
+
+    def pays(self, buffer: Buffer, sources: Collection[Buffer], home: Path, reads: list[Path]) -> bool:
+        """Whether each of `reads` had better read `sources` than what `home` stores in `buffer`."""
+        arrays = sum(len(source.dims) >= len(buffer.dims) for source in sources)
+        return arrays <= _MOST_ARRAYS and len(reads) <= 2
+
+
 class _TooDear(Exception):
     pass
 
 
 class _Survey:
-    def __init__(self, body: list[Statement]) -> None:
+    def __init__(self, body: list[Statement], costs: Costs) -> None:
+        self.costs = costs
         self.reads: defaultdict[Buffer, list[Path]] = defaultdict(list)
         self.writes: defaultdict[Buffer, list[Path]] = defaultdict(list)
         self.start: dict[Statement, int] = {}
@@ -96,7 +110,7 @@ class _Survey:
         def expand(expr: Expr) -> Expr:
             if isinstance(expr, Apply):
                 budget[0] -= 1
-                if expr.function not in _CHEAP or budget[0] < 0:
+                if not self.costs.is_cheap(expr.function) or budget[0] < 0:
                     raise _TooDear
                 return Apply(expr.function, tuple(map(expand, expr.args)))
             is_fused = (
@@ -147,12 +161,9 @@ def _try(survey: _Survey, buffer: Buffer) -> bool:
         sources.read(survey.expanded(store.target, [_MOST_OPERATIONS]))
     except _TooDear:
         return False
-    if (
-        sum(len(source.dims) >= len(buffer.dims) for source in sources.accesses) > _MOST_ARRAYS
-        or len(reads) > 2
-    ):
-        return False
     if any(_depth(path) != _depth(home) or not isinstance(path[-1], Store) for path in reads):
+        return False
+    if not survey.costs.pays(buffer, sources.accesses, home, reads):
         return False
     if not all(survey.holds_until(source, home, path) for source in sources.accesses for path in reads):
         return False
@@ -168,8 +179,8 @@ def _try(survey: _Survey, buffer: Buffer) -> bool:
     return True
 
 
-def recompute(body: list[Statement]) -> None:
-    survey = _Survey(body)
+def recompute(body: list[Statement], costs: Costs | None = None) -> None:
+    survey = _Survey(body, costs or Costs())
     for buffer in reversed(list(survey.writes)):
         if buffer.dims and _try(survey, buffer):
-            survey = _Survey(body)
+            survey = _Survey(body, survey.costs)
