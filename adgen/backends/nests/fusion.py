@@ -127,7 +127,9 @@ def _sweep(body: list[Statement], allows: Limit, *, joins_unrelated: bool) -> bo
     done: list[tuple[Statement, Effects]] = []
     for statement in body:
         effects = Effects().note(statement)
-        if not (isinstance(statement, Nest) and _fuse_last(done, statement, effects, joins_unrelated, allows)):
+        if not (
+            isinstance(statement, Nest) and _fuse_last(done, statement, effects, joins_unrelated, allows)
+        ):
             done.append((statement, effects))
     has_fused = len(done) < len(body)
     body[:] = [statement for statement, _ in done]

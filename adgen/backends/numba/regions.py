@@ -16,6 +16,7 @@ from adgen.analysis.tapes import TAPING
 from adgen.backends.module import Module
 from adgen.backends.nests.fusion import fuse
 from adgen.backends.nests.loops import size_of
+from adgen.backends.nests.pruning import remove_unread
 from adgen.backends.nests.recomputing import recompute
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
@@ -76,9 +77,9 @@ def _optimise(kernel: Kernel) -> None:
     body = kernel.body
     fuse(body)
     recompute(body)
-    storage.remove_unread(body)
+    remove_unread(body)
     storage.contract(body)
-    storage.remove_unread(body)
+    remove_unread(body)
     hoist(body)
     check_first(body)
     storage.inline_temporaries(body)

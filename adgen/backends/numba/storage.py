@@ -1,4 +1,4 @@
-"""Shrinks temporaries after fusion, drops those that nothing reads, and places their allocations.
+"""Shrinks temporaries after fusion, and places their allocations.
 
 for i in range(n):              for i in range(n):
     t[i] = x[i] - y[i]              t = x[i] - y[i]
@@ -73,32 +73,6 @@ def contract(body: list[Statement]) -> None:
     rewrite(body, change)
     for buffer, axes in dropped.items():
         buffer.dims = tuple(length for axis, length in enumerate(buffer.dims) if axis not in axes)
-
-
-def remove_unread(body: list[Statement]) -> None:
-    def prune(statements: list[Statement], read: set[Buffer]) -> bool:
-        changed = any([prune(inner, read) for statement in statements for inner in bodies(statement)])  # noqa: C419
-        count = len(statements)
-        statements[:] = [
-            s
-            for s in statements
-            if not (isinstance(s, Nest) and not s.body)
-            and not (isinstance(s, Store) and not s.target.buffer.given and s.target.buffer not in read)
-        ]
-        return changed or len(statements) < count
-
-    while True:
-        accesses = effects_of(body).accesses
-        read = {buffer for buffer, listed in accesses.items() if any(not access.writes for access in listed)}
-        read |= {
-            variable
-            for buffer in accesses
-            if not buffer.given
-            for length in buffer.dims
-            for variable in length.variables
-        }
-        if not prune(body, read):
-            return
 
 
 def inline_temporaries(body: list[Statement]) -> None:
