@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from adgen.collector import collector_paused
+from adgen.collector import making_lasting_objects
 from adgen.errors import DifferentiationError
 from adgen.version import VERSION as __version__
 
@@ -53,7 +53,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'adgen' has no attribute {name!r}")
-    with collector_paused():
+    with making_lasting_objects():
         globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
     return globals()[name]
 

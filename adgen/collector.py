@@ -17,3 +17,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextlib.contextmanager
+def making_lasting_objects() -> Iterator[None]:
+    """For imports. Their objects join the oldest generation at once, and so are spared two collections."""
+    with collector_paused():
+        yield
+        if not gc.get_freeze_count():  # or the program's own frozen objects would thaw too
+            gc.freeze()
+            gc.unfreeze()

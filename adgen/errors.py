@@ -1,6 +1,6 @@
 """The errors that adgen raises, and how they point at the user's code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -48,3 +48,10 @@ class NoRule(NotStatic):
 
 def no_rule_remedy(name: str) -> str:
     return f"Give it a rule with @adgen.rule({name}), or pass it adgen.constant(...) to leave it out."
+
+
+def closest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that a misspelt word may stand for."""
+    import difflib  # only an error needs it
+
+    return next(iter(difflib.get_close_matches(word, choices, 1)), None)

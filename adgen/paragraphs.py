@@ -1,6 +1,6 @@
-"""Reads adgen's own modules a definition at a time, since a program needs few of the rules in a file.
+"""Reads a module a definition at a time, since a program needs few of those in a file.
 
-They are formatted by ruff, so two blank lines in a row fall only between top-level statements.
+adgen's own are formatted by ruff, so two blank lines in a row fall only between top-level statements.
 """
 
 import ast
@@ -13,9 +13,12 @@ class Paragraph(NamedTuple):
     line: int  # on which it starts
     text: str
 
+    def in_place(self) -> str:
+        """Its text, with the line numbers of the whole file."""
+        return "\n" * (self.line - 1) + self.text
+
     def parse(self) -> list[ast.stmt]:
-        """A new tree, with the line numbers of the whole file."""
-        return ast.parse("\n" * (self.line - 1) + self.text).body
+        return ast.parse(self.in_place()).body
 
     def lines(self, first: int, last: int) -> list[str]:
         return self.text.split("\n")[first - self.line : last - self.line + 1]

@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from adgen.analysis.reality import is_all_real
 from adgen.autodiff.admission import (
@@ -38,12 +37,13 @@ from adgen.optimise.guards import relax_constant_guards, relax_guards, silence_w
 from adgen.optimise.in_place import update_in_place
 from adgen.optimise.simplify import simplify
 from adgen.request import Request
+from adgen.structs import struct
 from adgen.trees import Tree
 
 Observer = Callable[[str, Function], None]
 
 
-@dataclass
+@struct
 class Call:
     """A call to differentiate, in lowered values."""
 
@@ -56,12 +56,12 @@ class Call:
     finish: Callable[[Value], Value] = lambda result: result
 
 
-@dataclass
+@struct
 class Derived:
     function: Function
     admitted: Admitted
     result: Operand  # the function's own
-    inputs: LiveInputs = field(repr=False)
+    inputs: LiveInputs
 
 
 def verify_in_tests(stage: str, function: Function) -> None:

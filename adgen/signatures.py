@@ -1,6 +1,5 @@
 """The parameters of a function, the names that `wrt` and `out` choose among them, and those of its seeds."""
 
-import difflib
 import inspect
 from collections.abc import Callable, Sequence
 from inspect import Parameter
@@ -9,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.errors import DifferentiationError
+from adgen.errors import DifferentiationError, closest
 
 Wrt = int | str | tuple[int | str, ...]
 MISSING: Any = Parameter.empty  # an argument that was left to its default
@@ -48,9 +47,9 @@ def resolve_names(
         return counted[chosen]
     if chosen in parameters:
         return str(chosen)
-    close = difflib.get_close_matches(str(chosen), parameters, 1)
+    close = closest(str(chosen), parameters)
     remedy = (
-        f"Did you mean `{close[0]}`?" if close else f"Its parameters are: {', '.join(parameters) or 'none'}."
+        f"Did you mean `{close}`?" if close else f"Its parameters are: {', '.join(parameters) or 'none'}."
     )
     raise DifferentiationError(f"`{function}` has no parameter {chosen!r} for `{option}`", remedy)
 

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from importlib.util import find_spec
 from typing import Any
 
@@ -21,6 +21,7 @@ from adgen.pipeline import Call, Derived, derive, write_function
 from adgen.request import Request
 from adgen.runtime import helpers
 from adgen.signatures import MISSING
+from adgen.structs import struct
 
 UNTYPED: Any = object()  # stands for any real argument, in code that is only to be read
 SUFFIXES = {"tangent": "_d", "adjoint": "_b", "gradient": "_b", "pullback": "_b"}
@@ -34,7 +35,7 @@ def applies({parameters}):
 _TOO_DEEP = "it is nested too deeply to write out"
 
 
-@dataclass
+@struct
 class Specialisation:
     """Both functions take one argument for each parameter; `run` then takes the seeds."""
 
@@ -46,7 +47,7 @@ class Specialisation:
     derived: Derived | None = None  # if the request asks to keep it
 
 
-@dataclass
+@struct
 class Driven:
     """Plain code that is compiled in place of the function, and calls it."""
 

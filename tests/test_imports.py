@@ -1,9 +1,13 @@
-"""The package's imports point one way: from the shells down to the IR."""
+"""The package's imports point one way: from the shells down to the IR. Some wait until they are needed."""
 
 import ast
 import graphlib
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
+
+import pytest
 
 import adgen
 
@@ -38,3 +42,24 @@ def test_packages_load_without_a_cycle():
 
 def test_the_runtime_loads_nothing_else_of_adgen():
     assert imports(when_loaded=True)["runtime"] == set()
+
+
+LAZY_RULES = """
+import sys
+import numpy as np
+import adgen
+
+def f(x):
+    return np.fft.fft(x).real.sum() + np.polynomial.polynomial.polyval(2.0, x)
+
+adgen.grad(lambda x: x.sum())(np.ones(2))
+print([name for name in ("numpy.fft", "numpy.polynomial") if name in sys.modules])
+print(adgen.grad(f, form=sys.argv[1])(np.ones(2)).tolist())
+"""
+
+
+@pytest.mark.parametrize("form", ["static", "general"])
+def test_the_lazy_parts_of_numpy_get_their_rules_when_first_used(tmp_path, form):
+    (script := tmp_path / "model.py").write_text(LAZY_RULES)
+    output = subprocess.check_output([sys.executable, script, form], text=True)
+    assert output.splitlines() == ["[]", "[3.0, 2.0]"]

@@ -5,13 +5,13 @@ that a loop runs its body again.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass
 
 from adgen.analysis.traits import values_read
 from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, variables
+from adgen.structs import struct
 
 
-@dataclass(frozen=True, slots=True)
+@struct
 class Point:
     time: int
     inside: tuple[tuple[If | Loop, Block], ...]  # the enclosing blocks, outermost first

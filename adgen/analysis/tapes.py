@@ -1,14 +1,13 @@
 """How values pass through tapes. Each tape has one `push` and one `pop`."""
 
-from dataclasses import dataclass
-
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Op, Var, all_ops
+from adgen.structs import struct
 
 TAPING = (intrinsics.push, intrinsics.pop)
 
 
-@dataclass
+@struct
 class Ends:
     push: Op
     pop: Op

@@ -1,7 +1,6 @@
 """Decides whether a lowered function can have the static form, and under which checks on entry."""
 
 import operator
-from dataclasses import dataclass
 from typing import NoReturn
 
 import numpy as np
@@ -29,6 +28,7 @@ from adgen.ir.nodes import (
 )
 from adgen.ir.types import Kind, Type
 from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES
+from adgen.structs import struct
 
 
 class CompositeIsActive(NotStatic):
@@ -43,7 +43,7 @@ class MayBeScalar(NotStatic):
     input: Var
 
 
-@dataclass
+@struct
 class Admitted:
     memory: Memory
     active: set[Var]

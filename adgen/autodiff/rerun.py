@@ -6,7 +6,7 @@ and draws from copies of the random generators, so from the same state it comput
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -36,6 +36,7 @@ from adgen.ir.nodes import (
 )
 from adgen.ir.types import INT, other
 from adgen.runtime import helpers
+from adgen.structs import struct
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _DONE_ONCE = (print, setattr, intrinsics.throw, helpers.check_scalar)
@@ -93,7 +94,7 @@ def _snapshot(builder: Builder, x: Operand) -> Operand:
     return x if type_of(x).is_scalar else builder.emit(helpers.snapshot, x)
 
 
-@dataclass
+@struct
 class Passes:
     """Those that a loop made."""
 

@@ -71,7 +71,9 @@ class Builder:
 
     @contextlib.contextmanager
     def using(self, **changes: Any) -> Iterator[None]:
-        outer, self.context = self.context, replace(self.context, **changes)
+        outer = self.context
+        if changes:
+            self.context = replace(outer, **changes)
         try:
             yield
         finally:

@@ -43,15 +43,14 @@ from adgen.runtime import helpers
 _NUMERIC_CLASSES = (bool, int, float, complex, np.ndarray, *{np.dtype(code).type for code in "?bBiIlLefdFD"})
 Handler = Callable[[Expressions, list[Value], dict[str, Value]], Value]
 BUILTINS: dict[Callee, Handler] = {}
+_signature = functools.cache(inspect.signature)
 
 
 def _lowers(*functions: Callee) -> Callable[[Callee], Callee]:
     def register(handler: Callee) -> Callee:
-        signature = inspect.signature(handler)
-
         def checked(lowering: Expressions, args: list[Value], kwargs: dict[str, Value]) -> Value:
             try:
-                signature.bind(lowering, *args, **kwargs)
+                _signature(handler).bind(lowering, *args, **kwargs)
             except TypeError:
                 return NotImplemented
             return handler(lowering, *args, **kwargs)

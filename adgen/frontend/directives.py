@@ -1,12 +1,11 @@
 """Reads the comments that start with `# adgen:`, and checks that each stands where it can apply."""
 
 import ast
-import difflib
 import functools
 import re
 from typing import NoReturn
 
-from adgen.errors import DifferentiationError, Location
+from adgen.errors import DifferentiationError, Location, closest
 from adgen.frontend import syntax
 from adgen.frontend.source import FunctionNode
 from adgen.ir.directives import Checkpoint, Directive, FixedPoint
@@ -35,10 +34,10 @@ class _Reader:
         start, _, rest = self.comment.removeprefix("#").partition(":")
         word, _, option = rest.partition("#")[0].strip().partition(" ")
         if start.strip() != "adgen" or word not in _WORDS:
-            close = difflib.get_close_matches(word, _WORDS, 1)
+            close = closest(word, _WORDS)
             self.fail(
                 "this is not one of adgen's directives",
-                f"Did you mean `# adgen: {close[0]}`?" if close else f"They are {_FORMS}.",
+                f"Did you mean `# adgen: {close}`?" if close else f"They are {_FORMS}.",
             )
         if not option:
             return Checkpoint() if word == "checkpoint" else FixedPoint()
@@ -82,7 +81,10 @@ def directives_in(source: SourceFile, function: FunctionNode) -> dict[int, Direc
     """By the line of the statement that each applies to. Those in other functions are left to them."""
     if not (lines := _directive_lines(source)):
         return {}
-    functions = [node for node in ast.walk(source.tree) if isinstance(node, ast.FunctionDef)]
+    try:
+        functions = [node for node in ast.walk(source.tree) if isinstance(node, ast.FunctionDef)]
+    except SyntaxError:  # another function is being edited
+        functions, lines = [], [line for line in lines if _holds(function, line)]
     inside = (node for statement in syntax.body_of(function) for node in ast.walk(statement))
     statements = {node.lineno: node for node in reversed(list(inside)) if isinstance(node, ast.stmt)}
     found: dict[int, Directive] = {}

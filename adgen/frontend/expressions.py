@@ -6,7 +6,7 @@ import ast
 import contextlib
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from adgen.frontend import syntax
 from adgen.frontend.objects import Objects
@@ -29,6 +29,7 @@ from adgen.frontend.values import (
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Operand, Var
 from adgen.ir.origin import Origin
+from adgen.structs import struct
 
 OPERATOR_NAMES: dict[type[ast.AST], str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
@@ -44,7 +45,7 @@ def operator_for(node: ast.AST, prefix: str = "") -> Callee:
     return function
 
 
-@dataclass(eq=False)
+@struct
 class Frame:
     """One inlined call."""
 

@@ -11,7 +11,6 @@ import enum
 import functools
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -36,6 +35,7 @@ from adgen.ir.nodes import Var
 from adgen.ir.types import Size, Type, array, other, type_of_constant
 from adgen.rules.originals import original_of
 from adgen.rules.registry import has_rule
+from adgen.structs import struct
 
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
@@ -313,11 +313,9 @@ def _hint(key: object, container: str) -> str:
     return key if isinstance(key, str) and key.isidentifier() and key.isascii() else f"{container}_item"
 
 
-@dataclass
 class _LiveNames:
-    inputs: LiveInputs
-    function: FunctionType
-    path: str | None
+    def __init__(self, inputs: LiveInputs, function: FunctionType, path: str | None) -> None:
+        self.inputs, self.function, self.path = inputs, function, path
 
     def lookup(self, name: str) -> Value:
         function, inputs = self.function, self.inputs
@@ -343,7 +341,7 @@ class _LiveNames:
         return thing if thing is getattr(builtins, name, UNBOUND) else UNBOUND
 
 
-@dataclass
+@struct
 class _LiveModule(Namespace):
     inputs: LiveInputs
     module: ModuleType

@@ -1,10 +1,13 @@
 """Finds the syntax tree of a live function, and makes sure that it is the code that runs."""
 
+import __future__
+
 import ast
 import dis
 import functools
 import linecache
 import os
+import re
 import warnings
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
@@ -17,9 +20,11 @@ from adgen.ir.origin import SourceFile
 from adgen.paragraphs import Paragraph, paragraphs
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+Compiled = dict[tuple[int, str], list[CodeType]]  # by first line and name
 PACKAGE = str(Path(__file__).parents[1]) + os.sep
 # These vary with how the code around a function was compiled, as in a notebook.
 _INCIDENTAL = {"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "COPY_FREE_VARS", "RESUME"}
+_IMPORT = re.compile(r"^(?:from (?!__future__)[\w.]+ )?import [\w., ]+", re.MULTILINE)
 
 
 class NoSource(DifferentiationError):
@@ -44,50 +49,74 @@ def _may_reach(node: ast.AST, line: int) -> bool:
     return not isinstance(node, ast.stmt) or _start(node) <= line <= (node.end_lineno or line)
 
 
+def _find_node(statements: list[ast.stmt], code: CodeType) -> FunctionNode | None:
+    line = code.co_firstlineno
+    first = bisect_left(statements, line, key=lambda statement: statement.end_lineno or 0)
+    last = bisect_right(statements, line, key=_start)
+    around: list[ast.AST] = [*statements[first:last]]
+    for node in around:
+        around += [child for child in ast.iter_child_nodes(node) if _may_reach(child, line)]
+    starting = [node for node in around if isinstance(node, FunctionNode) and _start(node) == line]
+    nodes = [node for node in starting if getattr(node, "name", "<lambda>") == code.co_name]
+    if len(nodes) > 1:
+        nodes = _lambdas_around(nodes, code)
+    return nodes[0] if nodes else None
+
+
+def _compile_all(text: str, filename: str, flags: int) -> Compiled:
+    with warnings.catch_warnings(action="ignore"):
+        pending = [compile(text, filename, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)]
+    found = defaultdict(list)
+    for code in pending:
+        found[code.co_firstlineno, code.co_name].append(code)
+        pending += [const for const in code.co_consts if isinstance(const, CodeType)]
+    return found
+
+
 class _Index:
-    """The functions of one source text, by the line on which they start."""
+    """The functions of one source text. Few of them are wanted, so it is read by paragraphs if it can be."""
 
     def __init__(self, filename: str, text: str) -> None:
         self.source = SourceFile(filename, text, internal=filename.startswith(PACKAGE))
-        self._paragraphs = paragraphs(text) if self.source.internal else []
+        self._paragraphs = paragraphs(text)
         self._parse = functools.cache(Paragraph.parse)
-
-    def _starting_on(self, line: int) -> list[FunctionNode]:
-        if self._paragraphs:
-            statements = self._parse(next(each for each in reversed(self._paragraphs) if each.line <= line))
-        else:
-            statements = self.source.tree.body
-        first = bisect_left(statements, line, key=lambda statement: statement.end_lineno or 0)
-        last = bisect_right(statements, line, key=_start)
-        around: list[ast.AST] = [*statements[first:last]]
-        for node in around:
-            around += [child for child in ast.iter_child_nodes(node) if _may_reach(child, line)]
-        return [node for node in around if isinstance(node, FunctionNode) and _start(node) == line]
-
-    @functools.cached_property
-    def compiled(self) -> dict[tuple[int, str], list[CodeType]]:
-        with warnings.catch_warnings(action="ignore"):
-            flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            pending = [compile(self.source.text, self.source.filename, "exec", flags, dont_inherit=True)]
-        found = defaultdict(list)
-        for code in pending:
-            found[code.co_firstlineno, code.co_name].append(code)
-            pending += [const for const in code.co_consts if isinstance(const, CodeType)]
-        return found
-
-    def matches(self, code: CodeType) -> bool:
-        # pytest rewrites the assertions of a test module as it loads it.
-        if self.source.internal or "@pytest_ar" in code.co_names:
-            return True
-        candidates = self.compiled.get((code.co_firstlineno, code.co_name), ())
-        return code in candidates or any(_instructions(other) == _instructions(code) for other in candidates)
+        self._compile = functools.cache(self._compile_paragraph)
 
     def find(self, code: CodeType) -> FunctionNode | None:
-        starting = self._starting_on(code.co_firstlineno)
-        nodes = [node for node in starting if getattr(node, "name", "<lambda>") == code.co_name]
-        if len(nodes) > 1:
-            nodes = _lambdas_around(nodes, code)
-        return nodes[0] if nodes and self.matches(code) else None
+        paragraph = next(
+            (each for each in reversed(self._paragraphs) if each.line <= code.co_firstlineno), None
+        )
+        if paragraph and (self.source.internal or self._gives(paragraph, code)):
+            return _find_node(self._parse(paragraph), code)
+        node = _find_node(self.source.tree.body, code)
+        return node if node and self._matches(code) else None
+
+    def _gives(self, paragraph: Paragraph, code: CodeType) -> bool:
+        """Whether it compiles, on its own, to this very code."""
+        compiled = self._compile(paragraph, code.co_flags & __future__.annotations.compiler_flag)
+        return code in compiled.get((code.co_firstlineno, code.co_name), ())
+
+    def _compile_paragraph(self, paragraph: Paragraph, flags: int) -> Compiled:
+        # Python compiles `np.sin(x)` differently if the file imports `np`.
+        text = "\n".join([paragraph.in_place(), *self._imports])
+        try:
+            return _compile_all(text, self.source.filename, flags)
+        except SyntaxError:  # the blank lines around it are inside some statement
+            return {}
+
+    @functools.cached_property
+    def _imports(self) -> list[str]:
+        return _IMPORT.findall(self.source.text)
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
+        return _compile_all(self.source.text, self.source.filename, 0)
+
+    def _matches(self, code: CodeType) -> bool:
+        if "@pytest_ar" in code.co_names:  # pytest rewrites the assertions of a test module as it loads it
+            return True
+        candidates = self._compiled.get((code.co_firstlineno, code.co_name), ())
+        return code in candidates or any(_instructions(other) == _instructions(code) for other in candidates)
 
 
 def _lambdas_around(nodes: list[FunctionNode], code: CodeType) -> list[FunctionNode]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -25,6 +25,7 @@ from adgen.frontend.values import (
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Operand, Var, type_of
 from adgen.ir.types import INT, Kind, Type, generality, join
+from adgen.structs import struct
 
 _MOST_PASSES = 12
 
@@ -89,7 +90,7 @@ def _with_flag(value: Value) -> tuple[Value, Value]:
     return (UNUSED, False) if value is UNBOUND else (value, UNUSED if value is UNUSED else True)
 
 
-@dataclass(eq=False)
+@struct
 class _Carried:
     """Stands for a number that a loop carries, until the loop has a variable for it."""
 
@@ -97,7 +98,7 @@ class _Carried:
     type: Type
 
 
-@dataclass
+@struct
 class _Outcome:
     block: Block
     changes: dict[Cell, Value] = field(default_factory=dict)

@@ -10,55 +10,55 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Protocol
 
 from adgen.frontend.source import FunctionNode
 from adgen.ir.nodes import Operand, Var
 from adgen.ir.origin import SourceFile
+from adgen.structs import struct
 
 Value = Any
 clock = itertools.count(1)
 
 
-@dataclass(frozen=True)
 class Marker:
-    name: str
+    """Stands in a cell that holds no value."""
 
 
-UNBOUND = Marker("unbound")
-UNUSED = Marker("unused")  # never read on this path, so any value will do
-CONFLICT = Marker("conflict")  # differs between paths in more than its numbers
+UNBOUND = Marker()
+UNUSED = Marker()  # never read on this path, so any value will do
+CONFLICT = Marker()  # differs between paths in more than its numbers
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class MaybeBound:
     value: Value
     bound: Operand
 
 
-@dataclass(eq=False)
+@struct
 class Cell:
     value: Value = UNBOUND
     name: str = ""
     born: int = field(default_factory=lambda: next(clock))
 
 
-@dataclass(eq=False)
+@struct
 class ListValue:
     cell: Cell  # holds a tuple
     external: bool = False  # the caller can see it
     walked: bool = False  # an iterator may still be reading it
 
 
-@dataclass(eq=False)
+@struct
 class DictValue:
     cell: Cell  # holds a dict, which is replaced rather than changed
     external: bool = False
     walked: bool = False
 
 
-@dataclass(eq=False)
+@struct
 class ObjectValue:
     cls: type
     cells: dict[str, Cell] = field(default_factory=dict)
@@ -73,7 +73,7 @@ class ObjectValue:
         return self.cells[name]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Record:
     """A named tuple."""
 
@@ -82,7 +82,7 @@ class Record:
     is_mirror: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Bound:
     """A method, or a `functools.partial`."""
 
@@ -91,7 +91,7 @@ class Bound:
     kwargs: dict[str, Value] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Method:
     """A method of an array or of a built-in container."""
 
@@ -99,13 +99,13 @@ class Method:
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Super:
     after: type
     receiver: Value
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Run:
     """A sequence that is walked by a loop at run time: `item(i) for i in range(*bounds)`."""
 
@@ -113,7 +113,7 @@ class Run:
     item: Callable[[Operand], Value] | None = None  # None for the range itself
 
 
-@dataclass(eq=False)
+@struct
 class OneShot:
     """An iterator, which is empty the second time."""
 
@@ -127,7 +127,7 @@ class Names(Protocol):
         """The value of a free or global name, or UNBOUND."""
 
 
-@dataclass(eq=False)
+@struct
 class Scope:
     cells: dict[str, Cell]
     parent: Scope | Names
@@ -141,7 +141,7 @@ class Scope:
         return scope
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Closure:
     """A function whose source is known."""
 
@@ -155,7 +155,7 @@ class Closure:
         return str(getattr(self.node, "name", "<lambda>"))
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Staged:
     """A function that adgen made, such as a derivative."""
 
@@ -171,14 +171,14 @@ class Namespace:
         raise NotImplementedError
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Lazy:
     """A generator that is consumed where it is made: `run(consume)` calls `consume` with each item."""
 
     run: Callable[[Callable[[Value], None]], None]
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Flat:
     """`x.flat`."""
 

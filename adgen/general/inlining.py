@@ -6,9 +6,7 @@ The step takes every number and array that the call reads, be it an argument, an
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from adgen import cache
@@ -31,6 +29,7 @@ from adgen.ir.types import other
 from adgen.pipeline import Call, derive, verify_in_tests, write_function
 from adgen.request import Mode, Request
 from adgen.rules.registry import PRIMITIVES, Primitive
+from adgen.structs import struct
 from adgen.structures import is_float
 
 _MOST_VARIANTS = 8  # of one callback; past that, compiling may cost more than it saves
@@ -42,7 +41,7 @@ def interpolated(interpolant: Any, x: Any) -> Any:
 
 
 # It has no effects and no derivative, so a callback in which `x` moves is left to the trace.
-PRIMITIVES[interpolated] = Primitive(inspect.signature(interpolated))
+PRIMITIVES[interpolated] = Primitive(interpolated)
 
 
 class _Inputs(LiveInputs):
@@ -58,7 +57,7 @@ class _Inputs(LiveInputs):
         return Bound(interpolated, (self.add(other(type(thing)), path),))
 
 
-@dataclass
+@struct
 class Inlined:
     step: Step
     leaves: list[Any]  # the arguments that are numbers or arrays come first

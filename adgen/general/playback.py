@@ -10,7 +10,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,13 @@ from adgen.general.plumbing import TRANSPARENT
 from adgen.general.shadows import Region, Shadow, Slot, Window, region_of
 from adgen.general.steps import Step, compile_step
 from adgen.runtime import helpers
+from adgen.structs import struct
 from adgen.structures import follow
 
 Place = tuple[Shadow | None, Any]  # where a value's derivative is, if it has one, and the value's outline
 
 
-@dataclass
+@struct
 class Stepped:
     step: Step
     leaves: list[Any]
@@ -39,14 +39,14 @@ class Stepped:
         return [i for i, is_active in enumerate(self.step.recipe[4]) if is_active]
 
 
-@dataclass
+@struct
 class Read:
     source: Shadow
     index: Any
     result: Shadow
 
 
-@dataclass
+@struct
 class Stored:
     target: Shadow
     index: Any

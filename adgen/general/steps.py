@@ -3,7 +3,6 @@
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from adgen.ir.types import Size, array, type_of_constant
 from adgen.pipeline import Call, Derived, derive, write_function
 from adgen.request import Mode, Request
 from adgen.specialise import new_module
+from adgen.structs import struct
 from adgen.trees import is_float_leaf
 
 SCALARS = {
@@ -37,7 +37,7 @@ class NoStep(Exception):
     """The arguments are not all numbers, arrays, constants and short sequences of them."""
 
 
-@dataclass
+@struct
 class Step:
     """`run` takes the leaves. A tangent step also takes the active ones' tangents, and gives the results'."""
 

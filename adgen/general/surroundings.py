@@ -8,7 +8,6 @@ import functools
 import pickle
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -18,13 +17,14 @@ from adgen.frontend.inputs import attributes_of
 from adgen.general.arrays import ArrayTrace, is_installed, is_installed_file, reachable
 from adgen.general.shadows import Fault, region_of
 from adgen.general.steps import SCALARS
+from adgen.structs import struct
 from adgen.structures import is_float
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _COLLECTIONS = (list, set, collections.deque)
 
 
-@dataclass
+@struct
 class _Names:
     """Those of a module's or class's variables that some code mentions."""
 

@@ -1,16 +1,16 @@
 """What a user can ask for in a comment that starts with `# adgen:`."""
 
-from dataclasses import dataclass
+from adgen.structs import struct
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Checkpoint:
     """The reverse sweep runs this again instead of storing it."""
 
     snapshots: int | None = None  # of a loop's state; None leaves the number to adgen
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class FixedPoint:
     """The loop iterates to convergence, so only its last state matters."""
 

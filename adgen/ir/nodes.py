@@ -17,12 +17,14 @@ from typing import Any
 from adgen.ir.directives import Checkpoint, Directive
 from adgen.ir.origin import Origin
 from adgen.ir.types import Type, other, type_of_constant
+from adgen.structs import struct
 
 Operand = Any
 Callee = Callable[..., Any]
+_CONTAINERS = {tuple, list, slice, dict}
 
 
-@dataclass(eq=False, slots=True)
+@struct
 class Var:
     type: Type
     name: str = ""
@@ -52,7 +54,7 @@ class Context:
     checkpoints: tuple[Checkpoint, ...] = ()  # of the calls that it is part of, outermost first
 
 
-@dataclass(eq=False, slots=True)
+@struct
 class Op:
     """`outs = function(*args, **kwargs)`."""
 
@@ -76,14 +78,14 @@ class Op:
         return ()
 
 
-@dataclass(eq=False, slots=True)
+@struct
 class Block:
     nodes: list[Node] = field(default_factory=list)
     results: list[Operand] = field(default_factory=list)
     params: list[Var] = field(default_factory=list)
 
 
-@dataclass(eq=False, slots=True)
+@struct
 class If:
     condition: Operand
     then: Block
@@ -99,7 +101,7 @@ class If:
         return self.then, self.otherwise
 
 
-@dataclass(eq=False, slots=True)
+@struct
 class Loop:
     """The body's params start as `initial`, take its results after each pass, and end up in `outs`."""
 
@@ -125,7 +127,7 @@ class Loop:
 Node = Op | If | Loop
 
 
-@dataclass(eq=False)
+@struct
 class Function:
     """The body's params are the inputs: the numbers and arrays that it finds at `paths`."""
 
@@ -139,7 +141,13 @@ def variables(operand: Operand) -> list[Var]:
     if cls is Var:
         return [operand]
     if cls is tuple or cls is list:
-        return [var for part in operand for var in variables(part)]
+        found = []
+        for part in operand:
+            if type(part) is Var:
+                found.append(part)
+            elif type(part) in _CONTAINERS:
+                found += variables(part)
+        return found
     if cls is slice:
         return variables((operand.start, operand.stop, operand.step))
     return variables(list(operand.values())) if cls is dict else []
@@ -162,7 +170,7 @@ def substitute(operand: Operand, mapping: Mapping[Var, Operand]) -> Operand:
 
 def substitute_operands(node: Node, mapping: Mapping[Var, Operand]) -> None:
     """Replaces the node's own operands, leaving its blocks alone."""
-    if not any(var in mapping for var in node.operands()):
+    if mapping.keys().isdisjoint(node.operands()):
         return
     if isinstance(node, Op):
         node.args, node.kwargs = substitute((node.args, node.kwargs), mapping)
@@ -197,8 +205,9 @@ def walk(block: Block) -> Iterator[Node]:
     """Every node in a block, at any depth, in program order."""
     for node in block.nodes:
         yield node
-        for inner in node.blocks():
-            yield from walk(inner)
+        if type(node) is not Op:
+            for inner in node.blocks():
+                yield from walk(inner)
 
 
 def all_ops(block: Block) -> Iterator[Op]:

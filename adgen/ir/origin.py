@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import io
 import tokenize
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
 from adgen.errors import Location
+from adgen.structs import struct
 
 
 class SourceFile:
@@ -29,8 +30,12 @@ class SourceFile:
 
     @cached_property
     def _comments(self) -> dict[int, str]:
-        tokens = tokenize.generate_tokens(io.StringIO(self.text).readline)
-        return {token.start[0]: token.string for token in tokens if token.type == tokenize.COMMENT}
+        found = {}
+        with contextlib.suppress(tokenize.TokenError, SyntaxError):  # another function is being edited
+            for token in tokenize.generate_tokens(io.StringIO(self.text).readline):
+                if token.type == tokenize.COMMENT:
+                    found[token.start[0]] = token.string
+        return found
 
     def comment_on(self, line: int) -> str:
         """The comment on a line, if any. Most lines have no `#`, which spares reading the whole file."""
@@ -43,7 +48,7 @@ class SourceFile:
         return Location(self.filename, node.lineno, start, stop, text, function)
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Origin:
     """One statement, as reached through one chain of inlined calls."""
 

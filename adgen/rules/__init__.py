@@ -1,7 +1,5 @@
 """Derivatives of NumPy, SciPy and `math`, each written once for both modes and every backend."""
 
-import importlib
-import pkgutil
+from adgen.rules.registry import load_core_rules
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+load_core_rules()

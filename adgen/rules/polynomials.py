@@ -1,9 +1,7 @@
 """Evaluating and fitting polynomials."""
 
 import numpy as np
-from numpy.polynomial import chebyshev, legendre, polynomial, polyutils
 
-from adgen.rules.axes import outside_of
 from adgen.rules.outputs import unhandled
 from adgen.rules.registry import HOOKS, Array, composite
 
@@ -15,40 +13,6 @@ def polyval(p: Array, x: Array) -> Array:
     for coefficient in np.asarray(p):
         y = y * x + coefficient
     return y
-
-
-def _series(x: Array, c: Array, tensor: bool) -> tuple[Array, Array]:
-    """The points, and the coefficients in a shape that broadcasts against them."""
-    x, c = np.asarray(x) if isinstance(x, tuple | list) else x, np.atleast_1d(c)
-    return x, outside_of(c, x) if tensor and c.ndim > 1 else c
-
-
-@composite(polynomial.polyval)
-def power_series(x: Array, c: Array, tensor: bool = True) -> Array:
-    x, c = _series(x, c, tensor)
-    y = c[-1] + x * 0.0
-    for k in range(len(c) - 2, -1, -1):
-        y = c[k] + y * x
-    return y
-
-
-# Both use Clenshaw's recurrence.
-@composite(chebyshev.chebval)
-def chebyshev_series(x: Array, c: Array, tensor: bool = True) -> Array:
-    x, c = _series(x, c, tensor)
-    current = later = np.zeros_like(c[0] * x)[()]
-    for k in range(len(c) - 1, 0, -1):
-        current, later = c[k] + 2 * x * current - later, current
-    return c[0] + x * current - later
-
-
-@composite(legendre.legval)
-def legendre_series(x: Array, c: Array, tensor: bool = True) -> Array:
-    x, c = _series(x, c, tensor)
-    current = later = np.zeros_like(c[0] * x)[()]
-    for k in range(len(c) - 1, -1, -1):
-        current, later = c[k] + (2 * k + 1) / (k + 1) * x * current - (k + 1) / (k + 2) * later, current
-    return current
 
 
 def check_ends(coefficients: Array, front: bool, back: bool) -> None:
@@ -77,12 +41,6 @@ def trim_zeros(filt: Array, trim: str = "fb") -> Array:
         unhandled("`np.trim_zeros` on several axes")
     check_ends(filt, "f" in trim or "F" in trim, "b" in trim or "B" in trim)
     return filt[:]
-
-
-@composite(polyutils.trimseq)
-def trimseq(seq: Array) -> Array:
-    check_ends(seq[1:], False, True)
-    return seq
 
 
 @composite(np.roots)
@@ -149,12 +107,3 @@ def polyfit(x: Array, y: Array, deg: int, rcond: Array = None, full: bool = Fals
     scale = np.sqrt(np.sum(np.abs(design) ** 2, axis=0))
     cutoff: Array = len(x) * np.spacing(np.ones((), np.real(x).dtype)) if rcond is None else rcond
     return (np.linalg.lstsq(design / scale, y, cutoff)[0].T / scale).T
-
-
-@composite(polynomial.polyfit)
-def power_series_fit(
-    x: Array, y: Array, deg: int, rcond: Array = None, full: bool = False, w: Array = None
-) -> Array:
-    if np.ndim(deg) != 0:
-        raise NotImplementedError("a fit of chosen terms")
-    return polyfit(x, y, deg, rcond, full, w)[::-1]

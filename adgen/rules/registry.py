@@ -12,24 +12,27 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from adgen.ir.nodes import Alias, Callee
+from adgen.structs import struct
 
 Array = Any
 F = TypeVar("F", bound=Callee)
 Callees = Callee | tuple[Callee, ...]
 
 
-@dataclass
+@struct
 class Primitive:
     """How to differentiate one function. Each table is keyed by the name of a parameter."""
 
-    signature: inspect.Signature
+    model: Callee  # its parameters, after the leading ones, are the calls that are handled
+    leading: int = 0
     partials: dict[str, Callee | None] = field(default_factory=dict)  # if it is elementwise
     tangents: dict[str, Callee] = field(default_factory=dict)
     adjoints: dict[str, Callee] = field(default_factory=dict)
@@ -37,6 +40,16 @@ class Primitive:
     ignored: set[str] = field(default_factory=set)
     alias: Alias = Alias.FRESH
     results: Callee | None = None
+
+    @functools.cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.Signature(list(inspect.signature(self.model).parameters.values())[self.leading :])
+
+    @property
+    def first_parameter(self) -> str:
+        code = self.model.__code__  # which is much quicker to read than the signature
+        is_named = code.co_argcount > self.leading
+        return code.co_varnames[self.leading] if is_named else next(iter(self.signature.parameters))
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments | None:
         """The arguments by name, or None if the rule does not handle this call."""
@@ -58,24 +71,39 @@ VECTOR_FORMS: dict[tuple[Callee, int], Callee] = {}  # see `autodiff/vector_form
 HOOKS: dict[Callee, Callee] = {}  # for the general form alone: see `general/hooks.py`
 
 
+# These parts of NumPy load when they are first used, and so do their rules.
+_LAZY_PARTS = {"fft": "numpy.fft", "polynomial_series": "numpy.polynomial"}
+
+
+def _modules_in(*folders: str) -> list[str]:
+    files = sorted(os.listdir(Path(__file__).parent.joinpath(*folders)))
+    return [name.removesuffix(".py") for name in files if name.endswith(".py") and name[0].isalpha()]
+
+
+def load_core_rules() -> None:
+    for name in _modules_in():
+        if name not in _LAZY_PARTS:
+            importlib.import_module(f"adgen.rules.{name}")
+
+
 @functools.cache
-def _optional_libraries() -> dict[str, str]:
-    """`rules/scipy/special.py` and `special_*.py` hold the rules for `scipy.special`, and so on."""
-    stems = sorted(path.stem for path in Path(__file__).with_name("scipy").glob("[a-z]*.py"))
-    return {f"scipy.{stem.partition('_')[0]}/{stem}": f"adgen.rules.scipy.{stem}" for stem in stems}
+def _pending() -> dict[str, str]:
+    """The library that each file waits for. `scipy/special_*.py` waits for `scipy.special`, and so on."""
+    return _LAZY_PARTS | {f"scipy.{name}": f"scipy.{name.partition('_')[0]}" for name in _modules_in("scipy")}
 
 
 def load_library_rules() -> None:
-    """The rules for a part of SciPy load once the user's code has imported it."""
+    """The rules for a part of SciPy, or a lazy part of NumPy, load once the user's code has imported it."""
     _load_library_rules(len(sys.modules))
 
 
 @functools.lru_cache(maxsize=1)  # there is nothing new to load until something more is imported
 def _load_library_rules(imported: int) -> None:
-    pending = _optional_libraries()
-    for key in [key for key in pending if key.partition("/")[0] in sys.modules]:
-        importlib.import_module(pending[key])
-        pending.pop(key, None)
+    pending = _pending()
+    for name, library in list(pending.items()):
+        if library in sys.modules:
+            importlib.import_module(f"adgen.rules.{name}")
+            pending.pop(name, None)
 
 
 def _each(functions: Callees) -> tuple[Callee, ...]:
@@ -83,18 +111,18 @@ def _each(functions: Callees) -> tuple[Callee, ...]:
 
 
 def _declare(functions: Callees, rule: Callee, leading: int) -> Primitive:
-    """The rule's own parameters, after the leading ones, are the calls that it handles."""
-    parameters = list(inspect.signature(rule).parameters.values())[leading:]
     first, *synonyms = _each(functions)
-    primitive = PRIMITIVES.setdefault(first, Primitive(inspect.Signature(parameters)))
+    primitive = PRIMITIVES.setdefault(first, Primitive(rule, leading))
     PRIMITIVES.update(dict.fromkeys(synonyms, primitive))
     return primitive
 
 
-@functools.cache
-def _operands(count: int) -> inspect.Signature:
-    names = "xyzw"[:count]
-    return inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY) for name in names])
+_ELEMENTWISE: dict[int, Callee] = {
+    1: lambda x, /: None,
+    2: lambda x, y, /: None,
+    3: lambda x, y, z, /: None,
+    4: lambda x, y, z, w, /: None,
+}
 
 
 def elementwise(functions: Callees, *partials: Callee | None) -> None:
@@ -102,8 +130,8 @@ def elementwise(functions: Callees, *partials: Callee | None) -> None:
 
     A partial names what it reads: the operands `x`, `y`, `z` and `w`, and the result `out`.
     """
-    signature = _operands(len(partials))
-    primitive = Primitive(signature, dict(zip(signature.parameters, partials, strict=True)))
+    model = _ELEMENTWISE[len(partials)]
+    primitive = Primitive(model, partials=dict(zip(model.__code__.co_varnames, partials, strict=True)))
     primitive.ignored = {name for name, partial in primitive.partials.items() if partial is None}
     PRIMITIVES.update(dict.fromkeys(_each(functions), primitive))
 
@@ -119,7 +147,7 @@ def linear(
 
     def register(transpose: F) -> F:
         primitive = _declare(functions, transpose, 1)
-        name = wrt or next(iter(primitive.signature.parameters))
+        name = wrt or primitive.first_parameter
         primitive.linear.add(name)
         primitive.adjoints[name] = transpose
         primitive.alias = alias
@@ -138,7 +166,7 @@ def tangent(functions: Callees, wrt: str = "", *, results: Callee | None = None)
 
     def register(rule: F) -> F:
         primitive = _declare(functions, rule, 2)
-        primitive.tangents[wrt or next(iter(primitive.signature.parameters))] = rule
+        primitive.tangents[wrt or primitive.first_parameter] = rule
         primitive.results = results or primitive.results
         return rule
 
@@ -150,7 +178,7 @@ def adjoint(functions: Callees, wrt: str = "") -> Callable[[F], F]:
 
     def register(rule: F) -> F:
         primitive = _declare(functions, rule, 2)
-        primitive.adjoints[wrt or next(iter(primitive.signature.parameters))] = rule
+        primitive.adjoints[wrt or primitive.first_parameter] = rule
         return rule
 
     return register

@@ -131,6 +131,18 @@ def test_a_file_edited_after_import(module_from, form):
         adgen.grad(module.f, form=form)(2.0)
 
 
+def test_blank_lines_inside_a_function(module_from, form):
+    text = "def f(x):\n    x = x * x\n\n\n    def g(y):\n        return y * x\n\n\n    return g(3.0)\n"
+    assert adgen.grad(module_from(text).f, form=form)(2.0) == 12
+
+
+def test_another_function_is_half_edited_after_import(module_from, form):
+    text = "def f(x):\n    # adgen: checkpoint\n    for _ in range(2):\n        x = x * x\n    return x\n"
+    module = module_from(text)
+    Path(module.__file__).write_text(text + "\n\ndef g(x:\n")
+    assert adgen.grad(module.f, form=form)(2.0) == 32
+
+
 def test_an_edited_helper_counts_once_it_is_reloaded(module_from, options):
     helper = module_from(CUBE)
     gradient = adgen.grad(lambda x: helper.f(x), **options)

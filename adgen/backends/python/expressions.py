@@ -1,7 +1,6 @@
 """Prints operands and operations as Python expressions."""
 
 import enum
-import json
 import math
 import operator
 from typing import NamedTuple
@@ -82,7 +81,9 @@ def binary(function: Callee, left: Code, right: Code) -> Code:
 
 
 def string(text: str) -> str:
-    return json.dumps(text) if text.isascii() and text.isprintable() else repr(text)
+    if not (text.isascii() and text.isprintable()):
+        return repr(text)
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 class ExpressionPrinter:

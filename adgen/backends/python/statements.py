@@ -3,7 +3,7 @@
 import itertools
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Function, If, Loop, Node, Op, Operand, Var, all_ops, type_of, variables
 from adgen.ir.origin import Origin
 from adgen.runtime import helpers
+from adgen.structs import struct
 
 Errstate = tuple[tuple[str, str], ...]
 
 
-@dataclass
+@struct
 class Interface:
     """What a generated function looks like from outside."""
 
