@@ -16,6 +16,7 @@ from llvmlite import ir as llvm_ir
 from numba import njit
 from numba import types as numba_types
 from numba.core import cgutils, imputils, sigutils
+from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from adgen.collector import collector_paused
@@ -25,9 +26,22 @@ def kernel(cache: bool) -> Any:
     def decorate(function: Any) -> Any:
         compiled = njit(function, cache=cache, error_model="numpy", no_cfunc_wrapper=True, no_rewrites=True)
         compiled.compile = collector_paused()(compiled.compile)
+        load_lightly(getattr(compiled, "_cache", None))
         return compiled
 
     return decorate
+
+
+def load_lightly(cache: Any) -> None:
+    """Numba imports all of its compiler before it looks in its cache. A kernel needs only its runtime."""
+
+    def load(signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+
+    if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
+        cache.load_overload = load
 
 
 @intrinsic
