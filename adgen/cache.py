@@ -81,14 +81,21 @@ def _trim(where: Path) -> None:
         Path(entry.path).unlink(missing_ok=True)
 
 
-def _store(name: str, text: str) -> Path | None:
+def read(name: str) -> bytes | None:
     with contextlib.suppress(OSError, RuntimeError):
         _prepare(folder())
-        path = folder() / f"{name}.py"
-        if not path.exists() or path.read_bytes() != text.encode():
+        return (folder() / name).read_bytes()
+    return None
+
+
+def store(name: str, contents: bytes) -> Path | None:
+    """Gives the file, or None if there is no usable folder."""
+    with contextlib.suppress(OSError, RuntimeError):
+        _prepare(folder())
+        if read(name) != contents:
             _trim(folder())
-            write_atomically(path, text)
-        return path
+            write_atomically(folder() / name, contents)
+        return folder() / name
     return None
 
 
@@ -96,7 +103,7 @@ def load(text: str, stem: str, namespace: dict[str, object], *, on_disk: bool = 
     """Runs a generated module, with some globals given. With no usable cache folder it lives in memory."""
     title = stem.encode("ascii", "ignore").decode()[:40]
     name = f"adgen_{title}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
-    path = _store(name, text) if on_disk else None
+    path = store(f"{name}.py", text.encode()) if on_disk else None
     filename = str(path or f"<{name}>")
     if path is None:
         text = text.replace("cache=True", "cache=False")

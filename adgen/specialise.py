@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -90,6 +90,26 @@ def _compile_guards(names: list[str], inputs: LiveInputs) -> Callable[..., bool]
     return namespace["applies"]  # type: ignore[no-any-return]
 
 
+def _write(derived: Derived, request: Request, interface: Interface) -> tuple[str, LineMap]:
+    inputs = derived.inputs
+    taken = list(inputs.kept)
+
+    def write(keep: Callable[[object], str]) -> tuple[str, LineMap]:
+        module = new_module(request.backend, keep)
+        module.names.update(taken)
+        write_function(module, derived, request, interface)
+        return module.text(), module.line_map
+
+    if request.backend != "numba":
+        return write(inputs.keep)
+    if not all(map(_is_installed, ("numba", "scipy"))):
+        raise ImportError('the "numba" backend needs Numba and SciPy: pip install numba scipy')
+    from adgen.recalling import recalled
+
+    in_order = replace(interface, parameter_names=set()), sorted(interface.parameter_names)
+    return recalled(write, (derived.function, request, in_order, taken), inputs.keep)
+
+
 @collector_paused()
 def specialise(
     function: Callable[..., Any],
@@ -134,15 +154,13 @@ def specialise(
             (title + driven.suffix, driven.summary) if driven else (title + SUFFIXES[request.mode], summary)
         )
         interface = Interface(name, ", ".join(every), set(every), summary)
-        module = new_module(request.backend, inputs.keep)
-        module.names.update(inputs.kept)
-        write_function(module, derived, request, interface)
+        source, line_map = _write(derived, request, interface)
     except NotStatic as reason:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
     except RecursionError:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=NotStatic(_TOO_DEEP))
     if is_untyped:
-        return Specialisation(lambda *values: False, None, module.text(), line_map=module.line_map)
+        return Specialisation(lambda *values: False, None, source, line_map=line_map)
     inputs.guard_distinct_objects()
     arrays = {
         var: path for var, path in inputs.paths.items() if var.type.is_array or var.type.items is not None
@@ -156,7 +174,6 @@ def specialise(
         return Specialisation(
             applies, None, reason=NotStatic("it writes to an array that overlaps another input")
         )
-    source = module.text()
     try:
         loaded = cache.load(source, title, inputs.kept)
     except SyntaxError as error:
@@ -167,7 +184,7 @@ def specialise(
         applies,
         getattr(loaded, interface.name),
         source,
-        line_map=module.line_map,
+        line_map=line_map,
         derived=derived if request.keeps_ir else None,
     )
 
@@ -177,8 +194,6 @@ def _is_installed(package: str) -> bool:
 
 
 def new_module(backend: str, keep: Callable[[object], str] | None = None) -> Module:
-    if backend == "numba" and keep and not all(map(_is_installed, ("numba", "scipy"))):
-        raise ImportError('the "numba" backend needs Numba and SciPy: pip install numba scipy')
     if backend == "cupy":
         from adgen.backends.cupy.module import CupyModule
 

@@ -182,7 +182,8 @@ def test_a_fault_in_a_kernel_is_not_taken_for_giving_up():
         gradient(MATRIX, rows)
 
 
-def test_what_is_too_large_for_a_kernel_runs_in_numpy(monkeypatch):
+def test_what_is_too_large_for_a_kernel_runs_in_numpy(monkeypatch, tmp_path):
+    monkeypatch.setenv("ADGEN_CACHE_DIR", str(tmp_path))  # which knows nothing of the usual limit
     monkeypatch.setattr(regions, "MOST_STATEMENTS", 10)
     assert verify_call(rearranged, MATRIX, backend="numba") == "static"
     assert "@kernel" not in adgen.grad(rearranged, backend="numba").specialisation(MATRIX).source
