@@ -21,6 +21,7 @@ from llvmlite import ir as llvm_ir
 from numba import njit
 from numba import types as numba_types
 from numba.core import cgutils, imputils
+from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 
 
@@ -469,6 +470,17 @@ def merged(_typing, array, count):
     return (view_type(array, count), emit)
 
 
+def load_lightly(cache):
+    """Numba imports all of its compiler before it looks in its cache. A kernel needs only its runtime."""
+
+    def load(signature, context):
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+    if hasattr(cache, '_load_overload') and hasattr(cache, '_guard_against_spurious_io_errors'):
+        cache.load_overload = load
+
+
 @contextlib.contextmanager
 def collector_paused():
     was_enabled = gc.isenabled()
@@ -485,6 +497,7 @@ def kernel(cache):
     def decorate(function):
         compiled = njit(function, cache=cache, error_model='numpy', no_cfunc_wrapper=True, no_rewrites=True)
         compiled.compile = collector_paused()(compiled.compile)
+        load_lightly(getattr(compiled, '_cache', None))
         return compiled
     return decorate
 
