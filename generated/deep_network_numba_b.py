@@ -191,6 +191,14 @@ def outline(x):
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
 
 
+def steps_in_c_order(builder, lengths, itemsize):
+    """The bytes in a whole array, and then its strides."""
+    steps = [itemsize]
+    for length in reversed(lengths):
+        steps.insert(0, builder.mul(steps[0], length))
+    return steps
+
+
 def as_distinct(builder, pointer):
     """The pointer, through a function that LLVM takes for an allocator, so that it overlaps no other."""
     signature = llvm_ir.FunctionType(pointer.type, [pointer.type])
@@ -212,9 +220,8 @@ def scratch(_typing, workspace, shape, dtype):
     def emit(context, builder, _signature, args):
         memory, word = (context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64))
         lengths = cgutils.unpack_tuple(builder, args[1])
-        strides = [word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
-        for length in reversed(lengths):
-            strides.insert(0, builder.mul(strides[0], length))
+        itemsize = word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
+        strides = steps_in_c_order(builder, lengths, itemsize)
         start = builder.load(memory.data)
         end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
         builder.store(end, memory.data)
@@ -454,6 +461,23 @@ def end_of_nest(_typing, is_independent):
     return (numba_types.void(is_independent), emit)
 
 
+def emit_view(context, builder, view_type, whole, shape):
+    """Another shape for an array in C order."""
+    view, strides = (
+        context.make_array(view_type)(context, builder),
+        steps_in_c_order(builder, shape, whole.itemsize),
+    )
+    context.populate_array(
+        view,
+        data=whole.data,
+        shape=shape,
+        strides=strides[1:],
+        itemsize=whole.itemsize,
+        meminfo=whole.meminfo,
+    )
+    return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+
+
 @intrinsic(prefer_literal=True)
 def merged(_typing, array, count):
     """A view of an array in C order, with its last `count` axes as one."""
@@ -462,11 +486,9 @@ def merged(_typing, array, count):
 
     def emit(context, builder, _signature, args):
         whole = context.make_array(array)(context, builder, args[0])
-        shape, strides = (cgutils.unpack_tuple(builder, each) for each in (whole.shape, whole.strides))
-        shape[kept:], strides[kept:] = ([functools.reduce(builder.mul, shape[kept:])], [whole.itemsize])
-        view = context.make_array(view_type)(context, builder)
-        context.populate_array(view, data=whole.data, shape=shape, strides=strides, itemsize=whole.itemsize, meminfo=whole.meminfo)
-        return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+        shape = cgutils.unpack_tuple(builder, whole.shape)
+        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
+        return emit_view(context, builder, view_type, whole, shape)
     return (view_type(array, count), emit)
 
 

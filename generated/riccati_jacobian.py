@@ -33,39 +33,37 @@ def residual_jacobian(S, A, R, Q):
 
     if result:
         blocks = (matrix.shape[1] + 63) // 64
-        within = np.arange((matrix.shape[1] + blocks - 1) // max(blocks, 1))
+        width = (matrix.shape[1] + blocks - 1) // max(blocks, 1)
+        # riccati.py:12: return A.T @ S + S @ A - S @ R @ S + Q
+        t14 = room_for_directions(value, width)
         for block in range(blocks):
-            start = min(block * len(within), matrix.shape[1] - len(within))
-            t10 = start + within
-            t11 = unit_vectors_for(S, np.arange(0, np.size(S)), t10)
-            # riccati.py:12: return A.T @ S + S @ A - S @ R @ S + Q
-            t12 = directions_times(directions_times(t11, R), S) + times_directions(t4, t11)
-            t13 = cast(
-                spread(
-                    times_directions(np.transpose(A), t11) + directions_times(t11, A) - t12,
-                    room_for_directions(value, len(t10))
-                ),
-                value
+            start = min(block * width, matrix.shape[1] - width)
+            t15 = unit_vectors_for(S, start, width)
+            t16 = directions_times(directions_times(t15, R), S) + times_directions(t4, t15)
+            matrix[:, start : start + width] = as_columns(
+                cast(
+                    spread(times_directions(np.transpose(A), t15) + directions_times(t15, A) - t16, t14),
+                    value
+                )
             )
-            matrix[:, start : start + len(within)] = as_columns(t13)
     else:
         blocks = (matrix.T.shape[1] + 63) // 64
-        within = np.arange((matrix.T.shape[1] + blocks - 1) // max(blocks, 1))
+        width = (matrix.T.shape[1] + blocks - 1) // max(blocks, 1)
+        t7 = room_for_directions(t6, width)
+        t8 = room_for_directions(t3, width)
+        t9 = room_for_directions(t5, width)
+        t10 = room_for_directions(t1, width)
+        t11 = room_for_directions(t2, width)
         for block in range(blocks):
-            start = min(block * len(within), matrix.T.shape[1] - len(within))
-            t7 = start + within
-            t8 = unbroadcast(
-                unit_vectors_for(value, np.arange(0, value.size), t7), room_for_directions(t6, len(t7))
-            )
-            t9 = unbroadcast(t8, room_for_directions(t3, len(t7)))
-            x = -unbroadcast(t8, room_for_directions(t5, len(t7)))
+            start = min(block * width, matrix.T.shape[1] - width)
+            t12 = unbroadcast(unit_vectors_for(value, start, width), t7)
+            t13 = unbroadcast(t12, t8)
+            x = -unbroadcast(t12, t9)
             S_b = matmul_right_directions(x, t4, S)
             S_b = S_b + matmul_left_directions(matmul_left_directions(x, t4, S), S, R)
-            S_b = S_b + matmul_left_directions(unbroadcast(t9, room_for_directions(t2, len(t7))), S, A)
-            S_b = S_b + matmul_right_directions(
-                unbroadcast(t9, room_for_directions(t1, len(t7))), np.transpose(A), S
-            )
-            matrix.T[:, start : start + len(within)] = as_columns(cast(S_b, S))
+            S_b = S_b + matmul_left_directions(unbroadcast(t13, t11), S, A)
+            S_b = S_b + matmul_right_directions(unbroadcast(t13, t10), np.transpose(A), S)
+            matrix.T[:, start : start + width] = as_columns(cast(S_b, S))
     return block_of(matrix, value, S)
 
 
@@ -94,13 +92,24 @@ def block_of(matrix, y, x):
     return np.reshape(matrix, (*np.shape(y), *np.shape(x)))[()]
 
 
-def unit_vectors_for(x, columns, wanted):
-    """The seeds for the `wanted` columns. Each element of `x` moves in its own column."""
-    ones = np.asarray(columns[:, None] == wanted, np.result_type(x))
-    return ones if np.ndim(x) == 1 else np.reshape(ones, (*np.shape(x), len(wanted)))
+def room_for_directions(x, count):
+    return np.empty((*np.shape(x), count), np.result_type(x))
+
+
+def directions_for(x, rows):
+    """A seed for `x`, from a matrix that has a row for each of its elements."""
+    rows = rows if rows.dtype == np.result_type(x) else np.asarray(rows, np.result_type(x))
+    return rows if np.ndim(x) == 1 else np.reshape(rows, (*np.shape(x), rows.shape[1]))
+
+
+def unit_vectors_for(x, start, width):
+    """Columns of the identity, from `start` on, as a seed for `x`."""
+    return directions_for(x, np.eye(np.size(x), width, -start, dtype=np.result_type(x)))
 
 
 def directions_times(a, b):
+    if a.ndim == 2 and b.ndim == 2:
+        return (a.T @ b).T  # BLAS is faster when the result has long rows
     if a.ndim == 2:
         return b @ a if b.ndim == 1 else np.swapaxes(b, -1, -2) @ a
     if b.ndim <= 2:
@@ -115,6 +124,12 @@ def times_directions(a, b):
     return np.reshape(product, (*product.shape[:-1], *b.shape[-2:]))
 
 
+def as_columns(derivative):
+    if derivative.ndim == 2:
+        return derivative
+    return np.reshape(derivative, (derivative[..., 0].size, derivative.shape[-1]))
+
+
 def cast(value, x):
     """`value` in the dtype of `x`."""
     dtype = np.result_type(x)
@@ -124,16 +139,6 @@ def cast(value, x):
 def spread(value, x):
     """`value`, broadcast to the shape of `x`."""
     return np.full(np.shape(x), value, np.result_type(value, x))[()]
-
-
-def room_for_directions(x, count):
-    return np.empty((*np.shape(x), count), np.result_type(x))
-
-
-def as_columns(derivative):
-    if derivative.ndim == 2:
-        return derivative
-    return np.reshape(derivative, (derivative[..., 0].size, derivative.shape[-1]))
 
 
 def unbroadcast(x_b, x):

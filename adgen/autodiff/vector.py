@@ -30,6 +30,7 @@ from adgen.ir.nodes import (
     Operand,
     Var,
     edges,
+    made_by,
     map_leaves,
     substitute,
     substitute_operands,
@@ -44,6 +45,7 @@ from adgen.runtime import helpers
 # They treat each element alike, and any further operand says only how.
 _PER_ELEMENT = {np.copy, np.array, np.asarray, np.asanyarray, np.real, np.imag, np.float32, np.float64}
 _PER_ELEMENT |= {helpers.snapshot, helpers.preserve, helpers.cast, intrinsics.same}
+_PRODUCTS = (operator.matmul, np.matmul, np.dot)
 _TAKE_WIDER_MODEL = (helpers.spread, helpers.unbroadcast, helpers.unbroadcast_stored)
 
 
@@ -83,6 +85,13 @@ def _with_directions(index: Operand) -> Operand:
     return (*traits.index_parts(index), slice(None)) if has_ellipsis and index is not ... else index
 
 
+def _first_column(seeds: dict[Var, Operand]) -> Operand:
+    """Where a lone seed begins, if it is columns of the identity, as only a Jacobian's can be."""
+    eye = made_by(next(iter(seeds.values())), np.eye) if len(seeds) == 1 else None
+    negation = eye and made_by(eye.args[2], operator.neg)
+    return negation and negation.args[0]
+
+
 class Vectoriser:
     def __init__(self, algebra: Algebra, body: Block, seeds: dict[Var, Operand], count: Operand) -> None:
         """`seeds` replaces variables that stand for one direction with arrays that hold `count` of them."""
@@ -94,6 +103,7 @@ class Vectoriser:
             raise NotStatic("it needs many derivatives of a list whose length is known only at run time")
         self.narrow = {var: var.type for var in self.vectors}  # their types for one direction
         self.replaced = dict(seeds)
+        self.seeds, self.first_column = list(seeds), _first_column(seeds)
 
     def transform(self, derivatives: list[Operand]) -> list[Operand]:
         """Gives these results of the body, each with all the directions."""
@@ -145,7 +155,13 @@ class Vectoriser:
         return self._now(x) if self._is_vector(x) else self._repeated(x, x)
 
     def _repeated(self, value: Operand, like: Operand) -> Var:
-        return self.emit(helpers.spread, self._column(value), self._room(like))
+        own = type_of(like)
+        if not own.is_known:
+            return self.emit(helpers.spread, self._column(value), self._room(like))
+        shape = (*self.algebra.lowering.shape(self._now(like)), self.count)
+        if type(value) is float and value == 0:
+            return self.emit(np.zeros, shape, own.dtype)
+        return self.emit(np.full, shape, self._column(value), own.dtype)
 
     def _block(self, block: Block) -> None:
         nodes, block.nodes = block.nodes, []
@@ -230,6 +246,12 @@ class Vectoriser:
         is_for_arrays = function not in (complex, max, min) and not traits.is_math(function)
         if traits.is_elementwise(function) and is_for_arrays and not op.kwargs:
             return [self.emit(function, *map(self._column, op.args))]
+        if (
+            function is helpers.spread
+            and not self._is_vector(rest)
+            and op.out.type.same_dtype(type_of(rest[0]))
+        ):
+            return [self._repeated(first, rest[0])]
         if function in _TAKE_WIDER_MODEL:
             return [self.emit(function, self._now(first), self._room(rest[0]))]
         if function is helpers.mirror:
@@ -242,7 +264,21 @@ class Vectoriser:
             ]
         if function in (operator.getitem, helpers.last_writes) and not self._is_vector(rest):
             return [self.emit(function, self._now(first), _with_directions(self._now(rest[0])))]
-        return self._by_form(op) or self._one_by_one(op)
+        return self._picked_columns(op) or self._by_form(op) or self._one_by_one(op)
+
+    def _picked_columns(self, op: Op) -> list[Var] | None:
+        """A matrix times columns of the identity is those columns of the matrix."""
+        if self.first_column is None or op.function not in _PRODUCTS or op.kwargs:
+            return None
+        left, right = op.args
+        seed, matrix = (right, left) if right is self.seeds[0] else (left, right)
+        if seed is not self.seeds[0] or self._is_vector(matrix) or not type_of(matrix).is_array:
+            return None
+        if type_of(matrix).ndim != 2:
+            return None
+        matrix = self._now(matrix) if seed is right else self.emit(np.transpose, self._now(matrix))
+        columns = slice(self.first_column, self.emit(operator.add, self.first_column, self.count))
+        return [self.emit(helpers.snapshot, self.emit(operator.getitem, matrix, (slice(None), columns)))]
 
     def _by_form(self, op: Op) -> list[Var] | None:
         positions = [i for i, arg in enumerate(op.args) if self._is_vector(arg)]

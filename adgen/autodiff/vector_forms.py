@@ -119,6 +119,8 @@ def stack_directions(arrays: Array, axis: int = 0) -> Array:
 
 @vector_form(operator.matmul, np.matmul)
 def directions_times(a: Array, b: Array) -> Array:
+    if a.ndim == 2 and b.ndim == 2:
+        return (a.T @ b).T  # BLAS is faster when the result has long rows
     if a.ndim == 2:
         return b @ a if b.ndim == 1 else np.swapaxes(b, -1, -2) @ a
     if b.ndim <= 2:

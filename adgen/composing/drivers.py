@@ -6,12 +6,14 @@ function with `x` for the `wrt` arguments, and gives its result and any extras.
 
 import numpy as np
 
-from adgen.composing.linearising import linearised
+from adgen.composing.linearising import for_each_block, linearised
 from adgen.composing.seeds import (
     as_columns,
     block_of,
     checked_seed,
+    coloured_seeds,
     directions_first,
+    directions_for,
     directions_last,
     is_complex,
     unit_vectors_for,
@@ -108,26 +110,42 @@ def joined(leaves: Array) -> Array:
     return as_columns(leaves[0]) if len(leaves) == 1 else np.concatenate([as_columns(x) for x in leaves])
 
 
-def _columns(sweep: Callee, leaves: Array, wanted: Array, colours: Array) -> Array:
-    """Some columns of a matrix. Each element has one to itself, unless `colours` says which it shares."""
-    seeds, offset = [], 0
+def _seeds_of_block(leaves: Array, start: int, width: int, colours: Array) -> Array:
+    """Each element has a column to itself, unless `colours` says which it shares."""
+    if colours is not None:
+        return _shared_out(coloured_seeds(colours, start, width), leaves)
+    seeds = []
     for x in leaves:
-        end = offset + np.size(x)
-        seeds.append(
-            unit_vectors_for(x, np.arange(offset, end) if colours is None else colours[offset:end], wanted)
-        )
-        offset = end
-    return joined(sweep(seeds, len(wanted)))
+        seeds.append(unit_vectors_for(x, start, width))
+        start = start - np.size(x)
+    return seeds
 
 
-def _fill_columns(matrix: Array, sweep: Callee, leaves: Array, colours: Array = None) -> None:
+def _shared_out(ones: Array, leaves: Array) -> Array:
+    """The seed of each leaf, from a matrix that has a row for each element of each leaf."""
+    if len(leaves) == 1:
+        return [directions_for(leaves[0], ones)]
+    seeds, start = [], 0
+    for x in leaves:
+        seeds.append(directions_for(x, ones[start : start + np.size(x)]))
+        start = start + np.size(x)
+    return seeds
+
+
+def _fill_columns(
+    matrix: Array, sweep: Callee, leaves: Array, colours: Array = None, widest: int = WIDEST_BLOCK
+) -> None:
     """The blocks are equally wide, so the last may overlap the one before."""
     count = matrix.shape[1]
-    blocks = (count + (WIDEST_BLOCK - 1)) // WIDEST_BLOCK
-    within = np.arange((count + blocks - 1) // max(blocks, 1))
-    for block in range(blocks):
-        start = min(block * len(within), count - len(within))
-        matrix[:, start : start + len(within)] = _columns(sweep, leaves, start + within, colours)
+    blocks = (count + (widest - 1)) // widest
+    width = (count + blocks - 1) // max(blocks, 1)
+
+    def fill(block: int) -> None:
+        start = min(block * width, count - width)
+        seeds = _seeds_of_block(leaves, start, width, colours)
+        matrix[:, start : start + width] = joined(sweep(seeds, width))
+
+    for_each_block(blocks, fill)
 
 
 def _goes_forward(mode: Array, matrix: Array, inputs: Array, outputs: Array) -> Array:
@@ -193,29 +211,28 @@ def structure_of(f: Callee, x: Array, is_hessian: bool) -> Array:
     return inputs, leaves_of(linearised(gradient_function(f) if is_hessian else f, x, "often")[0])
 
 
-def _picked(linear_map: Callee, seeded: Array, given: Array, sweep: Array) -> Array:
+def _compressed(linear_map: Callee, seeded: Array, given: Array, sweep: Array) -> Array:
     if sweep is None:
         return None
-    colours, count, picks, is_one_block = sweep
-    if is_one_block:
-        compressed = _columns(linear_map, seeded, np.arange(count), colours)
-    else:
-        compressed = np.empty((total_size(given), count), np.result_type(*seeded, *given))
-        _fill_columns(compressed, linear_map, seeded, colours)
-    return np.ravel(compressed)[picks]
+    if len(sweep) == 1:  # the seeds of all the directions
+        return linear_map(_shared_out(sweep[0], seeded), sweep[0].shape[1])
+    colours, count, widest = sweep
+    compressed = np.empty((count, total_size(given)), np.result_type(*seeded, *given))
+    _fill_columns(compressed.T, linear_map, seeded, colours, widest)
+    return [compressed]
 
 
-def swept_entries(inputs: Array, outputs: Array, forward: Callee, backward: Callee, sweeps: Array) -> Array:
-    return _picked(forward, inputs, outputs, sweeps[0]), _picked(backward, outputs, inputs, sweeps[1])
+def both_compressed(inputs: Array, outputs: Array, forward: Callee, backward: Callee, sweeps: Array) -> Array:
+    """The arrays that each mode gives in the directions of a `sparsity.planning.Plan`."""
+    return _compressed(forward, inputs, outputs, sweeps[0]), _compressed(backward, outputs, inputs, sweeps[1])
 
 
-def entries_of(f: Callee, x: Array, sweeps: Array, is_hessian: bool) -> Array:
-    """The value, and the entries of a sparse Jacobian that each mode gives. See `sparsity.colouring`."""
+def compressed_of(f: Callee, x: Array, sweeps: Array, is_hessian: bool, with_value: bool) -> Array:
     inputs = leaves_of(x)
     result, extras, forward, backward = linearised(gradient_function(f) if is_hessian else f, x, "often")
-    return extras if is_hessian else result, *swept_entries(
-        inputs, leaves_of(result), forward, backward, sweeps
-    )
+    compressed = both_compressed(inputs, leaves_of(result), forward, backward, sweeps)
+    value = extras if is_hessian else result
+    return value if with_value else None, compressed
 
 
 def _each_mapped(change: Callee, tree: Array, axes: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What `drivers` is built on. This body serves the general form, and `staging` has its static twin."""
+"""What `drivers` is built on. These bodies serve the general form, and `staging` has their static twins."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,3 +15,9 @@ def linearised(f: Callable[[Any], Any], x: Any, use: str) -> tuple[Any, Any, Lin
     from adgen.general.recording import record
 
     return record(None, f, x)
+
+
+def for_each_block(count: int, fill: Callable[[int], None]) -> None:
+    """`fill` sweeps one block of directions, and changes nothing that the next sweep reads."""
+    for block in range(count):
+        fill(block)

@@ -32,10 +32,21 @@ def directions_first(derivative: Array) -> Array:
     return np.moveaxis(derivative, -1, 0)
 
 
-def unit_vectors_for(x: Array, columns: Array, wanted: Array) -> Array:
-    """The seeds for the `wanted` columns. Each element of `x` moves in its own column."""
-    ones = np.asarray(columns[:, None] == wanted, np.result_type(x))
-    return ones if np.ndim(x) == 1 else np.reshape(ones, (*np.shape(x), len(wanted)))
+def directions_for(x: Array, rows: Array) -> Array:
+    """A seed for `x`, from a matrix that has a row for each of its elements."""
+    rows = rows if rows.dtype == np.result_type(x) else np.asarray(rows, np.result_type(x))
+    return rows if np.ndim(x) == 1 else np.reshape(rows, (*np.shape(x), rows.shape[1]))
+
+
+def unit_vectors_for(x: Array, start: int, width: int) -> Array:
+    """Columns of the identity, from `start` on, as a seed for `x`."""
+    return directions_for(x, np.eye(np.size(x), width, -start, dtype=np.result_type(x)))
+
+
+def coloured_seeds(colours: Array, start: int, width: int) -> Array:
+    """A row for each element, which moves in the direction of its colour. The first direction is `start`."""
+    wanted = np.asarray(np.arange(start, start + width), colours.dtype)
+    return np.asarray(colours[:, None] == wanted, float)
 
 
 def as_columns(derivative: Array) -> Array:

@@ -10,13 +10,14 @@ from adgen.analysis.aliasing import holds_memory
 from adgen.autodiff.algebra import derivative_type
 from adgen.autodiff.rerun import Rerun, copy_state
 from adgen.composing import seeds
-from adgen.composing.linearising import linearised
+from adgen.composing.hoisting import take_invariants
+from adgen.composing.linearising import for_each_block, linearised
 from adgen.composing.nesting import Inner, own_inputs
 from adgen.frontend.builtins import BUILTINS
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.operations import is_constant
 from adgen.frontend.values import Cell, ListValue, ObjectValue, Staged, Value
-from adgen.ir.nodes import Alias, Block, Callee, Operand, Var, substitute_all, type_of
+from adgen.ir.nodes import Alias, Block, Callee, Loop, Operand, Var, substitute_all, type_of
 from adgen.ir.types import Kind, Size, Type, array, unknown_shape
 from adgen.runtime import helpers
 from adgen.trees import Tree
@@ -95,12 +96,17 @@ def _is_complex(lowering: Lowering, x: Value) -> Value:
     return lowering.call(np.iscomplexobj, [x], {})
 
 
-def _stage_seed_helper(function: Callee, result_type: Callable[..., Type]) -> None:
+def _stage_seed_helper(
+    function: Callee, result_type: Callable[..., Type], alias: Alias = Alias.MAYBE, **context: bool
+) -> None:
     def handler(lowering: Lowering, *args: Value) -> Value:
+        with lowering.builder.using(**context):
+            return lower(lowering, *args)
+
+    def lower(lowering: Lowering, *args: Value) -> Value:
         if all(type_of(arg).ndim is not None or not isinstance(arg, Var) for arg in args):
             return lowering.call_rule(function, list(args), {})
         own = result_type(*map(type_of, args))
-        alias = Alias.FRESH if function in (seeds.unit_vectors_for, seeds.block_of) else Alias.MAYBE
         return lowering.builder.append(function, lowering.operand(args), {}, [own], alias).out
 
     _stages(function)(handler)
@@ -113,9 +119,20 @@ def _with_directions(own: Type) -> Type:
 _stage_seed_helper(seeds.checked_seed, lambda seed, x: derivative_type(x))
 _stage_seed_helper(seeds.directions_last, lambda seed, x, count: _with_directions(x))
 _stage_seed_helper(seeds.directions_first, lambda derivative: array(derivative.dtype, unknown_shape()))
-_stage_seed_helper(seeds.unit_vectors_for, lambda x, columns, wanted: _with_directions(x))
+_stage_seed_helper(seeds.unit_vectors_for, lambda x, *_: _with_directions(x), Alias.FRESH, derivative=True)
+_stage_seed_helper(seeds.directions_for, lambda x, rows: _with_directions(x))
 _stage_seed_helper(seeds.as_columns, lambda derivative: array(derivative.dtype, (Size(), Size())))
-_stage_seed_helper(seeds.block_of, lambda matrix, y, x: Type(Kind.NUMPY | Kind.ARRAY, matrix.dtype))
+_stage_seed_helper(
+    seeds.block_of, lambda matrix, y, x: Type(Kind.NUMPY | Kind.ARRAY, matrix.dtype), Alias.FRESH
+)
+
+
+@_stages(for_each_block)
+def _for_each_block(lowering: Lowering, count: Value, fill: Value) -> None:
+    nodes = lowering.builder.block.nodes
+    lowering.call_rule(for_each_block, [count, fill], {})
+    if nodes and isinstance(nodes[-1], Loop) and not lowering.fuses:
+        nodes[-1:-1] = take_invariants(nodes[-1])
 
 
 @_stages(linearised)

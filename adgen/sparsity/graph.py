@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 Nodes = Any  # an array of node numbers
+_ROWS_TOGETHER = 2**14  # few enough for their walk to stay in cache
 
 
 class Graph:
@@ -31,7 +32,9 @@ class Graph:
         stacked = np.zeros((*shape, max(len(parts), 1)), np.intp)
         for i, part in enumerate(parts):
             stacked[..., i] = part
-        return stacked[..., 0] if len(parts) < 2 else self.reduced(stacked, (-1,))[..., 0]
+        if len(parts) < 2:
+            return stacked[..., 0]
+        return self._add(np.broadcast_to(len(parts), math.prod(shape)), stacked.ravel(), shape)
 
     def reduced(self, nodes: Nodes, axes: tuple[int, ...] | None = None) -> Nodes:
         """Each element depends on all that lie along `axes`, which keep a length of 1."""
@@ -63,27 +66,45 @@ class Graph:
 
         return self._add(np.full(np.size(nodes), 2), parents, np.shape(nodes)), close
 
+    @property
+    def mean_batch(self) -> float:
+        """How many nodes an operation made, which says how large the function's arrays are."""
+        return self.size / len(self._counts)
+
     def pattern(self, outputs: Nodes) -> tuple[Any, Any]:
-        """The row and column of each entry, sorted. All rows walk back to the inputs together."""
-        counts, parents = np.concatenate(self._counts), np.concatenate(self._parents)
-        starts = np.cumsum(counts) - counts
-        rows, nodes = np.arange(len(outputs)), outputs
+        """The row and column of each entry, sorted."""
+        ends = np.concatenate([[0], *self._counts])  # node i has the parents from ends[i] to ends[i + 1]
+        np.cumsum(ends, out=ends)
+        parents, bits = np.concatenate(self._parents), self.size.bit_length()
+        pairs = (np.arange(len(outputs)) << bits) | outputs
+        starts = range(0, max(len(pairs), 1), _ROWS_TOGETHER)
+        walks = [self._inputs_behind(pairs[i : i + _ROWS_TOGETHER], bits, ends, parents) for i in starts]
+        entries = np.concatenate(walks)
+        return entries >> bits, (entries & ((1 << bits) - 1)) - 1
+
+    def _inputs_behind(self, pairs: Any, bits: int, ends: Any, parents: Nodes) -> Any:
+        """Walks back from some rows together. Each pair is a row, with a node in its last `bits`."""
+        mask = (1 << bits) - 1
         found, visited = [np.zeros(0, np.intp)], np.zeros(0, np.intp)
-        while len(rows):
-            is_input = (nodes > 0) & (nodes <= self.inputs)
-            found.append(rows[is_input] * self.inputs + nodes[is_input] - 1)
-            fan = counts[nodes]
-            positions = np.repeat(starts[nodes] - np.cumsum(fan) + fan, fan) + np.arange(fan.sum())
-            reached = _distinct(np.repeat(rows, fan) * self.size + parents[positions])
+        while len(pairs):
+            has_arrived = (pairs & mask) <= self.inputs
+            found.append(pairs[has_arrived])
+            pairs = distinct(pairs[~has_arrived])
             if self._has_cycles:
-                reached = np.setdiff1d(reached, visited, assume_unique=True)
-                visited = np.concatenate([visited, reached])
-            rows, nodes = np.divmod(reached, self.size)
-        rows, columns = np.divmod(_distinct(np.concatenate(found)), max(self.inputs, 1))
-        return rows, columns
+                pairs = np.setdiff1d(pairs, visited, assume_unique=True)
+                visited = np.concatenate([visited, pairs])
+            nodes = pairs & mask
+            last = ends[nodes + 1]
+            fan = last - ends[nodes]
+            positions = np.repeat(last - np.cumsum(fan), fan) + np.arange(fan.sum())
+            pairs = np.repeat(pairs - nodes, fan) | parents[positions]
+        entries = distinct(np.concatenate(found))
+        return entries[(entries & mask) != 0]
 
 
-def _distinct(keys: Any) -> Any:
-    """Several times faster than `np.unique`, which hashes."""
+def distinct(keys: Any) -> Any:
+    """Sorts them in place. It is several times faster than `np.unique`, which hashes."""
     keys.sort()
-    return keys[np.diff(keys, prepend=-1) != 0]
+    is_first = np.ones(len(keys), bool)
+    is_first[1:] = keys[1:] != keys[:-1]
+    return keys[is_first]

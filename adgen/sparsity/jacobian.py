@@ -19,20 +19,14 @@ from adgen.general.composed import Partial
 from adgen.general.recording import record_alone
 from adgen.request import Request
 from adgen.signatures import free_name
-from adgen.sparsity.colouring import Plan, plan
 from adgen.sparsity.patterns import Pattern, StaticPatterns, recorded_pattern
+from adgen.sparsity.planning import Plan, plan
 from adgen.specialise import Specialisation
 from adgen.structures import leaves_of
 from adgen.transforms import Driver, Jacobian
 
 _MOST_PLANS = 4
-
-
-def _sweeps_of(found: Plan) -> tuple[Any, ...]:
-    return tuple(
-        sweep and (sweep.colours, sweep.count, sweep.picks, sweep.count <= drivers.WIDEST_BLOCK)
-        for sweep in (found.forward, found.backward)
-    )
+_LARGE_ARRAY = 4096  # elements, beside which the overhead of a NumPy call is small
 
 
 class _Structure(Jacobian):
@@ -48,17 +42,17 @@ class _Structure(Jacobian):
         return self._find(values)
 
 
-class _Entries(Jacobian):
-    """Takes the function's arguments in order, and then the sweeps of a plan."""
+class _Compressed(Jacobian):
+    """Takes the function's arguments in order, and then the seedings of a plan."""
 
     def __init__(self, *options: Any) -> None:
         super().__init__(*options)
-        name = free_name("sweeps", [parameter.name for parameter in self.parameters])
+        name = free_name("seedings", [parameter.name for parameter in self.parameters])
         self._parameters = [*self.parameters, Parameter(name, Parameter.KEYWORD_ONLY)]
         self.receiver, self.bind = (), lambda *everything: everything
 
     def driver(self, seeds: Sequence[Any]) -> Driver:
-        return drivers.entries_of, tuple(seeds), (self.mode == "hessian",)
+        return drivers.compressed_of, tuple(seeds), (self.mode == "hessian", self.gives_value)
 
 
 @dataclass
@@ -77,7 +71,7 @@ class SparseJacobian(Jacobian):
         except ImportError:
             raise ImportError("sparse Jacobians and Hessians need SciPy: pip install scipy") from None
         self._csr_array = scipy.sparse.csr_array
-        self._structure, self._entries = _Structure(*options), _Entries(*options)
+        self._structure, self._compressed = _Structure(*options), _Compressed(*options)
         self._known: dict[Any, _Known] = {}  # by the guards of a specialisation
         self._latest: Plan | None = None
 
@@ -91,19 +85,17 @@ class SparseJacobian(Jacobian):
             raise DifferentiationError(drivers.NEEDS_REAL)
         widths = [sum(map(np.size, leaves_of(named[name]))) for name in self.request.wrt_names]
         if found := self._static_plan(values):
-            value, *entries = self._entries(*values, _sweeps_of(found))
+            value, compressed = self._compressed(*values, found.seedings)
         else:
             f = Partial(self, named)
             inputs, is_hessian = leaves_of(x), self.mode == "hessian"
             result, extras, playback = record_alone(drivers.gradient_function(f) if is_hessian else f, x)
-            found, value = (
-                self._plan(recorded_pattern(playback), any(map(np.iscomplexobj, leaves_of(result)))),
-                extras if is_hessian else result,
+            value = extras if is_hessian else result
+            found = self._plan(recorded_pattern(playback), any(map(np.iscomplexobj, leaves_of(result))))
+            compressed = drivers.both_compressed(
+                inputs, leaves_of(result), playback.forward, playback.backward, found.seedings
             )
-            entries = drivers.swept_entries(
-                inputs, leaves_of(result), playback.forward, playback.backward, _sweeps_of(found)
-            )
-        matrix = self._blocks(self._assembled(found, *entries), widths)
+        matrix = self._blocks(self._assembled(found, compressed), widths)
         return (value, matrix) if self.gives_value else matrix
 
     def _static_plan(self, values: tuple[Any, ...]) -> Plan | None:
@@ -127,26 +119,14 @@ class SparseJacobian(Jacobian):
 
     def _plan(self, pattern: Pattern, is_complex: bool) -> Plan:
         """A pattern that was found again often turns out the same, and then keeps its colours."""
-        rows, columns, shape = pattern
         latest = self._latest
-        if (
-            not (
-                latest
-                and latest.shape == shape
-                and np.array_equal(latest.rows, rows)
-                and np.array_equal(latest.columns, columns)
-            )
-            or is_complex
-        ):
-            latest = self._latest = plan(rows, columns, shape, "forward" if is_complex else self.mode)
+        if latest is None or is_complex or not latest.is_for(pattern):
+            singly = self._backend != "numba" and pattern.array_size >= _LARGE_ARRAY
+            latest = self._latest = plan(pattern, "forward" if is_complex else self.mode, singly=singly)
         return latest
 
-    def _assembled(self, found: Plan, forward: Any, backward: Any) -> Any:
-        data = forward if backward is None else backward
-        if forward is not None and backward is not None:
-            data = np.empty(len(found.rows), forward.dtype)
-            data[~found.is_backward], data[found.is_backward] = forward, backward
-        parts = np.zeros(0) if data is None else data, found.columns.copy(), found.row_starts.copy()
+    def _assembled(self, found: Plan, compressed: tuple[Any, Any]) -> Any:
+        parts = found.entries(*compressed), found.columns.copy(), found.row_starts.copy()
         return self._csr_array(parts, shape=found.shape)
 
     def _blocks(self, matrix: Any, widths: list[int]) -> Any:
@@ -162,7 +142,7 @@ class SparseJacobian(Jacobian):
         values = self.arguments(args, kwargs)
         found = self._static_plan(values)
         return (
-            self._entries.specialisation(*values, _sweeps_of(found))
+            self._compressed.specialisation(*values, found.seedings)
             if found
             else self._structure.find(values)
         )

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,12 @@ from adgen.sparsity.interpreter import Interpreter
 from adgen.sparsity.validity import deciding_inputs, is_draw
 from adgen.structures import follow
 
-Pattern = tuple[Any, Any, tuple[int, int]]  # the rows and columns of the entries, and the shape
+
+class Pattern(NamedTuple):
+    rows: Any  # of the entries
+    columns: Any
+    shape: tuple[int, int]
+    array_size: float = 1.0  # of the function's operations, on average
 
 
 def _numbered(values: Sequence[Any]) -> tuple[Graph, list[Nodes]]:
@@ -34,7 +39,7 @@ def _numbered(values: Sequence[Any]) -> tuple[Graph, list[Nodes]]:
 
 def _pattern(graph: Graph, outputs: list[Nodes]) -> Pattern:
     flat = np.concatenate([np.zeros(0, np.intp), *map(np.ravel, outputs)])
-    return *graph.pattern(flat), (len(flat), graph.inputs)
+    return Pattern(*graph.pattern(flat), (len(flat), graph.inputs), graph.mean_batch)
 
 
 class StaticPatterns:

@@ -14,7 +14,9 @@ import scipy.sparse
 from numpy.testing import assert_allclose
 
 import adgen
-from adgen.sparsity.colouring import plan
+from adgen.sparsity.colouring import colours_for
+from adgen.sparsity.patterns import Pattern
+from adgen.sparsity.planning import plan
 
 X = np.array([0.5, -1.5, 2.0, 0.25, -3.0])
 SETTINGS = {"order": [0, 1]}
@@ -191,8 +193,47 @@ def test_a_few_dense_rows_and_columns_need_few_directions():
     x = np.linspace(1, 2, 200)
     matrix = adgen.jacobian(arrow, sparse=True)(x)
     assert_allclose(matrix.toarray(), adgen.jacobian(arrow)(x))
-    found = plan(*matrix.tocoo().coords, matrix.shape, None)
+    found = plan(Pattern(*matrix.tocoo().coords, matrix.shape), None)
     assert found.forward.count + found.backward.count <= 6
+
+
+def five_points(u):
+    return (u[2:, 1:-1] + u[:-2, 1:-1]) * (u[1:-1, 2:] - u[1:-1, :-2]) + np.sin(u[1:-1, 1:-1])
+
+
+def expect_products(matrix, f, x):
+    direction = np.random.default_rng(0).normal(size=x.shape)
+    want = adgen.tangent(f)(x, **{f"{f.__code__.co_varnames[0]}_d": direction})[1]
+    assert_allclose(matrix @ direction.ravel(), want.ravel(), atol=1e-10)
+
+
+def test_a_grid_needs_no_more_directions_than_a_row_has_entries():
+    u = np.random.default_rng(0).random((41, 30))
+    matrix = adgen.jacobian(five_points, sparse=True)(u)
+    expect_products(matrix, five_points, u)
+    assert plan(Pattern(*matrix.tocoo().coords, matrix.shape), None).forward.count == 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_row_holds_a_colour_twice(seed):
+    rng = np.random.default_rng(seed)
+    offsets = [0, *rng.choice(np.arange(1, 30), 1 + seed % 3, replace=False)]
+    rows = np.repeat(np.arange(900), len(offsets))
+    columns = (rows + np.tile(offsets, 900)) % (900 + seed)
+    colours = colours_for(rows, columns, 900, 920)
+    assert len(set(zip(rows, colours[columns], strict=True))) == len(rows)
+    assert np.array_equal(np.flatnonzero(colours >= 0), np.unique(columns))
+
+
+def smoothed(x):
+    return np.convolve(np.tanh(x), np.arange(1.0, 71.0))
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize(("f", "shape"), [(five_points, (150, 130)), (smoothed, 200)], ids=["large", "wide"])
+def test_directions_in_several_blocks(f, shape, mode, form):
+    x = np.random.default_rng(0).random(shape)
+    expect_products(adgen.jacobian(f, sparse=True, mode=mode, form=form)(x), f, x)
 
 
 def test_hessians_of_several_arguments(form):

@@ -67,6 +67,20 @@ def test_more_directions_than_one_block(mode, form):
     assert_allclose(adgen.jacobian(residuals, mode=mode, form=form)(x, 0.5), want)
 
 
+def through_matrices(x, a, b):
+    y = a @ x
+    y[0] = 0.0
+    a[1] = 5.0
+    return np.dot(np.sin(y) + x @ a.T, b)
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_products_with_unit_vectors(mode, options):
+    rng = np.random.default_rng(0)
+    args = {"x": rng.normal(size=67), "a": rng.normal(size=(4, 67)), "b": rng.normal(size=(4, 71))}
+    verify_transform(through_matrices, args, "x", transform=f"jacobian-{mode}", **options)
+
+
 def test_integers_scalars_and_empty_arrays(form):
     jacobian = adgen.jacobian(lambda x: x**2 * np.ones(1), form=form)
     assert_allclose(jacobian(3), [6])

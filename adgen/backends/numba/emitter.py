@@ -29,7 +29,6 @@ from adgen.backends.nests.loops import (
     Store,
     Whole,
     assignment,
-    packed,
 )
 
 SHORT = 4  # axes up to this long are unrolled, so that short arrays live in scalars
@@ -304,14 +303,6 @@ class Emitter:
         assert buffer
         buffer.pinned = True
         return buffer
-
-    def reshaped(self, x: Array, dims: Indices, hint: str = "") -> Array:
-        """The elements of `x` in C order, under other lengths that have the same product."""
-        base = self.whole(x)
-        base.contiguous = True
-        view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
-        self.add(Raw(Apply("{} = {}.reshape({})", (Whole(view), Whole(base), packed(dims))), (view,)))
-        return Array.over(view)
 
     def branch(self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         clauses = []

@@ -8,6 +8,7 @@ import numpy as np
 from adgen.backends.nests.loops import Affine, Apply, Expr, Indices, Load, Store, combined
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, literal
+from adgen.backends.numba.indexing import position
 from adgen.backends.numba.operations import Operations, axes_of, joined, lowers, one_axis, shifted, with_axes
 from adgen.backends.numba.scalars import CHOOSE, guarded
 from adgen.ir.nodes import Callee, Operand, Var
@@ -64,6 +65,13 @@ def _roll(k: Operations, a: Operand, shift: Operand, axis: Operand = None) -> Ar
     along = one_axis(axis, x)
     k.assume_at_least_zero((length := x.dims[along]) - 1)
     moved = k.integer(Apply(operator.mod, (k.count(shift), length)), "shift", low=ZERO)
+
+    def element(at: Indices) -> Expr:
+        index = position(k, at[along] - moved, length, is_checked=False)
+        return x.at((*at[:along], index, *at[along + 1 :]))
+
+    if any(n.terms for n in x.dims[along + 1 :]):  # whole rows move, so the loop can join those around it
+        return k.computed(x.dims, element)
 
     def piece(start: Affine, count: Affine) -> Array:
         return x.viewed(

@@ -107,6 +107,15 @@ class Operations(Emitter):
         result.buffer.named = self.op.out.named
         return result
 
+    def reshaped(self, x: Array, dims: Indices, hint: str = "") -> Array:
+        """The elements of `x` in C order, under other lengths that have the same product."""
+        base = self.whole(x)
+        base.contiguous = True
+        view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
+        made = Apply(Support("reshaped"), (Whole(base), packed(dims)))
+        self.add(Raw(Apply("{} = {}", (Whole(view), made)), (view,)))
+        return Array.over(view)
+
     def measured(self, var: Var, buffer: Buffer) -> Array:
         """The array that a statement has just bound to `buffer`, with its lengths read at run time."""
         lengths = self.lengths(buffer, len(var.type.dims))
@@ -234,11 +243,18 @@ def _blank(k: Operations, shape: Operand, dtype: Operand = None) -> Array:
     return k.held(Array.filled(literal(k.dtype.type(name.startswith("ones"))), k.dtype, dims))
 
 
-@lowers(np.eye, np.identity, np.tri)
-def _triangular(k: Operations, n: Operand, *, dtype: Operand = None) -> Array:
+@lowers(np.eye, np.tri)
+def _triangular(
+    k: Operations, n: Operand, m: Operand = None, offset: Operand = 0, *, dtype: Operand = None
+) -> Array:
     test = operator.ge if k.op.function is np.tri else operator.eq
-    wanted = k.dtype
-    return k.held(Array(wanted, k.shape((n, n)), lambda at: converted(Apply(test, at), BOOL, wanted)))
+    wanted, shift, dims = k.dtype, k.count(offset), k.shape((n, n if m is None else m))
+    return k.held(
+        Array(wanted, dims, lambda at: converted(Apply(test, (at[0] + shift, at[1])), BOOL, wanted))
+    )
+
+
+lowers(np.identity)(lambda k, n, dtype=None: _triangular(k, n))
 
 
 @lowers(np.arange)

@@ -208,6 +208,14 @@ def as_distinct(builder: Any, pointer: Any) -> Any:
     return builder.call(function, [pointer])
 
 
+def steps_in_c_order(builder: Any, lengths: Any, itemsize: Any) -> Any:
+    """The bytes in a whole array, and then its strides."""
+    steps = [itemsize]
+    for length in reversed(lengths):
+        steps.insert(0, builder.mul(steps[0], length))
+    return steps
+
+
 @intrinsic
 def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
     """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
@@ -216,9 +224,8 @@ def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         memory, word = context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64)
         lengths = cgutils.unpack_tuple(builder, args[1])
-        strides = [word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
-        for length in reversed(lengths):
-            strides.insert(0, builder.mul(strides[0], length))
+        itemsize = word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
+        strides = steps_in_c_order(builder, lengths, itemsize)
         start = builder.load(memory.data)
         end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
         builder.store(end, memory.data)
@@ -238,6 +245,23 @@ def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
     return array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit
 
 
+def emit_view(context: Any, builder: Any, view_type: Any, whole: Any, shape: Any) -> Any:
+    """Another shape for an array in C order."""
+    view, strides = (
+        context.make_array(view_type)(context, builder),
+        steps_in_c_order(builder, shape, whole.itemsize),
+    )
+    context.populate_array(
+        view,
+        data=whole.data,
+        shape=shape,
+        strides=strides[1:],
+        itemsize=whole.itemsize,
+        meminfo=whole.meminfo,
+    )
+    return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+
+
 @intrinsic(prefer_literal=True)
 def merged(_typing: Any, array: Any, count: Any) -> Any:
     """A view of an array in C order, with its last `count` axes as one."""
@@ -246,20 +270,23 @@ def merged(_typing: Any, array: Any, count: Any) -> Any:
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         whole = context.make_array(array)(context, builder, args[0])
-        shape, strides = (cgutils.unpack_tuple(builder, each) for each in (whole.shape, whole.strides))
-        shape[kept:], strides[kept:] = [functools.reduce(builder.mul, shape[kept:])], [whole.itemsize]
-        view = context.make_array(view_type)(context, builder)
-        context.populate_array(
-            view,
-            data=whole.data,
-            shape=shape,
-            strides=strides,
-            itemsize=whole.itemsize,
-            meminfo=whole.meminfo,
-        )
-        return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+        shape = cgutils.unpack_tuple(builder, whole.shape)
+        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
+        return emit_view(context, builder, view_type, whole, shape)
 
     return view_type(array, count), emit
+
+
+@intrinsic
+def reshaped(_typing: Any, array: Any, shape: Any) -> Any:
+    """A view of an array in C order, under lengths that have the same product."""
+    view_type = array.copy(ndim=len(shape), layout="C")
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        whole = context.make_array(array)(context, builder, args[0])
+        return emit_view(context, builder, view_type, whole, cgutils.unpack_tuple(builder, args[1]))
+
+    return view_type(array, numba_types.UniTuple(numba_types.int64, len(shape))), emit
 
 
 WORKSPACES = threading.local()
