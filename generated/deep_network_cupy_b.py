@@ -51,16 +51,18 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     t7 = mul_kernel2(out_b, len(targets), targets)
     log_probabilities_b = unbroadcast(t7, scores)
     # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-    shifted_b = shifted_b_kernel(log_probabilities_b.sum(axis=1, keepdims=True), t5, t4, log_probabilities_b)
+    t8 = log_probabilities_b.sum(axis=1, keepdims=True)
     # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    t8 = shifted_b.sum(axis=1, keepdims=True)
+    t9 = sum_kernel(t8, t5, t4, log_probabilities_b, axis=1, keepdims=True)
     count = count_kernel(scores, t3, axis=1, keepdims=True)
-    scores_b = scores_b_kernel(t8, scores, t3, count, shifted_b)
+    # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
+    # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
+    scores_b = scores_b_kernel(t8, t5, t4, log_probabilities_b, t9, scores, t3, count)
     # deep_network.py:22: return activations @ W + b
-    t9 = unbroadcast(scores_b, t2)
+    t10 = unbroadcast(scores_b, t2)
     b_b = unbroadcast(scores_b, b)
-    activations_b = t9 @ W.T
-    W_b = activations.T @ t9
+    activations_b = t10 @ W.T
+    W_b = activations.T @ t10
     # deep_network.py:21: W, b = layers[-1]
     layers_b = zeros_for(layers)
     layers_b[-1][1] += b_b
@@ -69,11 +71,11 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         activations, s1, s2 = tape.pop()
         W, b = t1[i]
         # deep_network.py:20: activations = np.tanh(activations @ W + b)
-        t10 = chain_kernel(s2, activations_b)
-        t11 = unbroadcast(t10, s1)
-        layers_b[:-1][i][1] += unbroadcast(t10, b)
-        activations_b = t11 @ W.T
-        layers_b[:-1][i][0] += activations.T @ t11
+        t11 = chain_kernel(s2, activations_b)
+        t12 = unbroadcast(t11, s1)
+        layers_b[:-1][i][1] += unbroadcast(t11, b)
+        activations_b = t12 @ W.T
+        layers_b[:-1][i][0] += activations.T @ t12
     return out, mirror(layers_b, layers)
 
 
@@ -245,11 +247,14 @@ mul_kernel2 = cp.ElementwiseKernel(
 )
 
 
-shifted_b_kernel = cp.ElementwiseKernel(
-    "float64 x, float64 t5, float64 t4, float64 log_probabilities_b",
-    "float64 shifted_b",
-    "shifted_b = log_probabilities_b - chain(chain_over(x, t5), t4);",
-    "shifted_b_kernel",
+sum_kernel = cp.ReductionKernel(
+    "float64 t8, float64 t5, float64 t4, float64 log_probabilities_b",
+    "float64 t9",
+    "log_probabilities_b - chain(chain_over(t8, t5), t4)",
+    "a + b",
+    "t9 = a",
+    "0",
+    "sum_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,
 )
@@ -269,9 +274,12 @@ count_kernel = cp.ReductionKernel(
 
 
 scores_b_kernel = cp.ElementwiseKernel(
-    "float64 t8, float64 scores, float64 t3, float64 count, float64 shifted_b",
+    "float64 t8, float64 t5, float64 t4, float64 log_probabilities_b, float64 t9, float64 scores, float64 t3, float64 count",
     "float64 scores_b",
-    "scores_b = shifted_b + chain(chain_over(-t8, count), (double)(scores == t3));",
+    """
+    double shifted_b = log_probabilities_b - chain(chain_over(t8, t5), t4);
+    scores_b = shifted_b + chain(chain_over(-t9, count), (double)(scores == t3));
+    """,
     "scores_b_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,
@@ -293,8 +301,8 @@ activations_kernel = cp.ElementwiseKernel(
 
 chain_kernel = cp.ElementwiseKernel(
     "float64 s2, float64 activations_b",
-    "float64 t10",
-    "t10 = chain(activations_b, square(1.0 / cosh(s2)));",
+    "float64 t11",
+    "t11 = chain(activations_b, square(1.0 / cosh(s2)));",
     "chain_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,

@@ -38,11 +38,13 @@ def loss_b(W, X, targets, *, out_b=1.0):
     t5 = mul_kernel2(out_b, len(X), targets)
     log_probabilities_b = unbroadcast(t5, scores)
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-    shifted_b = shifted_b_kernel(log_probabilities_b.sum(axis=1, keepdims=True), t3, t2, log_probabilities_b)
+    t6 = log_probabilities_b.sum(axis=1, keepdims=True)
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    t6 = shifted_b.sum(axis=1, keepdims=True)
+    t7 = sum_kernel(t6, t3, t2, log_probabilities_b, axis=1, keepdims=True)
     count = count_kernel(scores, t1, axis=1, keepdims=True)
-    scores_b = scores_b_kernel(t6, scores, t1, count, shifted_b)
+    # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
+    # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
+    scores_b = scores_b_kernel(t6, t3, t2, log_probabilities_b, t7, scores, t1, count)
     # softmax_regression.py:13: scores = X @ W
     W_b = X.T @ scores_b
     return out, W_b
@@ -164,11 +166,14 @@ mul_kernel2 = cp.ElementwiseKernel(
 )
 
 
-shifted_b_kernel = cp.ElementwiseKernel(
-    "float64 x, float64 t3, float64 t2, float64 log_probabilities_b",
-    "float64 shifted_b",
-    "shifted_b = log_probabilities_b - chain(chain_over(x, t3), t2);",
-    "shifted_b_kernel",
+sum_kernel = cp.ReductionKernel(
+    "float64 t6, float64 t3, float64 t2, float64 log_probabilities_b",
+    "float64 t7",
+    "log_probabilities_b - chain(chain_over(t6, t3), t2)",
+    "a + b",
+    "t7 = a",
+    "0",
+    "sum_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,
 )
@@ -188,9 +193,12 @@ count_kernel = cp.ReductionKernel(
 
 
 scores_b_kernel = cp.ElementwiseKernel(
-    "float64 t6, float64 scores, float64 t1, float64 count, float64 shifted_b",
+    "float64 t6, float64 t3, float64 t2, float64 log_probabilities_b, float64 t7, float64 scores, float64 t1, float64 count",
     "float64 scores_b",
-    "scores_b = shifted_b + chain(chain_over(-t6, count), (double)(scores == t1));",
+    """
+    double shifted_b = log_probabilities_b - chain(chain_over(t6, t3), t2);
+    scores_b = shifted_b + chain(chain_over(-t7, count), (double)(scores == t1));
+    """,
     "scores_b_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,

@@ -1,6 +1,7 @@
 """Fused kernels: what they replace, what they compute on the double, and that NVRTC compiles them."""
 
 import itertools
+import re
 from pathlib import Path
 
 import cupy_double
@@ -86,7 +87,7 @@ def test_any_python_name_can_be_used(device):
     expect_to_compile(source_for(awkward_names, *args))
 
 
-@pytest.mark.parametrize(("name", "most"), [("rosenbrock", 6), ("mixture", 26)])
+@pytest.mark.parametrize(("name", "most"), [("rosenbrock", 6), ("mixture", 23)])
 def test_fusion_saves_launches(name, most, device):
     args, launches = to_device(small_inputs(name)), []
     for optimise in (True, False):
@@ -99,6 +100,51 @@ def test_fusion_saves_launches(name, most, device):
 def test_a_sum_along_an_axis_is_part_of_its_kernel():
     source = source_for(lambda x, y: np.max(np.sum((x[:, None] - y) ** 2, axis=2)), *np.ones((2, 3, 4)))
     assert "cp.ReductionKernel(" in source
+
+
+def expect_numpys_gradients(f, *args, wrt=(0, 1)):
+    derivative = adgen.grad(f, wrt, form="static")
+    for found, expected in zip(to_host(derivative(*to_device(args))), derivative(*args), strict=True):
+        np.testing.assert_allclose(found, expected)
+
+
+def test_results_of_different_lengths_get_different_kernels(device):
+    expect_numpys_gradients(
+        lambda x, y, k: np.max(np.exp(k * x)) * np.max(np.exp(k * y)), np.arange(2.0), np.arange(3.0), 0.5
+    )
+
+
+def test_a_value_is_not_recomputed_after_its_operand_has_changed(device):
+    def f(x, y):
+        u = np.sin(x)
+        gap = u[:, None] - y
+        near = np.sum(gap * gap, axis=1)
+        u[1:] = y[1:] * x[0]
+        return np.sum(gap * y, axis=0) @ near + u @ u
+
+    expect_numpys_gradients(f, *np.random.default_rng(0).random((2, 3)))
+
+
+def test_a_sum_of_many_arrays_is_split_to_fit_cudas_parameters(device):
+    def f(x, *terms):
+        return np.max(sum([np.sin(term * x) for term in terms]))
+
+    args = list(np.random.default_rng(0).random((13, 2, *[1] * 18)))
+    expect_numpys_gradients(f, *args, wrt=(0,))
+    parameters = re.findall(r'Kernel\(\s+"(.*)",\s+"(.*)"', source_for(f, *args))
+    most = max(", ".join(both).count("float64") for both in parameters)
+    assert 2048 < most * 16 * 20 < 4096  # an array takes 16 bytes, and as many for each axis
+
+
+@pytest.mark.parametrize("form", [None, "general"])
+def test_a_request_to_raise_is_refused(form, device):
+    def f(x):
+        with np.errstate(divide="raise"):
+            y = np.log(x)
+        return np.max(y * x)
+
+    with pytest.raises(adgen.DifferentiationError, match="cannot raise on floating-point errors"):
+        adgen.grad(f, form=form)(to_device(np.ones(2)))
 
 
 def test_the_double_runs_a_kernels_own_body(device):

@@ -13,7 +13,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.backends.cupy import helpers as device
-from adgen.backends.cupy.placement import Place, Placement, is_draw, is_library_call
+from adgen.backends.cupy.placement import Place, Placement, is_draw, is_library_call, may_return_a_view
 from adgen.backends.python.folding import is_barrier
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -37,7 +37,6 @@ from adgen.ir.nodes import (
     walk,
 )
 from adgen.ir.types import BOOL, INT, Kind, Type, array
-from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers
 
 CREATORS = {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.tri, np.arange, np.linspace}
@@ -51,13 +50,6 @@ _TAKE_LISTS = {np.pad, np.percentile, np.quantile, np.histogram, np.select, np.r
 def _only_computes(node: Node) -> bool:
     """Whether it reads its operands at once, and returns none of them."""
     return isinstance(node, Op) and (node.function in traits.OPERATORS or isinstance(node.function, np.ufunc))
-
-
-def may_return_a_view(op: Op) -> bool:
-    if op.function in PRIMITIVES:
-        return op.function in (min, max) or PRIMITIVES[op.function].alias is not Alias.FRESH
-    is_helper = traits.in_library(traits.module_of(op.function), "adgen.rules")
-    return is_helper or op.alias is not Alias.FRESH or op.function in (operator.getitem, intrinsics.unpack)
 
 
 def _may_view_a_scalar(op: Op) -> bool:

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from adgen.backends.cupy import cuda
-from adgen.backends.cupy.adapt import may_return_a_view
-from adgen.backends.cupy.fusion import UPDATES, Group, find_groups
+from adgen.backends.cupy.fusion import fused
+from adgen.backends.cupy.groups import UPDATES, Group
 from adgen.backends.cupy.module import CupyModule
-from adgen.backends.cupy.placement import Place, Placement
+from adgen.backends.cupy.placement import Place, Placement, may_return_a_view
 from adgen.backends.python.expressions import Code, string
 from adgen.backends.python.statements import indented
 from adgen.ir import intrinsics
@@ -89,14 +89,16 @@ def add_kernels(
     module: CupyModule, function: Function, placement: Placement, on_host: Collection[Op]
 ) -> list[Kernel]:
     kernels = []
-    found = [(block, find_groups(block, placement, on_host)) for block in all_blocks(function.body)]
-    for block, groups in found:
-        replacements: dict[Node, list[Node]] = {op: [] for group in groups for op in group.ops}
-        for group in groups:
-            module.names.add(name := _unused(_title(group), module.names))
-            kernels.append(Kernel(name, group))
-            replacements[group.root] = kernels[-1].call(placement)
-        block.nodes = [new for node in block.nodes for new in replacements.get(node, [node])]
+    found = [(block, fused(block, placement, on_host)) for block in all_blocks(function.body)]
+    for block, parts in found:
+        block.nodes = []
+        for part in parts:
+            if isinstance(part, Group):
+                module.names.add(name := _unused(_title(part), module.names))
+                kernels.append(Kernel(name, part))
+                block.nodes += kernels[-1].call(placement)
+            else:
+                block.nodes.append(part)
     return kernels
 
 

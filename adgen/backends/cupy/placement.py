@@ -17,6 +17,7 @@ from adgen.analysis.aliasing import Partition
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Function, Loop, Op, Operand, Var, all_ops, edges, type_of, variables, walk
 from adgen.ir.types import Kind
+from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers
 
 
@@ -54,6 +55,13 @@ def is_draw(op: Op) -> bool:
 def has_outside_effect(op: Op) -> bool:
     """Whether it does something that the caller could see, or lets the caller run."""
     return traits.has_effect(op) and op.function not in _BOOKKEEPING
+
+
+def may_return_a_view(op: Op) -> bool:
+    if op.function in PRIMITIVES:
+        return op.function in (min, max) or PRIMITIVES[op.function].alias is not Alias.FRESH
+    is_helper = traits.in_library(traits.module_of(op.function), "adgen.rules")
+    return is_helper or op.alias is not Alias.FRESH or op.function in (operator.getitem, intrinsics.unpack)
 
 
 def _passages(function: Function) -> Iterator[tuple[Operand, Var]]:
@@ -158,6 +166,11 @@ class Placement:
 
     def is_written(self, operand: Operand) -> bool:
         return any(self._memory.find(var) in self._written for var in variables(operand))
+
+    def memory_of(self, var: Var) -> set[object]:
+        """Stands for what reading it reads. An element is a live view, unless it had to be copied."""
+        is_element = var.op is not None and not var.type.is_array and may_return_a_view(var.op)
+        return set(map(self._memory.find, [var, *var.op.operands()] if is_element and var.op else [var]))
 
     def may_overlap(self, a: Operand, b: Operand) -> bool:
         return isinstance(b, Var) and self._memory.find(a) is self._memory.find(b)

@@ -24,6 +24,7 @@ from adgen.ir.types import Kind, Type
 from adgen.runtime import helpers
 
 _UPDATES = {intrinsics.add_to: operator.add, intrinsics.subtract_from: operator.sub}
+CANNOT_RAISE = "CuPy cannot raise on floating-point errors"
 REMEDY = "Compute it outside the function and pass it in, write it another way, or use the NumPy backend."
 
 
@@ -124,7 +125,7 @@ class CupyPrinter(FunctionPrinter):
 
     def statement(self, node: Node, errstate: Errstate) -> list[str]:
         if any(action == "raise" for _, action in errstate):
-            raise self._refusal("CuPy cannot raise on floating-point errors", node)
+            raise self._refusal(CANNOT_RAISE, node)
         try:
             return super().statement(node, errstate)
         except NotInCupy as lack:

@@ -24,6 +24,7 @@ from adgen.backends.nests.loops import (
     rename,
 )
 
+Noted = list[tuple[Statement, Effects]]
 Limit = Callable[[Nest, Nest], bool]  # whether the hardware could run two nests as one
 
 
@@ -89,9 +90,23 @@ def _is_read(effects: Effects, buffer: Buffer) -> bool:
     return any(not access.writes for access in effects.accesses[buffer])
 
 
-def _fuse_last(
-    done: list[tuple[Statement, Effects]], nest: Nest, effects: Effects, joins_unrelated: bool, allows: Limit
-) -> bool:
+def _split_around(first: Effects, between: Noted, second: Effects) -> tuple[Noted, Noted] | None:
+    """The statements to run before two nests and those to run after, or None if one must stay between."""
+    ahead: Noted = []
+    behind: Noted = []
+    delayed = Effects().include(first)
+    for statement, effects in between:
+        if not delayed.conflicts(effects):
+            ahead.append((statement, effects))
+        elif effects.bails or effects.conflicts(second):
+            return None
+        else:
+            behind.append((statement, effects))
+            delayed.include(effects)
+    return ahead, behind
+
+
+def _fuse_last(done: Noted, nest: Nest, effects: Effects, joins_unrelated: bool, allows: Limit) -> bool:
     """Joins a nest to an earlier one, preferring the latest whose results it uses."""
     alike = {i: s for i, (s, _) in enumerate(done) if isinstance(s, Nest) and s.key == nest.key}
     arrays = {buffer for buffer in effects.accesses if buffer.dims}
@@ -103,17 +118,10 @@ def _fuse_last(
         earlier, before = alike[position], done[position][1]
         if not allows(earlier, nest):
             continue
-        ahead: list[tuple[Statement, Effects]] = []
-        behind: list[tuple[Statement, Effects]] = []
-        for item in done[position + 1 :]:
-            depends = before.conflicts(item[1]) or any(
-                other.bails or other.conflicts(item[1]) for _, other in behind
-            )
-            (behind if depends else ahead).append(item)
-        if any(other.bails or other.conflicts(effects) for _, other in behind) or not _can_fuse(
-            earlier, before, nest, effects
-        ):
+        split = _split_around(before, done[position + 1 :], effects)
+        if split is None or not _can_fuse(earlier, before, nest, effects):
             continue
+        ahead, behind = split
         rename(nest.body, nest.index, earlier.index)
         earlier.body += nest.body
         for statement in nest.body:
@@ -124,7 +132,7 @@ def _fuse_last(
 
 
 def _sweep(body: list[Statement], allows: Limit, *, joins_unrelated: bool) -> bool:
-    done: list[tuple[Statement, Effects]] = []
+    done: Noted = []
     for statement in body:
         effects = Effects().note(statement)
         if not (

@@ -217,6 +217,13 @@ class Effects:
                 self.note(inner)
         return self
 
+    def include(self, other: Effects) -> Effects:
+        for buffer, accesses in other.accesses.items():
+            self.accesses.setdefault(buffer, []).extend(accesses)
+        self.written |= other.written
+        self.bails |= other.bails
+        return self
+
     def conflicts(self, other: Effects) -> bool:
         """Whether their order matters. That of two sums into one array does not."""
         shared = (self.written & other.accesses.keys()) | (other.written & self.accesses.keys())

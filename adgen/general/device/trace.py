@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from adgen.analysis import traits
-from adgen.backends.cupy.printer import REMEDY
+from adgen.backends.cupy.printer import CANNOT_RAISE, REMEDY
 from adgen.composing.linearising import linearised
 from adgen.errors import DifferentiationError
 from adgen.frontend.inputs import is_device_array
@@ -113,6 +113,8 @@ class DeviceTrace(DeviceArrayTrace):
             return _isinstance if function is isinstance else _type
         if function is linearised:
             return self._linearised
+        if function is np.errstate or function is np.seterr:
+            return functools.partial(self._set_errors, function)
         if function is reversed:
             return self._reversed
         if any(function is helper for helper in _OWN_HELPERS):
@@ -143,6 +145,11 @@ class DeviceTrace(DeviceArrayTrace):
         replay = Replay(recording, list(zip(shadows, outlines, strict=True)), results)
         restored = tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value)
         return restored, extras, replay.forward, replay.backward
+
+    def _set_errors(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if "raise" in (*args, *kwargs.values()):
+            self.refuse(fault_here(CANNOT_RAISE, REMEDY))
+        return function(*args, **kwargs)
 
     def _reversed(self, x: Any) -> Any:
         return self.iterate(x[::-1]) if is_device_array(x) else super().callee(reversed)(x)
