@@ -20,12 +20,13 @@ import numpy as np
 
 from adgen import cache
 from adgen.backends.line_map import LineMap
+from adgen.decisions import Facts
 from adgen.frontend.source import PACKAGE
 from adgen.ir.origin import SourceFile
 from adgen.ir.types import Size, Type
 from adgen.version import LOADED_AT
 
-Written = tuple[str, LineMap]  # the text of a module, and where its lines come from
+Written = tuple[str, LineMap, Facts]  # the text of a module, where its lines come from, and why
 Keep = Callable[[object], str]
 _UNPICKLABLE = (pickle.PicklingError, AttributeError, TypeError, RecursionError)
 
@@ -116,10 +117,10 @@ def _recall(name: str, met: list[object], keep: Keep) -> Written | None:
     if (entry := cache.read(name)) is None:
         return None
     try:
-        kept, text, line_map = _Loader(io.BytesIO(entry), met).load()
+        kept, written = _Loader(io.BytesIO(entry), met).load()
     except (pickle.UnpicklingError, EOFError):  # it was cut short
         return None
-    return (text, line_map) if all(keep(thing) == name for name, thing in kept.items()) else None
+    return written if all(keep(thing) == name for name, thing in kept.items()) else None
 
 
 def recalled(write: Callable[[Keep], Written], given: object, keep: Keep) -> Written:
@@ -137,6 +138,6 @@ def recalled(write: Callable[[Keep], Written], given: object, keep: Keep) -> Wri
 
     written, stream = write(keep_and_note), io.BytesIO()
     with contextlib.suppress(*_UNPICKLABLE):
-        _Saver(stream, met).dump((kept, *written))
+        _Saver(stream, met).dump((kept, written))
         cache.store(name, stream.getvalue())
     return written

@@ -12,12 +12,13 @@ from adgen.backends.line_map import LineMap
 from adgen.backends.module import Module
 from adgen.backends.python.statements import Interface
 from adgen.collector import collector_paused
+from adgen.decisions import Facts, write_explained
 from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.values import Staged, Value
 from adgen.ir.types import Kind, Type
-from adgen.pipeline import Call, Derived, derive, write_function
+from adgen.pipeline import Call, Derived, derive
 from adgen.request import Request
 from adgen.runtime import helpers
 from adgen.signatures import MISSING
@@ -44,6 +45,7 @@ class Specialisation:
     source: str = ""
     reason: NotStatic | None = None
     line_map: LineMap = field(default_factory=LineMap)  # of `source`
+    facts: Facts = field(default_factory=dict)
     derived: Derived | None = None  # if the request asks to keep it
 
 
@@ -90,15 +92,15 @@ def _compile_guards(names: list[str], inputs: LiveInputs) -> Callable[..., bool]
     return namespace["applies"]  # type: ignore[no-any-return]
 
 
-def _write(derived: Derived, request: Request, interface: Interface) -> tuple[str, LineMap]:
+def _write(derived: Derived, request: Request, interface: Interface) -> tuple[str, LineMap, Facts]:
     inputs = derived.inputs
     taken = list(inputs.kept)
 
-    def write(keep: Callable[[object], str]) -> tuple[str, LineMap]:
+    def write(keep: Callable[[object], str]) -> tuple[str, LineMap, Facts]:
         module = new_module(request.backend, keep)
         module.names.update(taken)
-        write_function(module, derived, request, interface)
-        return module.text(), module.line_map
+        facts = write_explained(module, derived, request, interface)
+        return module.text(), module.line_map, facts
 
     if request.backend != "numba":
         return write(inputs.keep)
@@ -154,13 +156,13 @@ def specialise(
             (title + driven.suffix, driven.summary) if driven else (title + SUFFIXES[request.mode], summary)
         )
         interface = Interface(name, ", ".join(every), set(every), summary)
-        source, line_map = _write(derived, request, interface)
+        source, line_map, facts = _write(derived, request, interface)
     except NotStatic as reason:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
     except RecursionError:
         return Specialisation(_compile_guards(names, attempts[-1]), None, reason=NotStatic(_TOO_DEEP))
     if is_untyped:
-        return Specialisation(lambda *values: False, None, source, line_map=line_map)
+        return Specialisation(lambda *values: False, None, source, line_map=line_map, facts=facts)
     inputs.guard_distinct_objects()
     arrays = {
         var: path for var, path in inputs.paths.items() if var.type.is_array or var.type.items is not None
@@ -185,6 +187,7 @@ def specialise(
         getattr(loaded, interface.name),
         source,
         line_map=line_map,
+        facts=facts,
         derived=derived if request.keeps_ir else None,
     )
 

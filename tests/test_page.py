@@ -1,6 +1,7 @@
 """The page of `adgen show --html`, and the same view in a notebook, driven in a real browser."""
 
 import os
+import re
 import runpy
 import shutil
 from pathlib import Path
@@ -130,6 +131,22 @@ def test_a_notebook_holds_views_that_do_not_disturb_each_other(browser):
     general.row("source", "np.sum").click()
     (line,) = general.marked()[1]
     assert line.startswith("return") and "'sum'" in line
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_a_notebook_gives_the_same_decisions_as_the_page(backend, capsys):
+    def decisions(html):
+        return dict(re.findall("<dt>(.*?)</dt><dd>(.*?)</dd>", html))
+
+    Path("model.py").write_text(MODEL.replace("    y = ", "    print(steps)\n    y = "))
+    assert main(["show", "model.py", "-f", "iterate", "--backend", backend, "--html", "-"]) == 0
+    expected = decisions(capsys.readouterr().out)
+    assert "on the tape" in expected["saved"] and "x" in expected["active"]
+    assert ("print(steps)" in expected.get("in NumPy", "")) == (backend == "numba")
+    for _ in range(2):  # the second finds Numba's module in the cache
+        derivative = adgen.grad(runpy.run_path("model.py")["iterate"], backend=backend)
+        derivative.specialisation(np.ones(2), 3)
+        assert decisions(derivative._repr_html_()) == expected
 
 
 def test_a_derivative_that_cannot_be_shown_yet_falls_back_on_its_repr():

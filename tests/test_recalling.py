@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import adgen
-from adgen import recalling, specialise
+from adgen import decisions, recalling
 
 pytest.importorskip("numba")
 
@@ -35,8 +35,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def writes(folder, monkeypatch):
     """Has an item for each time that the backend runs."""
-    found, write = [], specialise.write_function
-    monkeypatch.setattr(specialise, "write_function", lambda *args: found.append(write(*args)))
+    found, write = [], decisions.write_function
+    monkeypatch.setattr(decisions, "write_function", lambda *args: found.append(write(*args)))
     return found
 
 

@@ -20,7 +20,8 @@ def view_of(title: str, function: Any, found: Specialisation) -> View:
         origins = instrumented_origins(source, node, code)
         form = f"general, {because(found.reason)}" if found.reason else "general"
     contexts = (context for line in origins.values() for context in line)
-    return View(title, excerpts_of(source, node, contexts), {"form": [form]}, code.rstrip(), origins)
+    facts = {"form": [form], **found.facts}
+    return View(title, excerpts_of(source, node, contexts), facts, code.rstrip(), origins)
 
 
 def notebook_html(derivative: Any, compiled: Sequence[Specialisation]) -> str | None:

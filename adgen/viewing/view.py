@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from adgen.backends.line_map import callers_of
+from adgen.decisions import Facts
 from adgen.errors import NotStatic
 from adgen.frontend import syntax
 from adgen.frontend.source import FunctionNode
 from adgen.ir.nodes import Context
 from adgen.ir.origin import Origin, SourceFile
 
-Facts = dict[str, list[str]]
 STATIC = "static, because analysis can tell what each value is and which share memory"
 
 
@@ -35,7 +35,7 @@ class Excerpt:
 class View:
     title: str
     excerpts: list[Excerpt]
-    facts: Facts  # what the compiler decided, by heading
+    facts: Facts
     code: str = ""  # empty if the derivative is not known yet
     origins: dict[int, list[Context]] = field(default_factory=dict)  # for each line of `code`, from 1
 
