@@ -110,8 +110,9 @@ def load(text: str, stem: str, namespace: dict[str, object], *, on_disk: bool = 
         linecache.cache[filename] = len(text), None, text.splitlines(keepends=True), filename
     module = ModuleType(name)
     vars(module).update(namespace, __file__=filename, __adgen_source__=text)  # anyone may clear `linecache`
-    if path and "cache=True" in text:
-        _drop_truncated_kernels(path)
-        sys.modules[name] = module  # Numba looks the module up when it loads a kernel from its cache
+    if "@kernel(" in text:
+        sys.modules[name] = module  # kernels look it up, to load from their cache and to call back into it
+        if path:
+            _drop_truncated_kernels(path)
     exec(compile(text, filename, "exec", dont_inherit=True), vars(module))
     return module

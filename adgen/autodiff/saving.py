@@ -55,6 +55,18 @@ def _contents_read(block: Block) -> set[Var]:
     return read
 
 
+def _only_broadcasts(op: Op) -> bool:
+    """Whether it is cheap, and makes a table from operands that each lack one of its axes."""
+    if (
+        op.function not in _CHEAP
+        or op.kwargs
+        or not all(var.type.is_known for var in op.operands() + op.outs)
+    ):
+        return False
+    *operands, result = (sum(dim != 1 for dim in var.type.dims) for var in op.operands() + op.outs)
+    return result >= 2 and max(operands) < result
+
+
 class _Saver:
     def __init__(self, function: Function, fused: bool, sharing: Block | None) -> None:
         self.memory = Memory(function.body)
@@ -82,11 +94,27 @@ class _Saver:
         unwritten = not any(map(self._may_change, op.operands() + op.outs))
         return op.function in _CHEAP and unwritten and (self.fused or op.out.type.is_scalar)
 
+    def _keep_factors(self, forward: Block, contents: set[Var]) -> list[Var]:
+        """The small operands of results like `x[:, None] - x`, to save instead. What changes is copied."""
+        factors = []
+        for op in [node for node in forward.nodes if isinstance(node, Op) and _only_broadcasts(node)]:
+            if op.out not in contents or self._may_change(op.out):
+                continue
+            copier = Builder(Block(), replace(op.context, derivative=True))
+            copies = {var: copier.emit(np.copy, var) for var in op.operands() if self._may_change(var)}
+            position = forward.nodes.index(op)
+            forward.nodes[position:position] = copier.block.nodes
+            op.args = substitute(op.args, copies)
+            factors += op.operands()
+        return factors
+
     def pair(self, forward: Block, reverse: Block, known: dict[Var, Operand], context: Context) -> None:
+        contents = _contents_read(reverse)
+        factors = self._keep_factors(forward, contents) if self.fused else []
+        contents.update(factors)
         own = [*forward.params, *(out for node in forward.nodes for out in node.outs)]
         order = {var: position for position, var in enumerate(own)}
-        wanted = {var for var in free_variables(reverse) if var in order}
-        contents = _contents_read(reverse)
+        wanted = {var for var in free_variables(reverse) + factors if var in order}
         at_hand: set[Var] = set()  # saved, or recomputed from what is saved
 
         def is_available(var: Var, for_contents: bool, depth: int) -> bool:

@@ -36,6 +36,7 @@ from adgen.frontend.values import (
     Super,
     Value,
 )
+from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Var, type_of
 from adgen.ir.types import BOOL, Kind, promote
 from adgen.runtime import helpers
@@ -118,6 +119,11 @@ _lowers(tuple)(lambda lowering, items=(): lowering.items(items))
 _lowers(divmod)(
     lambda lowering, a, b: tuple(lowering.binary(f, a, b) for f in (operator.floordiv, operator.mod))
 )
+
+
+@_lowers(intrinsics.surely_has_length)
+def _surely_has_length(lowering: Expressions, x: Value, axis: int, length: int) -> bool:
+    return isinstance(x, Var) and bool(x.type.ndim) and lowering.inputs.settles(x.type.dims[axis], length)
 
 
 @_lowers(print)

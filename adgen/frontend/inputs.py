@@ -32,7 +32,7 @@ from adgen.frontend.values import (
     Value,
 )
 from adgen.ir.nodes import Var
-from adgen.ir.types import Size, Type, array, other, type_of_constant
+from adgen.ir.types import Dim, Size, Type, array, other, type_of_constant
 from adgen.rules.originals import original_of
 from adgen.rules.registry import has_rule
 from adgen.structs import struct
@@ -123,6 +123,7 @@ class LiveInputs:
         self._names: dict[int, str] = {}
         self._reserved = set(reserved)
         self._wrapped: dict[str, Value] = {}
+        self._axes: dict[Dim, tuple[str, int]] = {}  # the path of each length, and its value now
 
     def keep(self, thing: object, hint: str = "") -> str:
         """A name by which paths and guards can refer to an object."""
@@ -212,7 +213,18 @@ class LiveInputs:
                 self.guard(f"1 not in {path}.shape")
             if thing.dtype.hasobject or not thing.dtype.isnative:
                 raise NotStatic(f"`{name or path}` has dtype {thing.dtype}")
-        return self.add(type_of_input(thing), path, name)
+        own = type_of_input(thing)
+        for axis, (dim, length) in enumerate(zip(own.dims, np.shape(thing), strict=True)):
+            self._axes[dim] = f"{path}.shape[{axis}]", length
+        return self.add(own, path, name)
+
+    def settles(self, dim: Dim, length: int) -> bool:
+        """Whether this is an input's axis, and has this length now. If so, it is guarded to keep it."""
+        path, now = self._axes.get(dim, ("", None))
+        if isinstance(dim, Size) and now == length:
+            self.guard(f"{path} == {length}")
+            return True
+        return dim == length
 
     def _wrap_sequence(self, thing: Any, path: str, name: str) -> Value:
         length = f"{self.keep(len)}({path})"

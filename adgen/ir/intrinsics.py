@@ -20,6 +20,11 @@ def dim(x: Any, axis: int) -> Any:
     return x.shape[axis]
 
 
+def surely_has_length(x: Any, axis: int, length: int) -> bool:
+    """For a rule whose result has another rank at other lengths. It may be False even at this one."""
+    return False
+
+
 def unpack(sequence: Any, count: int) -> Any:
     if len(sequence) != count:
         raise ValueError(f"expected {count} values to unpack, got {len(sequence)}")

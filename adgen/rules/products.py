@@ -4,6 +4,7 @@ import operator
 
 import numpy as np
 
+from adgen.ir.intrinsics import surely_has_length
 from adgen.rules.axes import axis_moved, flat, in_axis_order
 from adgen.rules.elementwise import conjugated
 from adgen.rules.gathering import paired_lengths
@@ -151,7 +152,7 @@ _CROSS_TAKES_PAIRS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
 
 
 def _third_component(v: Array) -> Array:
-    if not _CROSS_TAKES_PAIRS:
+    if not _CROSS_TAKES_PAIRS or surely_has_length(v, -1, 3):
         return v[..., 2]
     if v.shape[-1] != 2 and v.shape[-1] != 3:
         raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
@@ -167,7 +168,7 @@ def cross(a: Array, b: Array, axisa: int = -1, axisb: int = -1, axisc: int = -1,
         raise ValueError("both operands of a cross product must be 3-dimensional vectors")
     ax, ay, bx, by = a[..., 0], a[..., 1], b[..., 0], b[..., 1]
     z = ax * by - ay * bx
-    if _CROSS_TAKES_PAIRS and a.shape[-1] == 2 and b.shape[-1] == 2:
+    if _CROSS_TAKES_PAIRS and not surely_has_length(a, -1, 3) and a.shape[-1] == 2 and b.shape[-1] == 2:
         return np.asarray(z)
     az, bz = _third_component(a), _third_component(b)
     return axis_moved(np.stack([ay * bz - az * by, az * bx - ax * bz, z], -1), -1, axisc)

@@ -53,12 +53,7 @@ def _commute(
 def has_independent_passes(nest: Nest) -> bool:
     """Whether no pass of an innermost loop touches an element of an array that another pass writes."""
     effects = Effects().note(nest)
-    for buffer in effects.written:
-        accesses = {access._replace(accumulates=False) for access in effects.accesses[buffer]}
-        pairs = itertools.product(accesses, repeat=2) if buffer.dims or buffer.base else ()
-        if not all(_commute(a, b, nest.index, effects.written, True) for a, b in pairs):
-            return False
-    return True
+    return all(are_apart(nest, buffer, effects) for buffer in effects.written if buffer.dims or buffer.base)
 
 
 def can_interleave(nest: Nest, buffers: set[Buffer]) -> bool:
@@ -66,6 +61,13 @@ def can_interleave(nest: Nest, buffers: set[Buffer]) -> bool:
     effects = Effects().note(nest)
     pairs = (pair for b in buffers for pair in itertools.product(set(effects.accesses[b]), repeat=2))
     return all(_commute(a, b, nest.index, effects.written, False) for a, b in pairs)
+
+
+def are_apart(nest: Nest, buffer: Buffer, effects: Effects) -> bool:
+    """Whether no pass of a nest, which has these effects, touches an element that another writes."""
+    accesses = {access._replace(accumulates=False) for access in effects.accesses[buffer]}
+    pairs = itertools.product(accesses, repeat=2)
+    return all(_commute(a, b, nest.index, effects.written, True) for a, b in pairs)
 
 
 def _can_fuse(first: Nest, before: Effects, second: Nest, after: Effects) -> bool:

@@ -134,6 +134,7 @@ class Nest:
     extent: Affine
     body: list[Statement]
     key: Affine | None = None  # equal for loops whose extents are
+    is_shared: bool = False  # among threads, each of which runs one part of it
 
 
 @dataclass(eq=False)
@@ -158,6 +159,7 @@ class Bail:
     """Leaves the kernel, for NumPy to give the result or raise the error."""
 
     condition: Expr
+    can_wait: bool = False  # until the nests around it have ended
 
 
 Statement = Store | Nest | Control | Raw | Bail
@@ -251,6 +253,10 @@ def bodies(statement: Statement) -> list[list[Statement]]:
     if isinstance(statement, Control):
         return [body for _, body in statement.clauses]
     return [statement.body] if isinstance(statement, Nest) else []
+
+
+def is_branch(statement: Statement) -> bool:
+    return isinstance(statement, Control) and statement.clauses[0][0].function == "if {}:"
 
 
 def all_statements(body: list[Statement]) -> Iterator[Statement]:

@@ -1,43 +1,129 @@
-"""A radix-2 Fourier transform for kernels. Generated modules copy these definitions by name."""
+"""Fourier transforms for kernels. Generated modules copy these definitions by name.
+
+Lengths that are powers of two take Pease's radix-2 scheme, on separate real and imaginary parts. Every stage
+pairs the two halves of its input, so that one loop, which vectorises, serves them all. SciPy does the rest.
+"""
 
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
+import functools
 from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
 
-ROOTS_OF_UNITY = np.exp(-1j * np.pi * np.arange(512) / 512)
+from adgen.backends.numba.support import end_of_nest, unsigned
+
+LONGEST_TRANSFORM = 2**16  # past this, the stages no longer run in cache
+SHORTEST_STAGE = 64  # a stage with fewer roots repeats them, to fill vectors
 
 
-@register_jitable(error_model="numpy")
-def transform_axis(z: Any, length: int, stride: int, is_inverse: bool) -> None:
-    """Transforms, in place and unscaled, the axis of a flattened array that has this length and stride."""
-    size = len(z)
-    mirror = 0  # `position` with its bits in reverse order
-    for position in range(1, length):
-        bit = length >> 1
-        while mirror & bit:
-            mirror ^= bit
-            bit >>= 1
-        mirror |= bit
-        if position < mirror:
-            for first in range(position * stride, size, length * stride):
-                for offset in range(stride):
-                    a = np.uint64(first + offset)
-                    b = np.uint64(first + offset + (mirror - position) * stride)
-                    z[a], z[b] = z[b], z[a]
-    half = 1
-    while half < length:
-        spacing = len(ROOTS_OF_UNITY) // half
-        for position in range(half):
-            root = ROOTS_OF_UNITY[position * spacing]
-            root = root.conjugate() if is_inverse else root
-            for line in range(position * stride, (position + 1) * stride):
-                while line < size:
-                    a, b = np.uint64(line), np.uint64(line + half * stride)
-                    turned = root * z[b]
-                    z[a], z[b] = z[a] + turned, z[a] - turned
-                    line += 2 * half * stride
-        half *= 2
+@functools.lru_cache(maxsize=32)
+def fourier_plan(length: int) -> Any:
+    """Each stage's roots of unity in turn, and where each frequency ends up; or nothing, for SciPy."""
+    if length & (length - 1) or not 1 < length <= LONGEST_TRANSFORM:
+        return np.empty((2, 0)), np.empty(0, np.int64)
+    order, stages = np.zeros(1, np.int64), []
+    while (count := len(order)) < length:
+        quarters, rest = np.divmod(2 * order, count)  # so that the roots on the axes are exact
+        roots = np.exp(-0.5j * np.pi * rest / count) * np.where(quarters, -1j, 1)
+        stages.append(np.resize(roots, max(count, SHORTEST_STAGE)))
+        order = np.concatenate([2 * order, 2 * order + 1])
+    every = np.concatenate(stages)
+    return np.array([every.real, every.imag]), order
+
+
+def transform_in_scipy(out: Any, x: Any, length: int, axis: int, is_inverse: bool, scale: float) -> Any:
+    import scipy.fft
+
+    name = "i" * is_inverse + "r" * (out.dtype != x.dtype) + "fft"
+    unscaled = getattr(scipy.fft, name)(x, length, axis, "forward" if is_inverse else "backward")
+    np.multiply(unscaled.view(float), scale, out=out.view(float))
+    return ()
+
+
+@register_jitable(error_model="numpy", _nrt=False)
+def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
+    """Transforms `count` interleaved signals in rows 0 and 1. Gives the row where their spectra start."""
+    half = length * count >> 1
+    source, start, period = 0, 0, 1
+    while period < length:
+        span, target, first = max(period, SHORTEST_STAGE), 2 - source, 0
+        real, imag = unsigned(source), unsigned(source + 1)
+        new_real, new_imag = unsigned(target), unsigned(target + 1)
+        while first < half:
+            for i in range(min(span, half - first)):
+                a, b, root = unsigned(first + i), unsigned(first + i + half), unsigned(start + i)
+                a_real, a_imag = work[real, a], work[imag, a]
+                b_real = roots[0, root] * work[real, b] - roots[1, root] * work[imag, b]
+                b_imag = roots[0, root] * work[imag, b] + roots[1, root] * work[real, b]
+                even, odd = unsigned(2 * (first + i)), unsigned(2 * (first + i) + 1)
+                work[new_real, even], work[new_real, odd] = a_real + b_real, a_real - b_real
+                work[new_imag, even], work[new_imag, odd] = a_imag + b_imag, a_imag - b_imag
+            end_of_nest(True)
+            first += span
+        source, start, period = target, start + span, 2 * period
+    return source
+
+
+@register_jitable(error_model="numpy", _nrt=False)
+def transform_rows(
+    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any
+) -> None:
+    """The first frequencies of each row of `x`, which is real or complex, and may be `out` itself."""
+    sign = -1.0 if is_inverse else 1.0
+    for row in range(len(x)):
+        for i in range(length):
+            work[0, i], work[1, i] = x[row, i].real, sign * x[row, i].imag
+        end_of_nest(True)
+        side = run_stages(work, length, 1, plan[0])
+        for i in range(out.shape[1]):
+            at = unsigned(plan[1][i])
+            out[row, i] = complex(
+                scale * work[unsigned(side), at], sign * scale * work[unsigned(side + 1), at]
+            )
+        end_of_nest(False)
+
+
+@register_jitable(error_model="numpy", _nrt=False)
+def invert_real_rows(
+    out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any
+) -> None:
+    """The real part of a transform is the same if each frequency also stands for its mirror image."""
+    half = length >> 1
+    for row in range(len(x)):
+        for i in range(half):
+            work[0, i], work[1, i] = 2.0 * x[row, i].real, -2.0 * x[row, i].imag
+            work[0, unsigned(half + i)] = work[1, unsigned(half + i)] = 0.0
+        end_of_nest(True)
+        work[0, 0], work[1, 0], work[0, half] = x[row, 0].real, 0.0, x[row, half].real
+        side = run_stages(work, length, 1, plan[0])
+        for i in range(length):
+            out[row, i] = scale * work[unsigned(side), unsigned(plan[1][i])]
+        end_of_nest(False)
+
+
+@register_jitable(error_model="numpy", _nrt=False)
+def transform_columns(
+    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any
+) -> None:
+    """Along the middle of three axes, as many columns at a time as `work` has room for."""
+    sign, columns = -1.0 if is_inverse else 1.0, x.shape[2]
+    for row in range(len(x)):
+        first = 0
+        while first < columns:
+            count = min(work.shape[1] // length, columns - first)
+            for i in range(length):
+                for j in range(count):
+                    value, at = x[row, i, unsigned(first + j)], unsigned(i * count + j)
+                    work[0, at], work[1, at] = value.real, sign * value.imag
+                end_of_nest(False)
+            side = run_stages(work, length, count, plan[0])
+            for i in range(length):
+                for j in range(count):
+                    at = unsigned(j * length + plan[1][i])
+                    real, imag = work[unsigned(side), at], work[unsigned(side + 1), at]
+                    out[row, i, unsigned(first + j)] = complex(scale * real, sign * scale * imag)
+                end_of_nest(False)
+            first += count

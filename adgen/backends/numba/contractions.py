@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.nests.loops import Affine, Apply, Buffer, Expr, Indices, Load, Raw, Store, Whole
-from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, converted, literal
-from adgen.backends.numba.scalars import Support, extreme
+from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, Support, converted, literal
+from adgen.backends.numba.scalars import extreme
 
 
 def reduce(

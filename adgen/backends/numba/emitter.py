@@ -35,6 +35,14 @@ SHORT = 4  # axes up to this long are unrolled, so that short arrays live in sca
 ZERO, ONE = Affine(0), Affine(1)
 
 
+@dataclass(frozen=True)
+class Support:
+    """A definition in a module that imports Numba, which waits until a generated module is loaded."""
+
+    name: str
+    module: str = "support"
+
+
 class Unsupported(Exception):
     """The kernel cannot do this itself."""
 
@@ -192,6 +200,10 @@ class Emitter:
             scope.known["bail", condition] = True
             scope.statements.append(Bail(condition))
 
+    def bail_later_if(self, condition: Expr) -> None:
+        """For values that a formula gets wrong, but that do no other harm until their loop ends."""
+        self.add(Bail(condition, can_wait=True))
+
     def assume_at_least_zero(self, value: Affine) -> None:
         if not (value := self.canonical(value)).is_never_negative():
             self.bail_if(Apply(operator.lt, (value, ZERO)))
@@ -303,6 +315,15 @@ class Emitter:
         assert buffer
         buffer.pinned = True
         return buffer
+
+    def reshaped(self, x: Array, dims: Indices, hint: str = "") -> Array:
+        """The elements of `x` in C order, under other lengths that have the same product."""
+        base = self.whole(x)
+        base.contiguous = True
+        view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
+        made = Apply(Support("reshaped"), (Whole(base), packed(dims)))
+        self.add(Raw(Apply("{} = {}", (Whole(view), made)), (view,)))
+        return Array.over(view)
 
     def branch(self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         clauses = []

@@ -1,20 +1,21 @@
-"""Fourier transforms. A kernel does short ones itself, since calling NumPy costs more than they do."""
+"""Lowers Fourier transforms to calls of `butterflies`, one for each axis."""
 
 import operator
-from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
 from adgen.analysis.inference import reduced_axes
-from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Indices, Raw, Whole, combined
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, literal
-from adgen.backends.numba.operations import Operations, lowers
-from adgen.backends.numba.scalars import CHOOSE, Support
+from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Support, Unsupported, converted, literal
+from adgen.backends.numba.operations import Operations, in_interpreter, lowers
+from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir.nodes import Operand
 from adgen.rules.fft import fitted, scaled_between
 
 COMPLEX, DOUBLE = np.dtype(complex), np.dtype(float)
-_MOST_ELEMENTS = 512  # of a transform that a kernel does itself; the table of roots allows twice as many
+_BLOCK = 2048  # elements in the columns that are transformed together
+_PADDING = 40  # keeps the rows of the work array out of each other's way in the cache
 
 
 def _replaced(dims: Indices, axis: int, length: Affine) -> Indices:
@@ -22,10 +23,10 @@ def _replaced(dims: Indices, axis: int, length: Affine) -> Indices:
 
 
 def _resized(k: Operations, x: Array, dims: Indices, dtype: np.dtype[np.generic], hint: str = "") -> Array:
-    """A copy of `x`, cropped or padded with zeros."""
+    """`x` as a whole array, cropped or padded with zeros. It may be `x` itself."""
     pairs = list(zip(map(k.canonical, x.dims), map(k.canonical, dims), strict=True))
     if all(own == wanted for own, wanted in pairs):
-        return k.copy(x, hint, dtype)
+        return x if x.is_whole and x.dtype == dtype else k.copy(x, hint, dtype)
     result = k.copy(Array.filled(literal(dtype.type(0)), dtype, dims), hint)
     shared = [
         own if own == wanted else k.integer(Apply(min, (own, wanted)), low=ZERO) for own, wanted in pairs
@@ -36,7 +37,9 @@ def _resized(k: Operations, x: Array, dims: Indices, dtype: np.dtype[np.generic]
 
 @lowers(fitted)
 def _fitted(k: Operations, x: Operand, like: Operand) -> Array:
-    return _resized(k, k.value(x), k.value(like).dims, k.dtype, k.hint)
+    source = k.value(x)
+    resized = _resized(k, source, k.value(like).dims, k.dtype, k.hint)
+    return k.copy(source, k.hint) if resized is source else resized
 
 
 @lowers(scaled_between)
@@ -65,58 +68,67 @@ def _axes(axis: Operand, x: Array) -> list[int]:
     return axes
 
 
-def _scale(k: Operations, count: Affine, norm: Operand, is_inverse: bool) -> Expr | None:
+def _scale(count: Affine, norm: Operand, is_inverse: bool) -> Expr:
     if norm not in (None, "backward", "forward", "ortho"):
         raise Unsupported
     size = converted(count, INDEX, DOUBLE)
     if norm == "ortho":
         return Apply(operator.truediv, (1.0, Apply(np.sqrt, (size,))))
-    return Apply(operator.truediv, (1.0, size)) if (norm == "forward") != is_inverse else None
+    return Apply(operator.truediv, (1.0, size)) if (norm == "forward") != is_inverse else 1.0
 
 
-def _is_short(k: Operations, dims: Indices, axes: list[int]) -> Expr:
-    tests = [Apply(operator.le, (k.product(dims), Affine(_MOST_ELEMENTS)))]
-    for axis in axes:
-        k.assume_at_least_zero(dims[axis] - 1)
-        tests.append(Apply(operator.eq, (Apply(operator.and_, (dims[axis], dims[axis] - 1)), ZERO)))
-    return combined(operator.and_, tests)
+def _plan(k: Operations, length: Affine) -> Buffer:
+    """The tables for one length, fetched as far out as that length is known."""
+    scope = k.scopes[k.depth_of(length)]
+    if ("plan", length) not in scope.known:
+        plan = scope.known["plan", length] = Buffer("plan", INDEX, depth=k.depth_of(length), given=True)
+        call = in_interpreter(
+            Support("fourier_plan", "butterflies"), "(float64[:, ::1], int64[::1])", (length,)
+        )
+        scope.statements.append(Raw(Apply("{} = {}", (Whole(plan), call)), (plan,)))
+    return cast(Buffer, scope.known["plan", length])
 
 
-def _transform(
-    k: Operations, signal: Callable[[], Array], dims: Indices, axes: list[int], norm: Operand, kept: Indices
+def _transform(k: Operations, out: Array, x: Array, axis: int, length: Affine, norm: Operand) -> None:
+    """Along one axis of whole arrays. Where one of them is real, that is the last axis."""
+    is_inverse, is_last = k.op.function.__name__.startswith("i"), axis == len(x.dims) - 1
+    k.assume_at_least_zero(length - 1)
+    rows, columns = k.product(x.dims[:axis]), () if is_last else (k.product(x.dims[axis + 1 :]),)
+    target, source = (k.whole(k.reshaped(own, (rows, own.dims[axis], *columns))) for own in (out, x))
+    room = k.integer(Apply(max, (length, Affine(_BLOCK))), low=ZERO) if columns else length
+    work = k.whole(k.allocate("work", DOUBLE, (Affine(4), room + _PADDING)))
+    plan, scale = _plan(k, length), _scale(length, norm, is_inverse)
+    arrays, options = (Whole(target), Whole(source), length), (is_inverse, scale)
+    name = (
+        "transform_columns" if columns else "transform_rows" if out.dtype == COMPLEX else "invert_real_rows"
+    )
+    own = Apply(Support(name, "butterflies"), (*arrays, *options, Whole(plan), Whole(work)))
+    scipys = in_interpreter(Support("transform_in_scipy", "butterflies"), "()", (*arrays, ONE, *options))
+    k.branch(
+        Apply("len({}[1])", (Whole(plan),)),
+        lambda: k.add(Raw(own, (target, work))),
+        lambda: k.add(Raw(scipys, (target,))),
+    )
+
+
+def _swapped_last(x: Array, axis: int) -> Array:
+    def swap(items: Indices) -> list[Affine]:
+        swapped = list(items)
+        swapped[axis], swapped[-1] = items[-1], items[axis]
+        return swapped
+
+    return x.viewed(swap(x.dims), swap)
+
+
+def _along_rows(
+    k: Operations, x: Array, axis: int, lengths: tuple[Affine, Affine, Affine], dtypes: str, norm: Operand
 ) -> Array:
-    """The corner `kept` of the transform of a complex array with lengths `dims`, which `signal` makes."""
-    op, is_inverse = k.op, k.op.function.__name__.startswith("i")
-    result = k.allocate(k.hint, k.dtype, kept)
-    scale = _scale(k, k.product([dims[axis] for axis in axes]), norm, is_inverse)
-
-    def by_butterflies() -> None:
-        work = signal()
-        flat = k.whole(k.reshaped(work, (k.product(dims),)))
-        for axis in axes:
-            args = (Whole(flat), dims[axis], k.product(dims[axis + 1 :]), is_inverse)
-            k.add(Raw(Apply(Support("transform_axis", "butterflies"), args), (flat,)))
-        factor = None if scale is None else Array.over(k.let(scale, DOUBLE, "scale")).value
-
-        def element(at: Indices) -> Expr:
-            own = converted(work.at(at), COMPLEX, wide)
-            return own if factor is None else Apply(operator.mul, (own, factor))
-
-        wide = COMPLEX if result.dtype.kind == "c" else DOUBLE
-        k.assign(result, Array(wide, kept, element))
-
-    k.branch(_is_short(k, dims, axes), by_butterflies, lambda: k.assign(result, k.in_python(op)[0]))
-    return result
-
-
-@lowers(np.fft.fft, np.fft.ifft, np.fft.rfft)
-def _fft(k: Operations, a: Operand, n: Operand = None, axis: Operand = -1, norm: Operand = None) -> Array:
-    x = k.value(a)
-    (along,) = _axes(axis, x)
-    dims = kept = _replaced(x.dims, along, x.dims[along] if n is None else k.shape(n)[0])
-    if k.op.function is np.fft.rfft:
-        kept = _replaced(dims, along, _half(k, dims[along]) + 1)
-    return _transform(k, lambda: _resized(k, x, dims, COMPLEX), dims, [along], norm, kept)
+    """`lengths` are those of the input, the transform and the output; `dtypes`, the codes at either end."""
+    (given, length, kept), rows = lengths, _swapped_last(x, axis)
+    signal = _resized(k, rows, (*rows.dims[:-1], given), np.dtype(dtypes[0]))
+    out = k.allocate(k.hint, dtypes[1], (*rows.dims[:-1], kept))
+    _transform(k, out, signal, len(x.dims) - 1, k.canonical(length), norm)
+    return k.as_result(_swapped_last(out, axis))
 
 
 def _half(k: Operations, length: Affine) -> Affine:
@@ -125,30 +137,34 @@ def _half(k: Operations, length: Affine) -> Affine:
     return k.integer(Apply(operator.floordiv, (length, Affine(2))), "half", low=ZERO)
 
 
+@lowers(np.fft.fft, np.fft.ifft, np.fft.rfft)
+def _fft(k: Operations, a: Operand, n: Operand = None, axis: Operand = -1, norm: Operand = None) -> Array:
+    x = k.value(a)
+    (along,) = _axes(axis, x)
+    length = x.dims[along] if n is None else k.shape(n)[0]
+    if k.op.function is not np.fft.rfft:
+        return _along_axes(k, x, _replaced(x.dims, along, length), [along], norm)
+    if x.dtype.kind == "c":
+        raise Unsupported
+    return _along_rows(k, x, along, (length, length, _half(k, length) + 1), "dD", norm)
+
+
 @lowers(np.fft.irfft)
 def _irfft(k: Operations, a: Operand, n: Operand = None, axis: Operand = -1, norm: Operand = None) -> Array:
     x = k.value(a)
     (along,) = _axes(axis, x)
-    length = (x.dims[along] - 1) * 2 if n is None else k.count(n)
-    k.assume_at_least_zero(length - 1)
-    dims = _replaced(x.dims, along, length)
+    k.assume_at_least_zero(x.dims[along] - 1)
+    length = (x.dims[along] - 1) * 2 if n is None else k.shape(n)[0]
+    given = x.dims[along] if n is None else _half(k, length) + 1
+    return _along_rows(k, x, along, (given, length, length), "Dd", norm)
 
-    def signal() -> Array:
-        """The real part of the transform is the same if each frequency also stands for its mirror image."""
 
-        def element(at: Indices) -> Expr:
-            index, twice = at[along], at[along] * 2
-            is_edge = Apply(
-                operator.or_, (Apply(operator.eq, (index, ZERO)), Apply(operator.eq, (twice, length)))
-            )
-            own = converted(x.at(at), x.dtype, COMPLEX)
-            real_part = converted(converted(own, COMPLEX, DOUBLE), DOUBLE, COMPLEX)
-            return Apply(CHOOSE, (is_edge, real_part, Apply(operator.add, (own, own))))
-
-        count = k.integer(Apply(min, (x.dims[along], _half(k, length) + ONE)), low=ZERO)
-        return _resized(k, Array(COMPLEX, _replaced(dims, along, count), element), dims, COMPLEX)
-
-    return _transform(k, signal, dims, [along], norm, dims)
+def _along_axes(k: Operations, x: Array, dims: Indices, axes: list[int], norm: Operand) -> Array:
+    signal, out = _resized(k, x, dims, COMPLEX), k.allocate(k.hint, COMPLEX, dims)
+    for axis in axes:
+        _transform(k, out, signal, axis, k.canonical(dims[axis]), norm)
+        signal = out
+    return k.as_result(out)
 
 
 @lowers(np.fft.fftn, np.fft.ifftn)
@@ -156,7 +172,7 @@ def _fftn(k: Operations, a: Operand, s: Operand = None, axes: Operand = None, no
     if s is not None:
         raise Unsupported
     x = k.value(a)
-    return _transform(k, lambda: k.copy(x, dtype=COMPLEX), x.dims, _axes(axes, x), norm, x.dims)
+    return _along_axes(k, x, x.dims, _axes(axes, x), norm)
 
 
 @lowers(np.fft.fft2, np.fft.ifft2)

@@ -7,10 +7,9 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Indices, Load, Store
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import Array, Unsupported, converted, literal
+from adgen.backends.numba.emitter import Array, Support, Unsupported, converted, literal
 from adgen.backends.numba.indexing import position
 from adgen.backends.numba.operations import Operations, lowers, one_axis
-from adgen.backends.numba.scalars import Support
 from adgen.ir.nodes import Operand
 from adgen.runtime import helpers
 

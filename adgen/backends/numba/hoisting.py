@@ -12,16 +12,22 @@ A check inside a loop would stop it vectorising. One that runs needlessly only h
 import operator
 from typing import TypeGuard
 
+import numpy as np
+
 from adgen.backends.nests.loops import (
     INDEX,
+    Affine,
+    Apply,
     Bail,
     Buffer,
     Effects,
     Expr,
+    Load,
     Nest,
     Raw,
     Statement,
     Store,
+    all_statements,
     bodies,
     combined,
     effects_of,
@@ -116,3 +122,27 @@ def check_first(body: list[Statement]) -> None:
     conditions = [each.condition for each in early]
     groups = [conditions[i : i + _CHECKS_IN_A_LINE] for i in range(0, len(conditions), _CHECKS_IN_A_LINE)]
     body[start:] = [*(Bail(combined(operator.or_, group)) for group in groups), *rest]
+
+
+def defer_checks(body: list[Statement]) -> None:
+    """Counts the failures of checks that can wait, and tests the count after their nest."""
+    result: list[Statement] = []
+    for statement in body:
+        failures = Load(Buffer("failures", INDEX))
+        if isinstance(statement, Nest) and _count_failures(statement, failures):
+            result += [Store(failures, Affine(0)), statement, Bail(failures)]
+            continue
+        for inner in bodies(statement):
+            defer_checks(inner)
+        result.append(statement)
+    body[:] = result
+
+
+def _count_failures(nest: Nest, failures: Load) -> bool:
+    has_any = False
+    for body in [inner for statement in all_statements([nest]) for inner in bodies(statement)]:
+        for position, check in enumerate(body):
+            if isinstance(check, Bail) and check.can_wait:
+                body[position] = Store(failures, Apply(np.int64, (check.condition,)), accumulates=True)
+                has_any = True
+    return has_any

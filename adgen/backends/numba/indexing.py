@@ -6,8 +6,8 @@ from functools import partial
 
 from adgen.analysis.index_types import expand_ellipsis
 from adgen.backends.nests.loops import Affine, Apply, Indices
-from adgen.backends.numba.emitter import ZERO, Array, Emitter, Unsupported
-from adgen.backends.numba.scalars import CHOOSE, Support
+from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, Unsupported
+from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir.nodes import Operand, Var
 
 

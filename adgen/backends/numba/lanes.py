@@ -32,22 +32,20 @@ from adgen.backends.nests.loops import (
     Statement,
     Store,
     all_statements,
-    bodies,
     combined,
     effects_of,
     expressions,
     integers_in,
     loads_in,
-    reads_of,
     rewrite,
 )
 from adgen.backends.numba.emitter import ZERO, literal
 from adgen.backends.numba.scalars import CHOOSE
+from adgen.backends.numba.threads import passes_of
 
 LANES = 64  # rows in a block
 FEWEST_ROWS = 8
 LONGEST_ROW = 15  # a longer one fills vectors well enough by itself
-MOST_LOOPS = 64  # in a kernel with its versions; they take most of the time to compile
 _MOST_TILES = 2  # that are as large as the work, past which transposing them costs what the lanes gain
 _DEEPEST = 2  # levels of loops inside a nest that is versioned
 
@@ -72,18 +70,18 @@ def _touches(body: list[Statement], loops: tuple[Nest, ...] = ()) -> Iterator[_T
             yield from _touches(statement.body, (*loops, statement))
 
 
-def _variables(indices: Indices) -> set[Buffer]:
+def variables_in(indices: Indices) -> set[Buffer]:
     return {variable for index in indices for variable in index.variables}
 
 
-def _wrapped(loops: list[Nest], statement: Statement) -> Statement:
+def wrapped(loops: list[Nest], statement: Statement) -> Statement:
     for loop in reversed(loops):
         statement = Nest(loop.index, loop.extent, [statement])
     return statement
 
 
 @dataclass
-class _Tile:
+class Tile:
     """The elements that a block of rows touches in one array, transposed so that the lanes are adjacent."""
 
     buffer: Buffer
@@ -93,7 +91,7 @@ class _Tile:
     is_written: bool = False
 
 
-class _Blocks:
+class Blocks:
     """The version of one nest that runs its passes side by side."""
 
     def __init__(self, nest: Nest, everywhere: Effects) -> None:
@@ -108,8 +106,9 @@ class _Blocks:
         self.first, self.count, self.width, self.lane = (
             Buffer(hint, INDEX) for hint in ("first", "count", "width", "lane")
         )
+        self.start, self.lanes = Affine.of(self.first), Affine(LANES)
         self.widened: dict[Buffer, Buffer] = {}
-        self.tiles: dict[object, _Tile] = {}
+        self.tiles: dict[object, Tile] = {}
         self.tiled: dict[Load, Load] = {}
 
     def _is_private(self, buffer: Buffer, everywhere: Effects) -> bool:
@@ -117,13 +116,18 @@ class _Blocks:
         accesses = self.effects.accesses[buffer]
         if buffer.given or buffer.pinned or len(accesses) < len(everywhere.accesses[buffer]):
             return False
-        return not any(self.nest.index in _variables(access.indices or ()) for access in accesses)
+        return not any(self.nest.index in variables_in(access.indices or ()) for access in accesses)
 
-    def _is_indirect(self, place: Load) -> bool:
-        return not self.private.isdisjoint(_variables(place.indices))
+    def is_indirect(self, place: Load) -> bool:
+        return not self.private.isdisjoint(variables_in(place.indices))
 
-    def _is_strided(self, place: Load) -> bool:
-        return self.nest.index in _variables(place.indices[:-1]) and not self._is_indirect(place)
+    def is_strided(self, place: Load) -> bool:
+        return self.nest.index in variables_in(place.indices[:-1]) and not self.is_indirect(place)
+
+    def touches_by_row(self, inner: Nest) -> bool:
+        """Whether some array has a row for each pass, which this inner nest runs along."""
+        places = (touch.place for touch in self.touches if self.is_strided(touch.place))
+        return any(inner.index in variables_in(place.indices) for place in places)
 
     def is_possible(self) -> bool:
         if not all(isinstance(each, Store | Bail | Nest) for each in all_statements(self.nest.body)):
@@ -131,8 +135,8 @@ class _Blocks:
         checked = [each.condition for each in all_statements(self.nest.body) if isinstance(each, Bail)]
         if any(not self.counters.isdisjoint(integers_in(condition)) for condition in checked):
             return False  # a tile would be read before its bounds were checked
-        lengths = _variables(tuple(loop.extent for loop in self.inner))
-        lengths |= {variable for buffer in self.private for variable in _variables(buffer.dims)}
+        lengths = variables_in(tuple(loop.extent for loop in self.inner))
+        lengths |= {variable for buffer in self.private for variable in variables_in(buffer.dims)}
         shared = self.effects.written & {touch.place.buffer for touch in self.touches} - self.private
         return lengths.isdisjoint(self.effects.written) and can_interleave(self.nest, shared)
 
@@ -141,11 +145,11 @@ class _Blocks:
         if not 1 <= self.depth <= _DEEPEST:
             return False
         deepest = [touch for touch in self.touches if len(touch.loops) == self.depth]
-        if any(self._is_indirect(touch.place) for touch in deepest):
+        if any(self.is_indirect(touch.place) for touch in deepest):
             return False
         if any(touch.loops[-1].key == self.nest.key for touch in deepest):
             return False  # short rows would also be few
-        by_row = {touch.place for touch in deepest if self._is_strided(touch.place)}
+        by_row = {touch.place for touch in deepest if self.is_strided(touch.place)}
         if len({place.buffer for place in by_row if len(place.indices) > self.depth}) > _MOST_TILES:
             return False
         outside = {touch.place for touch in self.touches if len(touch.loops) < self.depth}
@@ -157,7 +161,7 @@ class _Blocks:
         extents = [touch.loops[-1].extent for touch in self.touches if len(touch.loops) == self.depth]
         tests = [Apply(operator.le, (extent, Affine(LONGEST_ROW))) for extent in dict.fromkeys(extents)]
         tests.append(Apply(operator.ge, (self.nest.extent, Affine(FEWEST_ROWS))))
-        return Store(Load(self.width), Apply(CHOOSE, (combined(operator.and_, tests), Affine(LANES), ZERO)))
+        return Store(Load(self.width), Apply(CHOOSE, (combined(operator.and_, tests), self.lanes, ZERO)))
 
     def _pattern(self, touch: _Touch) -> tuple[tuple[object, ...], list[Nest]]:
         """Which elements a touch reaches, whatever its counters are called; and the loops of those."""
@@ -180,12 +184,12 @@ class _Blocks:
             is_alone = ways[buffer] == 1 and all(
                 Affine.of(loop.index) in touch.place.indices for loop in loops
             )
-            if not self._is_strided(touch.place) or (buffer in self.effects.written and not is_alone):
+            if not self.is_strided(touch.place) or (buffer in self.effects.written and not is_alone):
                 continue
             if (buffer, pattern) not in self.tiles:
                 is_filled = touch.overwrites and len(loops) == len(touch.loops)
                 own = self._with_lanes(buffer, tuple(loop.extent for loop in loops))
-                self.tiles[buffer, pattern] = _Tile(own, touch.place, loops, is_read=not is_filled)
+                self.tiles[buffer, pattern] = Tile(own, touch.place, loops, is_read=not is_filled)
             tile = self.tiles[buffer, pattern]
             tile.is_written |= touch.writes
             self.tiled[touch.place] = self._in_lane(
@@ -198,8 +202,8 @@ class _Blocks:
     def _in_lane(self, buffer: Buffer, indices: Indices) -> Load:
         return Load(buffer, (*indices, Affine.of(self.lane)))
 
-    def _over_lanes(self, body: list[Statement]) -> Nest:
-        row = {self.nest.index: Affine.of(self.first) + Affine.of(self.lane)}
+    def over_lanes(self, body: list[Statement]) -> Nest:
+        row = {self.nest.index: self.start + Affine.of(self.lane)}
         rewrite(body, lambda expr: expr.replace(row.get) if isinstance(expr, Affine) else expr)
         return Nest(self.lane, Affine.of(self.count), body)
 
@@ -207,7 +211,7 @@ class _Blocks:
         """Such a statement would stop the others in its loop from being vectorised."""
         if isinstance(statement, Store) and statement.target.buffer.dtype == INDEX:
             return True
-        return isinstance(statement, Bail) or any(self._is_indirect(t.place) for t in _touches([statement]))
+        return isinstance(statement, Bail) or any(self.is_indirect(t.place) for t in _touches([statement]))
 
     def _runs(self, body: list[Statement]) -> list[list[Statement]]:
         """The inner nests, one by one, and the statements between them that share a loop over lanes."""
@@ -245,74 +249,43 @@ class _Blocks:
                 after.append(Store(statement.target, total, accumulates=True))
                 statement.target = total
             inside.append(statement)
-        return [*before, self._over_lanes(inside), *after]
+        return [*before, self.over_lanes(inside), *after]
 
     def _is_common_sum(self, store: Store) -> bool:
         """Whether every lane adds to the same element of an array."""
         by_lane = {self.nest.index, self.lane, *self.private}
-        is_common = bool(store.target.indices) and by_lane.isdisjoint(_variables(store.target.indices))
+        is_common = bool(store.target.indices) and by_lane.isdisjoint(variables_in(store.target.indices))
         return store.accumulates and is_common and store.target.buffer.dtype.kind in "fc"
 
-    def _side_by_side(self, body: list[Statement]) -> list[Statement]:
+    def side_by_side(self, body: list[Statement]) -> list[Statement]:
         result: list[Statement] = []
         for run in self._runs(body):
             if isinstance(loop := run[0], Nest):
-                result.append(Nest(loop.index, loop.extent, self._side_by_side(loop.body)))
+                result.append(Nest(loop.index, loop.extent, self.side_by_side(loop.body)))
             else:
                 result += self._run_over_lanes(run)
         return result
 
-    def _copy(self, tile: _Tile, *, inwards: bool) -> Statement:
+    def _copy(self, tile: Tile, *, inwards: bool) -> Statement:
         own = self.tiled[tile.place]
         store = Store(own, tile.place) if inwards else Store(tile.place, own)
-        return _wrapped(tile.loops, self._over_lanes([store]))
+        return wrapped(tile.loops, self.over_lanes([store]))
 
-    def versions(self) -> Control:
+    def prepare(self) -> None:
         self._make_tiles()
         self._widen()
-        rows, first, width = self.nest.extent, Affine.of(self.first), Affine.of(self.width)
+
+    def versions(self) -> list[Statement]:
+        """What stands in for the nest."""
+        self.prepare()
+        (start, stop), finding = passes_of(self.nest)
+        first, width = Affine.of(self.first), Affine.of(self.width)
         block = [
-            Store(Load(self.count), Apply(min, (rows - first, width))),
+            Store(Load(self.count), Apply(min, (stop - first, width))),
             *(self._copy(tile, inwards=True) for tile in self.tiles.values() if tile.is_read),
-            *self._side_by_side(self.nest.body),
+            *self.side_by_side(self.nest.body),
             *(self._copy(tile, inwards=False) for tile in self.tiles.values() if tile.is_written),
         ]
-        head = Apply("for {} in {}:", (Load(self.first), Apply(range, (ZERO, rows, Affine(LANES)))))
+        head = Apply("for {} in {}:", (Load(self.first), Apply(range, (start, stop, Affine(LANES)))))
         blocks = Control([(head, block)], self.first)
-        return Control([(Apply("if {}:", (width,)), [blocks]), (Apply("else:", ()), [self.nest])])
-
-
-def _candidates(body: list[Statement], everywhere: Effects) -> Iterator[tuple[list[Statement], _Blocks]]:
-    for statement in body:
-        if isinstance(statement, Nest):
-            blocks = _Blocks(statement, everywhere)
-            if blocks.pays() and blocks.is_possible():
-                yield body, blocks
-                continue
-        for inner in bodies(statement):
-            yield from _candidates(inner, everywhere)
-
-
-def _insert_early(body: list[Statement], choice: Store, user: Statement) -> None:
-    """Puts a choice as far out as its lengths are known, so that no loop allocates tiles."""
-    for position, statement in enumerate(body):
-        if user not in all_statements([statement]):
-            continue
-        if Effects().note(statement).written.isdisjoint(reads_of(choice.value)):
-            return body.insert(position, choice)
-        for inner in bodies(statement):
-            _insert_early(inner, choice, user)
-
-
-def _count_loops(body: list[Statement]) -> int:
-    return sum(isinstance(statement, Nest) for statement in all_statements(body))
-
-
-def add_lanes(body: list[Statement]) -> None:
-    """Versions the deepest nests first, for as long as the kernel stays quick to compile."""
-    found = list(_candidates(body, effects_of(body)))
-    for home, blocks in sorted(found, key=lambda candidate: -candidate[1].depth):
-        versions = blocks.versions()
-        if _count_loops(body) + _count_loops([versions]) - _count_loops([blocks.nest]) <= MOST_LOOPS:
-            home[home.index(blocks.nest)] = versions
-            _insert_early(body, blocks.choice(), versions)
+        return [Control([(Apply("if {}:", (width,)), [*finding, blocks]), (Apply("else:", ()), [self.nest])])]

@@ -9,9 +9,9 @@ import numpy as np
 
 from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole, packed
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ZERO, Array, Unsupported, converted
+from adgen.backends.numba.emitter import ZERO, Array, Support, Unsupported, converted
 from adgen.backends.numba.operations import BOOL, Operations, lowers
-from adgen.backends.numba.scalars import CHOOSE, Support
+from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir.nodes import Operand, variables
 from adgen.rules.linalg import inverse_or_infinite, solve_transposed
 from adgen.rules.linalg_factors import cholesky_pullback, lower_inverse
@@ -53,16 +53,12 @@ def _halved_lower(x: Array) -> Array:
     return _lower(Array(x.dtype, x.dims, element))
 
 
-def _as_result(k: Operations, x: Array) -> Array:
-    return x if x.is_whole and x.dtype == k.dtype else k.copy(x, k.hint, k.dtype)
-
-
 @lowers(np.linalg.cholesky)
 def _cholesky(k: Operations, a: Operand) -> Array:
     factor = k.copy(_lower(_square(k, a)), k.hint)
     n = factor.dims[0]
     _call(k, "dpotrf", "U", n, factor, n, writes=[factor])
-    return _as_result(k, factor)
+    return k.as_result(factor)
 
 
 def _inverted(k: Operations, lower: Array) -> Array:
@@ -73,7 +69,7 @@ def _inverted(k: Operations, lower: Array) -> Array:
 
 @lowers(lower_inverse)
 def _lower_inverse(k: Operations, lower: Operand) -> Array:
-    return _as_result(k, _inverted(k, _square(k, lower)))
+    return k.as_result(_inverted(k, _square(k, lower)))
 
 
 def _multiply(k: Operations, triangle: Array, x: Array, side: str, transposes: str) -> None:
@@ -122,7 +118,7 @@ def _cholesky_pullback(k: Operations, g: Operand, factor: Operand) -> Array:
 
     k.branch(_is_diagonal(k, seed), scale_rows, multiply_out)
     _multiply(k, inverse, inner, "R", "T")
-    return _as_result(k, _halved_lower(inner))
+    return k.as_result(_halved_lower(inner))
 
 
 def _factorised(k: Operations, a: Operand) -> tuple[Array, Array]:
@@ -146,7 +142,7 @@ def _solution(k: Operations, a: Operand, right: Array, transposes: str) -> Array
     columns = k.copy(_transposed(right), k.hint, DOUBLE)
     count = columns.dims[0] if len(right.dims) == 2 else Affine(1)
     _call(k, "dgetrs", transposes, n, count, factors, n, pivots, columns, n, writes=[columns])
-    return _as_result(k, _transposed(columns))
+    return k.as_result(_transposed(columns))
 
 
 @lowers(np.linalg.solve)

@@ -27,7 +27,7 @@ from adgen.backends.nests.loops import (
     all_statements,
 )
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported
+from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
 from adgen.backends.numba.operations import Operations
 from adgen.backends.numba.storage import WORKSPACE
 from adgen.backends.numba.tapes import Tape
@@ -57,6 +57,7 @@ class _Retry(Exception):
 class _Lessons:
     in_python: set[Op]
     reshaped: set[Var]  # carried arrays whose shape changes
+    short: dict[tuple[Var, int], Affine]  # axes of inputs that the kernel goes on to check are short
 
 
 @dataclass(eq=False)
@@ -91,7 +92,11 @@ class _Lowering(Operations):
         assert own.dtype is not None
         buffer = Buffer(var.name or "x", own.dtype, given=True, pinned=True, named=True)
         if own.dims:
-            self.values[var] = self.measured(var, buffer)
+            self.measured(var, buffer)
+            for axis, length in enumerate(buffer.dims):
+                self.assume_equal(self.lessons.short.get((var, axis), length), length)
+            buffer.dims = tuple(map(self.canonical, buffer.dims))
+            self.values[var] = Array.over(buffer)
             self.written_inputs.update([buffer] if is_written else ())
         elif own.is_array and is_written:
             raise Unsupported
@@ -99,6 +104,20 @@ class _Lowering(Operations):
             given: Expr = Apply("{}[()]", (Whole(buffer),)) if own.is_array else Whole(buffer)
             self.values[var] = Array.over(self.let(Apply(own.dtype.type, (given,)), own.dtype, buffer.hint))
         return buffer
+
+    def learn_short_axes(self, inputs: list[Var]) -> None:
+        """Known from the start, they are unrolled throughout."""
+        found = {
+            (var, axis): settled
+            for var in inputs
+            for axis, length in enumerate(self.values[var].dims)
+            if length.terms
+            and not (settled := self.canonical(length)).terms
+            and 1 < settled.constant <= SHORT
+        }
+        if not found.keys() <= self.lessons.short.keys():
+            self.lessons.short |= found
+            raise _Retry
 
     def block(self, block: Block) -> None:
         nodes = block.nodes
@@ -385,12 +404,13 @@ class _Lowering(Operations):
 
 def lower_region(region: Block, written: list[Var], memory: Memory, callback: Callable[[Op], str]) -> Kernel:
     """The region's params are the kernel's inputs. Raises `Unsupported` if it must stay in NumPy."""
-    lessons = _Lessons(set(), set())
+    lessons = _Lessons(set(), set(), {})
     while True:
         lowering = _Lowering(region, memory, lessons, callback)
         try:
             params = [lowering.declare(var, is_written=var in written) for var in region.params]
             lowering.block(region)
+            lowering.learn_short_axes(region.params)
             results = lowering.results(region.results)
         except _Retry:
             continue

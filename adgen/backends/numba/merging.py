@@ -27,7 +27,7 @@ from adgen.backends.nests.loops import (
     loads_in,
     rewrite,
 )
-from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.emitter import Support
 
 Canonical = Callable[[Affine], Affine]
 
@@ -88,7 +88,7 @@ def _as_one(loops: list[Nest], arrays: list[Buffer]) -> list[Statement]:
     for array, view in views.items():
         made = Apply(Support("merged"), (Whole(array), Affine(count)))
         statements.append(Raw(Apply("{} = {}", (Whole(view), made)), (view, array)))
-    return [*statements, Nest(index, Affine.of(size), loops[-1].body)]
+    return [*statements, Nest(index, Affine.of(size), loops[-1].body, is_shared=loops[0].is_shared)]
 
 
 def merge_loops(body: list[Statement], canonical: Canonical) -> None:

@@ -7,7 +7,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -29,9 +29,9 @@ from adgen.backends.nests.loops import (
     packed,
 )
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Emitter, Unsupported, converted, literal
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Emitter, Support, Unsupported, converted, literal
 from adgen.backends.numba.indexing import subscript
-from adgen.backends.numba.scalars import CHOOSE, Support, element
+from adgen.backends.numba.scalars import CHOOSE, element
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Callee, Op, Operand, Var, type_of, variables
 from adgen.ir.types import Type
@@ -45,6 +45,11 @@ LOWERINGS: dict[Callee, Lower] = {}
 def _numba_type(own: Type) -> str:
     name = "boolean" if own.has_dtype("b") else np.dtype(own.dtype).name
     return f"{name}[{':, ' * (len(own.dims) - 1)}::1]" if own.dims else name
+
+
+def in_interpreter(function: str | Support, types: str, args: tuple[Expr, ...]) -> Apply:
+    """A call of one of the module's plain functions, which returns a tuple of these Numba types."""
+    return Apply(Support("in_python"), (Apply("__name__", ()), cast(Expr, function), types, packed(args)))
 
 
 class Operations(Emitter):
@@ -99,6 +104,9 @@ class Operations(Emitter):
         is_stable = not any(map(self.memory.writes, [*traits.values_read(self.op), self.op.out]))
         return x if is_stable and x.dtype == self.dtype else self.copy(x, self.hint, self.dtype)
 
+    def as_result(self, x: Array) -> Array:
+        return x if x.is_whole and x.dtype == self.dtype else self.copy(x, self.hint, self.dtype)
+
     def computed(self, dims: Indices, at: Callable[[Indices], Expr]) -> Array:
         if not dims and isinstance(value := at(()), Affine) and not self.memory.writes(self.op.out):
             return Array.filled(value, self.dtype)
@@ -141,7 +149,7 @@ class Operations(Emitter):
             for out in op.outs
         ]
         types = f"({''.join(f'{_numba_type(out.type)}, ' for out in op.outs).rstrip()})"
-        call = Apply(Support("in_python"), (Apply("__name__", ()), self.callback(op), types, packed(args)))
+        call = in_interpreter(self.callback(op), types, args)
         code = assignment(tuple(map(Whole, results)), call) if results else call
         self.add(Raw(code, (*results, *written)))
         known = {dim: n for var, x in operands.items() for dim, n in zip(var.type.dims, x.dims, strict=True)}

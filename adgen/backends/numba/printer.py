@@ -4,6 +4,7 @@ import itertools
 import keyword
 import operator
 import re
+from collections.abc import Callable
 
 from adgen.backends.module import Module
 from adgen.backends.nests.fusion import has_independent_passes, is_innermost
@@ -20,10 +21,16 @@ from adgen.backends.nests.loops import (
     Statement,
     Store,
     Whole,
+    all_statements,
+    assignment,
     effects_of,
+    packed,
 )
+from adgen.backends.numba.emitter import Support
 from adgen.backends.numba.lowering import Kernel
-from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.scalars import OVER, TIMES
+from adgen.backends.numba.storage import WORKSPACE
+from adgen.backends.numba.threads import PART, PARTS, Threaded, passes_of
 from adgen.backends.python.expressions import SYMBOLS, Code, ExpressionPrinter, Level, binary
 from adgen.backends.python.folding import Folding
 from adgen.backends.python.statements import indented
@@ -32,14 +39,22 @@ from adgen.ir.nodes import Block
 _PREFIXES = {operator.neg: "-", operator.pos: "+", operator.invert: "~"}
 
 
+def _may_vectorise(nest: Nest) -> bool:
+    return all(isinstance(statement, Store) for statement in nest.body)
+
+
 class KernelPrinter:
-    def __init__(self, module: Module) -> None:
-        self.module = module
+    def __init__(self, module: Module, name_a_part: Callable[[], str]) -> None:
+        self.module, self.name_a_part = module, name_a_part
+        self.part_names: dict[Threaded, str] = {}
+        self.parts: list[str] = []  # their definitions
+        self.failed = Buffer("failed", INDEX)
         self.constants = ExpressionPrinter(module, Folding(Block()), set())
         self.names: dict[Buffer, str] = {}
         self.taken: set[str] = set()
         self.counters: set[Buffer] = set()
         self.nest_names: list[str] = []
+        self.is_vectorised = False  # the loop that is being printed
 
     def support(self, name: str, module: str = "support") -> str:
         return self.module.helper(f"adgen.backends.numba.{module}", name)
@@ -96,6 +111,8 @@ class KernelPrinter:
             return Code(_PREFIXES[function] + args[0].at(Level.POWER), Level.UNARY)
         if function is operator.not_:
             return Code(f"not {args[0].at(Level.NOT)}", Level.NOT)
+        if function in (TIMES, OVER) and not self.is_vectorised:
+            function = Support(f"scalar_{function.name}")
         callee = (
             self.support(function.name, function.module)
             if isinstance(function, Support)
@@ -113,6 +130,41 @@ class KernelPrinter:
             return f"{target} -= {self.text(value.args[0])}"
         return f"{target} += {self.text(value)}"
 
+    def _nest(self, nest: Nest, depth: int) -> list[str]:
+        (start, stop), finding = passes_of(nest)
+        self.names[nest.index] = name = self.nest_names[depth]
+        self.counters.add(nest.index)
+        lines = self.block(finding)
+        lines.append(f"for {name} in {self.text(Apply(range, (start, stop) if finding else (stop,)))}:")
+        if finding:
+            lines += indented([f"{self.support('never_negative', 'parts')}({name})"])
+        self.is_vectorised = _may_vectorise(nest)
+        lines += indented(self.block(nest.body, depth + 1))
+        self.is_vectorised = False
+        if is_innermost(nest):
+            lines.append(f"{self.support('end_of_nest')}({has_independent_passes(nest)})")
+        return lines
+
+    def _threaded(self, threaded: Threaded) -> list[str]:
+        """Defines the function for one part, and gives the lines that run them all."""
+        ((head, body),), name = threaded.clauses, self.part_names[threaded]
+        groups = threaded.shared, threaded.own, threaded.sums
+        totals = tuple(Whole(buffer) for buffer in threaded.sums if not buffer.dims)
+        params = ", ".join(map(self.name, itertools.chain([PART, PARTS], *groups)))
+        lines = [*self.block(body), f"return {self.text(packed(totals))}"]
+        self.parts.append("\n".join([f"def {name}({params}):", *indented(lines)]))
+        args = (Whole(WORKSPACE), name, *head.args, *(packed(tuple(map(Whole, group))) for group in groups))
+        call = assignment((Whole(self.failed), *totals), Apply(Support("in_parts", "parts"), args))
+        return [self.text(call), *self.block([Bail(Whole(self.failed))])]
+
+    def _control(self, control: Control, depth: int) -> list[str]:
+        if control.index and control.index not in effects_of(control.clauses[0][1]).accesses:
+            self.names[control.index] = "_"
+        lines = []
+        for clause, inner in control.clauses:
+            lines += [self.text(clause), *indented(self.block(inner, depth))]
+        return lines
+
     def block(self, body: list[Statement], depth: int = 0) -> list[str]:
         """`depth` counts the enclosing nests."""
         lines = []
@@ -120,33 +172,31 @@ class KernelPrinter:
             if isinstance(statement, Store):
                 lines.append(self._store(statement, depth))
             elif isinstance(statement, Nest):
-                self.names[statement.index] = name = self.nest_names[depth]
-                self.counters.add(statement.index)
-                head = f"for {name} in {self.text(Apply(range, (statement.extent,)))}:"
-                lines += [head, *indented(self.block(statement.body, depth + 1))]
-                if is_innermost(statement):
-                    lines.append(f"{self.support('end_of_nest')}({has_independent_passes(statement)})")
+                lines += self._nest(statement, depth)
+            elif isinstance(statement, Threaded):
+                lines += self._threaded(statement)
             elif isinstance(statement, Control):
-                if statement.index and statement.index not in effects_of(statement.clauses[0][1]).accesses:
-                    self.names[statement.index] = "_"
-                for clause, inner in statement.clauses:
-                    lines += [self.text(clause), *indented(self.block(inner, depth))]
+                lines += self._control(statement, depth)
             elif isinstance(statement, Bail):
                 if statement.condition is True:
                     lines.append("return None")
                 else:
                     lines += [f"if {self.text(statement.condition)}:", "    return None"]
             else:
-                head, _, rest = self.text(statement.code).partition(": break")
-                lines += [f"{head}:", "    break"] if _ else [head + rest]
+                head, has_break, _ = self.text(statement.code).partition(": break")
+                lines += [f"{head}:", "    break"] if has_break else [head]
         return lines
 
     def definition(self, name: str, kernel: Kernel) -> str:
+        """The kernel, and then the functions for the parts of its loops."""
+        threaded = (each for each in all_statements(kernel.body) if isinstance(each, Threaded))
+        self.part_names = {each: self.name_a_part() for each in threaded}
         while True:  # the globals that the body uses are known only once it has been printed
-            self.names, self.taken = {}, {*self.module.names, name}
+            self.names, self.taken, self.parts = {}, {*self.module.names, name}, []
             params = ", ".join(map(self.name, kernel.params))
             self.nest_names = [self.name(Buffer(f"i{depth}", INDEX)) for depth in range(32)]
             lines = self.block(kernel.body)
             decorator = self.support("kernel")
             if self.module.names.isdisjoint(self.names.values()):
-                return "\n".join([f"@{decorator}(cache=True)", f"def {name}({params}):", *indented(lines)])
+                own = "\n".join([f"@{decorator}(cache=True)", f"def {name}({params}):", *indented(lines)])
+                return "\n\n\n".join([own, *self.parts])

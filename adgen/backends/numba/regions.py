@@ -20,11 +20,12 @@ from adgen.backends.nests.pruning import remove_unread
 from adgen.backends.nests.recomputing import recompute
 from adgen.backends.numba import storage
 from adgen.backends.numba.emitter import Unsupported
-from adgen.backends.numba.hoisting import check_first, hoist
-from adgen.backends.numba.lanes import add_lanes
+from adgen.backends.numba.hoisting import check_first, defer_checks, hoist
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
+from adgen.backends.numba.threads import find_operands, mark_threaded
+from adgen.backends.numba.versions import add_versions
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -81,12 +82,15 @@ def _optimise(kernel: Kernel) -> None:
     storage.contract(body)
     remove_unread(body)
     hoist(body)
+    defer_checks(body)
     check_first(body)
     storage.inline_temporaries(body)
     if size_of(body) > MOST_STATEMENTS:
         raise Unsupported
-    add_lanes(body)
+    mark_threaded(body)
+    add_versions(body)
     merge_loops(body, kernel.canonical)
+    find_operands(body)
     storage.allocate(body)
 
 
@@ -228,7 +232,9 @@ class Regions:
             self._entry(entry, compiled, in_numpy, region, kernel, written),
             self._python_function(in_numpy, replace(region, results=[tuple(outputs)])),
         ]
-        self.module.kernels.append(KernelPrinter(self.module).definition(compiled, kernel))
+        self.module.kernels.append(
+            KernelPrinter(self.module, lambda: self._fresh_name("part")).definition(compiled, kernel)
+        )
         call = Op(intrinsics.Generated(entry), tuple(region.params), {}, outputs, Context(), unpacks=True)
         return [call, *after]
 

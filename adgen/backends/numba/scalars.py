@@ -2,28 +2,19 @@
 
 import math
 import operator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from adgen.analysis import traits
 from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Load, combined
-from adgen.backends.numba.emitter import ZERO, Emitter, Unsupported, converted, literal
+from adgen.backends.numba.emitter import ZERO, Emitter, Support, Unsupported, converted, literal
 from adgen.ir.nodes import Callee, Op, type_of
 from adgen.ir.types import Kind, promote
 from adgen.runtime import helpers
 
-
-@dataclass(frozen=True)
-class Support:
-    """A definition in `support` or `vector_math`, which are not imported until a module is loaded."""
-
-    name: str
-    module: str = "support"
-
-
-CHOOSE = Support("choose")
+DOUBLE = np.dtype(float)
+CHOOSE, TIMES, OVER = Support("choose"), Support("times"), Support("over")
 _SAME: dict[Callee, Callee] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _SAME |= {
     np.divide: operator.truediv,
@@ -63,6 +54,8 @@ logaddexp2 isnan isinf isfinite signbit deg2rad rad2deg radians degrees conjugat
 logical_not logical_xor""".split()
 _IN_MATH = {"erf": math.erf, "erfc": math.erfc, "lgamma": math.lgamma}
 _SAFE_INTEGER = 2.0**62
+_LARGEST_ANGLE = 2.0**45  # that `vector_math` reduces accurately
+_LARGEST_EXPONENT = 700.0  # whose exponential is sure to be finite
 
 
 def _named(emitter: Emitter, value: Expr, dtype: Any) -> Expr:
@@ -152,17 +145,36 @@ def _direction(emitter: Emitter, z: Expr, dtype: np.dtype[Any]) -> Expr:
     """The sign of a complex number. NumPy has cases of its own for infinities."""
     z, real = _named(emitter, z, dtype), dtype.type(0).real.dtype
     size = _named(emitter, _magnitude(emitter, z, dtype), real)
-    emitter.bail_if(Apply(operator.eq, (size, math.inf)))
+    emitter.bail_later_if(Apply(operator.eq, (size, math.inf)))
     divisor = _named(emitter, Apply(CHOOSE, (Apply(operator.eq, (size, 0.0)), 1.0, size)), real)
     parts = (Apply(operator.truediv, (Apply(f"{{}}.{part}", (z,)), divisor)) for part in ("real", "imag"))
     return Apply(complex, tuple(parts))
 
 
+def _angle(emitter: Emitter, x: Expr, dtype: np.dtype[Any]) -> Expr:
+    angle = _named(emitter, converted(x, dtype, DOUBLE), DOUBLE)
+    emitter.bail_later_if(Apply(operator.gt, (Apply(abs, (angle,)), _LARGEST_ANGLE)))
+    return angle
+
+
+def _complex_exp(emitter: Emitter, z: Expr, dtype: np.dtype[Any]) -> Expr:
+    """NumPy has cases of its own for NaN and for overflow."""
+    z = _named(emitter, converted(z, dtype, np.dtype(complex)), complex)
+    exponent, angle = Apply("{}.real", (z,)), _angle(emitter, Apply("{}.imag", (z,)), DOUBLE)
+    is_usual = Apply(operator.lt, (exponent, _LARGEST_EXPONENT)), Apply(operator.eq, (angle, angle))
+    emitter.bail_later_if(Apply(operator.not_, (Apply(operator.and_, is_usual),)))
+    size = _named(emitter, Apply(Support("exp", "vector_math"), (exponent,)), DOUBLE)
+    parts = (Apply(Support(name, "vector_math"), (angle,)) for name in ("cos", "sin"))
+    return Apply(complex, tuple(Apply(operator.mul, (size, part)) for part in parts))
+
+
 def guarded(emitter: Emitter, function: Callee, args: list[Expr], dtype: np.dtype[Any]) -> Expr:
+    if any(_is_ordinary(arg) and arg != 0 for arg in args):
+        return Apply(operator.mul if function is helpers.chain else operator.truediv, tuple(args))
+    if dtype.kind == "f":
+        return Apply(TIMES if function is helpers.chain else OVER, tuple(args))
     a, b = (_named(emitter, arg, dtype) for arg in args)
     zero = literal(dtype.type(0))
-    if function is helpers.chain and dtype.kind == "f":
-        return Apply(Support("guarded"), (Apply(operator.mul, (a, b)), a, b))
     if function is helpers.chain:
         tests, result = [Apply(operator.eq, (b, zero))], Apply(operator.mul, (a, b))
     else:
@@ -203,13 +215,15 @@ def _inexact(
         return Apply(
             operator.add, (Apply(operator.mul, (half, grown)), Apply(operator.truediv, (half, grown)))
         )
+    if name in ("sin", "cos") and is_numpy and dtype.kind == "f":
+        return converted(
+            Apply(Support(name, "vector_math"), (_angle(emitter, args[0], dtype),)), DOUBLE, dtype
+        )
+    if function is np.exp and dtype.kind == "c":
+        return _complex_exp(emitter, args[0], dtype)
     if name in _VECTORISED and is_numpy and dtype.kind == "f" and in_nest:
         return Apply(Support(name + "32" * (dtype == np.float32), "vector_math"), tuple(args))
-    if (
-        name in _NUMBA_HAS
-        and is_numpy
-        and (dtype.kind != "c" or name in ("exp", "conjugate", "isnan", "isfinite"))
-    ):
+    if name in _NUMBA_HAS and is_numpy and (dtype.kind != "c" or name in ("conjugate", "isnan", "isfinite")):
         return args[0] if name == "conjugate" and dtype.kind != "c" else Apply(getattr(np, name), tuple(args))
     if name in _IN_MATH and dtype.kind == "f":
         return Apply(_IN_MATH[name], tuple(args))

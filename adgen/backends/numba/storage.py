@@ -16,7 +16,6 @@ from adgen.backends.nests.loops import (
     Affine,
     Apply,
     Buffer,
-    Control,
     Effects,
     Indices,
     Load,
@@ -28,10 +27,11 @@ from adgen.backends.nests.loops import (
     all_statements,
     bodies,
     effects_of,
+    is_branch,
     packed,
     rewrite,
 )
-from adgen.backends.numba.scalars import Support
+from adgen.backends.numba.emitter import Support
 
 WORKSPACE = Buffer("workspace", INDEX, given=True)
 
@@ -136,10 +136,6 @@ def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
     return Raw(Apply("{} = {}", (Whole(buffer), made)), (buffer,))
 
 
-def _is_branch(statement: Statement) -> bool:
-    return isinstance(statement, Control) and statement.clauses[0][0].function == "if {}:"
-
-
 def allocate(body: list[Statement]) -> None:
     """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
     placed: set[Buffer] = set()
@@ -160,7 +156,7 @@ def allocate(body: list[Statement]) -> None:
                     placed.add(buffer)
                     result.append(allocation(buffer, in_workspace=runs_once and buffer not in returned))
             for inner in bodies(statement):
-                visit(inner, runs_once and _is_branch(statement))
+                visit(inner, runs_once and is_branch(statement))
             result.append(statement)
         statements[:] = result
 

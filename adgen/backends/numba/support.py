@@ -7,12 +7,15 @@ They are intrinsics, which add almost nothing to the time that Numba takes to co
 # mypy: allow-untyped-decorators
 
 import functools
+import os
+import sys
 import threading
 from typing import Any
 
 import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir as llvm_ir
+from numba import config as numba_config
 from numba import njit
 from numba import types as numba_types
 from numba.core import cgutils, imputils, sigutils
@@ -54,9 +57,14 @@ def unsigned(_typing: Any, index: Any) -> Any:
 def choose(_typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen if condition else otherwise`, with no branch."""
     own = numba_types.unliteral(otherwise)
-    return own(numba_types.boolean, own, own), lambda _context, builder, _signature, args: builder.select(
-        *args
-    )
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        if own not in numba_types.complex_domain:
+            return builder.select(*args)
+        parts = zip(*(cgutils.unpack_tuple(builder, z, 2) for z in args[1:]), strict=True)
+        return cgutils.pack_struct(builder, [builder.select(args[0], *pair) for pair in parts])
+
+    return own(numba_types.boolean, own, own), emit
 
 
 @intrinsic
@@ -139,16 +147,47 @@ def end_of_nest(_typing: Any, is_independent: Any) -> Any:
     return numba_types.void(is_independent), emit
 
 
-@intrinsic
-def guarded(_typing: Any, result: Any, a: Any, b: Any) -> Any:
-    """A chain-rule product: `result`, or zero if `a` or `b` is zero, whatever the other is."""
+def guarded_operation(own: Any, divides: bool, branches: bool) -> Any:
+    """A chain-rule product or quotient: zero if either factor is zero, whatever the other is."""
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        zero = context.get_constant(result, 0.0)
-        vanishes = builder.or_(*(builder.fcmp_ordered("==", factor, zero) for factor in args[1:]))
-        return builder.select(vanishes, zero, args[0])
+        (a, b), zero = args, context.get_constant(own, 0.0)
+        result = builder.fdiv(a, b) if divides else builder.fmul(a, b)
 
-    return result(result, result, result), emit
+        def repaired() -> Any:
+            limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
+            tests = [builder.fcmp_ordered("==", *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
+            return builder.select(functools.reduce(builder.or_, tests), zero, result)
+
+        if not branches:
+            return repaired()
+        slot = cgutils.alloca_once_value(builder, result)
+        with cgutils.if_unlikely(builder, builder.fcmp_unordered("uno", result, result)):
+            builder.store(repaired(), slot)
+        return builder.load(slot)
+
+    return own(own, own), emit
+
+
+@intrinsic
+def times(_typing: Any, a: Any, b: Any) -> Any:
+    return guarded_operation(max(a, b), divides=False, branches=False)
+
+
+@intrinsic
+def over(_typing: Any, a: Any, b: Any) -> Any:
+    return guarded_operation(max(a, b), divides=True, branches=False)
+
+
+@intrinsic
+def scalar_times(_typing: Any, a: Any, b: Any) -> Any:
+    """Where nothing is vectorised, a branch on NaN is faster."""
+    return guarded_operation(max(a, b), divides=False, branches=True)
+
+
+@intrinsic
+def scalar_over(_typing: Any, a: Any, b: Any) -> Any:
+    return guarded_operation(max(a, b), divides=True, branches=True)
 
 
 def give_up_on_error(context: Any, builder: Any, python: Any) -> None:
@@ -208,58 +247,57 @@ def as_distinct(builder: Any, pointer: Any) -> Any:
     return builder.call(function, [pointer])
 
 
-def steps_in_c_order(builder: Any, lengths: Any, itemsize: Any) -> Any:
-    """The bytes in a whole array, and then its strides."""
-    steps = [itemsize]
-    for length in reversed(lengths):
-        steps.insert(0, builder.mul(steps[0], length))
-    return steps
+def reserve(context: Any, builder: Any, words: Any, size: Any) -> Any:
+    """The address of the workspace's next bytes. Its first word counts those in use."""
+    start, word = builder.load(words.data), llvm_ir.IntType(64)
+    end = builder.and_(builder.add(builder.add(start, size), word(191)), word(-64))
+    builder.store(end, words.data)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", end, builder.shl(words.nitems, word(3)))):
+        context.call_conv.return_user_exc(builder, BufferError)
+    return cgutils.pointer_add(builder, words.data, start, cgutils.voidptr_t)
 
 
 @intrinsic
 def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
-    """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
+    """The next part of the workspace, as an array."""
     array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         memory, word = context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64)
         lengths = cgutils.unpack_tuple(builder, args[1])
-        itemsize = word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
-        strides = steps_in_c_order(builder, lengths, itemsize)
-        start = builder.load(memory.data)
-        end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
-        builder.store(end, memory.data)
-        with cgutils.if_unlikely(
-            builder, builder.icmp_unsigned(">", end, builder.shl(memory.nitems, word(3)))
-        ):
-            context.call_conv.return_user_exc(builder, BufferError)
-        array = context.make_array(array_type)(context, builder)
-        data = builder.bitcast(
-            as_distinct(builder, cgutils.pointer_add(builder, memory.data, start)), array.data.type
-        )
-        context.populate_array(
-            array, data=data, shape=lengths, strides=strides[1:], itemsize=strides[-1], meminfo=None
-        )
-        return array._getvalue()
+        size = functools.reduce(builder.mul, lengths, word(np.dtype(array_type.dtype.name).itemsize))
+        data = as_distinct(builder, reserve(context, builder, memory, size))
+        return view_of(context, builder, array_type, data, lengths, None)
 
     return array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit
 
 
-def emit_view(context: Any, builder: Any, view_type: Any, whole: Any, shape: Any) -> Any:
-    """Another shape for an array in C order."""
-    view, strides = (
-        context.make_array(view_type)(context, builder),
-        steps_in_c_order(builder, shape, whole.itemsize),
-    )
+def view_of(context: Any, builder: Any, array_type: Any, data: Any, lengths: Any, meminfo: Any) -> Any:
+    """An array in C order over this memory."""
+    strides = [llvm_ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
+    for length in lengths[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    view = context.make_array(array_type)(context, builder)
+    data = builder.bitcast(data, view.data.type)
     context.populate_array(
-        view,
-        data=whole.data,
-        shape=shape,
-        strides=strides[1:],
-        itemsize=whole.itemsize,
-        meminfo=whole.meminfo,
+        view, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=meminfo
     )
-    return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+    return imputils.impl_ret_borrowed(context, builder, array_type, view._getvalue())
+
+
+@intrinsic
+def reshaped(_typing: Any, array: Any, shape: Any) -> Any:
+    """A view of an array in C order, under lengths that are known to fit."""
+    view_type = array.copy(ndim=len(shape), layout="C")
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        whole, lengths = (
+            context.make_array(array)(context, builder, args[0]),
+            cgutils.unpack_tuple(builder, args[1]),
+        )
+        return view_of(context, builder, view_type, whole.data, lengths, whole.meminfo)
+
+    return view_type(array, numba_types.UniTuple(numba_types.int64, len(shape))), emit
 
 
 @intrinsic(prefer_literal=True)
@@ -272,7 +310,7 @@ def merged(_typing: Any, array: Any, count: Any) -> Any:
         whole = context.make_array(array)(context, builder, args[0])
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
-        return emit_view(context, builder, view_type, whole, shape)
+        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
 
     return view_type(array, count), emit
 
@@ -299,7 +337,7 @@ def run_kernel(compiled: Any, *args: Any) -> Any:
     """
     words = getattr(WORKSPACES, "words", None)
     if words is None:
-        words = new_workspace(2**16)
+        words = new_workspace(getattr(WORKSPACES, "size", 2**16))
     while True:
         try:
             return compiled(words, *args)
@@ -324,9 +362,17 @@ def run_on_copies(compiled: Any, *args: Any, written: tuple[int, ...]) -> Any:
 def new_workspace(size: int) -> Any:
     words = np.empty(size // 8 + 8, np.int64)
     words = words[-words.ctypes.data % 64 // 8 :]
-    if size <= 2**30:
-        WORKSPACES.words = words
+    words[1] = count_threads()
+    WORKSPACES.size, WORKSPACES.words = size, words if size <= 2**30 else None
     return words
+
+
+def count_threads() -> int:
+    """As many as Numba and OpenMP are both allowed. Pools of processes set those limits for their workers."""
+    if os.name != "posix" or "t" in sys.abiflags:  # the pool relies on the interpreter's lock
+        return 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(numba_config.NUMBA_NUM_THREADS, int(limit) if limit.isdecimal() else sys.maxsize)
 
 
 def as_kernel_value(result: Any, dtype: Any, is_new: bool) -> Any:

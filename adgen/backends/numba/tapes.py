@@ -27,6 +27,11 @@ from adgen.backends.numba.storage import allocation
 _FIRST_CAPACITY = 64
 
 
+def _on_long_axes(items: Indices, dims: Indices) -> Indices:
+    """A tape has no axes of length 1, which would hide that its elements are adjacent."""
+    return tuple(item for item, length in zip(items, dims, strict=True) if length != 1)
+
+
 @dataclass
 class _Saved:
     """Where one saved value lives. `column` is its place in a row that it shares with other short ones."""
@@ -50,7 +55,9 @@ class Tape:
         if store is None:
             return Array.filled(0.0, saved.dtype, saved.dims)
         if column is None:
-            return Array(saved.dtype, saved.dims, lambda at: Load(store, (row, *at)), store)
+            return Array(
+                saved.dtype, saved.dims, lambda at: Load(store, (row, *_on_long_axes(at, saved.dims))), store
+            )
         strides = [math.prod(n.constant for n in saved.dims[axis + 1 :]) for axis in range(len(saved.dims))]
         return Array(
             saved.dtype,
@@ -83,7 +90,9 @@ class Tape:
                 saved.column = saved.store.dims[1].constant
                 saved.store.dims = (rows, Affine(saved.column + math.prod(n.constant for n in dims)))
             else:
-                saved.store = Buffer(f"{hint}_tape", x.dtype, (rows, *dims), given=True, pinned=True)
+                saved.store = Buffer(
+                    f"{hint}_tape", x.dtype, (rows, *_on_long_axes(dims, dims)), given=True, pinned=True
+                )
         stores = list(dict.fromkeys(saved.store for saved in self.saved if saved.store and not saved.is_list))
         outermost += [
             Store(Load(self.top), ZERO),

@@ -52,6 +52,12 @@ def estrin_polynomial(_typing: Any, x: Any, coefficients: Any) -> Any:
 
 
 @intrinsic
+def multiply_add(_typing: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` with one rounding, whatever the processor."""
+    return a(a, b, c), lambda _context, builder, _signature, args: builder.fma(*args)
+
+
+@intrinsic
 def bits_of_float(_typing: Any, x: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         return builder.bitcast(args[0], llvm_ir.IntType(x.bitwidth))
@@ -117,6 +123,41 @@ TANH_SERIES = (
     -0.00022856992745814506, 7.715145163688556e-05, -1.6076230392177118e-05,
 )  # fmt: skip
 TANH_SERIES32 = (-0.3333328, 0.13331431, -0.053739157, 0.020637862, -0.0057040425)
+
+# (sin(r) - r) / r**3 and (cos(r) - 1 + r**2 / 2) / r**4 in powers of r**2, for |r| <= 0.8
+SIN_SERIES = (
+    -0.16666666666666666, 0.008333333333333331, -0.000198412698412641, 2.7557319218603536e-06,
+    -2.5052105981639706e-08, 1.6058492596861086e-10, -7.584438974270248e-13,
+)  # fmt: skip
+COS_SERIES = (
+    0.041666666666666664, -0.0013888888888887096, 2.4801587298319208e-05, -2.7557317044391566e-07,
+    2.08760997558643e-09, -1.1379342556966758e-11,
+)  # fmt: skip
+HALF_PI = (1.5707963267948966, 6.123233995736766e-17, -1.4973849048591698e-33)  # as a sum
+
+
+@vectorisable
+def turned_sine(x: Any, quarter_turns: Any) -> Any:
+    """sin(x + quarter_turns * pi / 2), for |x| up to 2**45. LLVM shares the work of a sine and a cosine."""
+    shifted = x * 0.6366197723675814 + ROUNDING_SHIFT
+    k = ROUNDING_SHIFT - shifted
+    r = multiply_add(k, HALF_PI[2], multiply_add(k, HALF_PI[1], multiply_add(k, HALF_PI[0], x)))
+    square = r * r
+    sine = select_float(x == 0.0, x, r + r * square * estrin_polynomial(square, SIN_SERIES))
+    cosine = 1.0 + square * (square * estrin_polynomial(square, COS_SERIES) - 0.5)
+    quadrant = bits_of_float(shifted) + quarter_turns
+    size = select_float((quadrant & 1) == 0, sine, cosine)
+    return select_float((quadrant & 2) == 0, size, -size)
+
+
+@vectorisable
+def sin(x: Any) -> Any:
+    return turned_sine(x, 0)
+
+
+@vectorisable
+def cos(x: Any) -> Any:
+    return turned_sine(x, 1)
 
 
 @vectorisable

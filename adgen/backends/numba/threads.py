@@ -1,0 +1,186 @@
+"""Marks the nests whose passes may be shared among threads. The printer makes each a function of its own.
+
+for i in range(n):              failed, total = in_parts(workspace, "f_part", n, 40 * n, (x,), (), (total,))
+    total += exp(x[i])
+
+A call with little work runs as one part, on the caller's thread.
+"""
+
+import operator
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from adgen.backends.nests.fusion import are_apart
+from adgen.backends.nests.loops import (
+    INDEX,
+    Affine,
+    Apply,
+    Bail,
+    Buffer,
+    Control,
+    Effects,
+    Expr,
+    Load,
+    Nest,
+    Raw,
+    Statement,
+    Store,
+    all_statements,
+    assignment,
+    bodies,
+    combined,
+    effects_of,
+    expressions,
+    is_branch,
+)
+from adgen.backends.numba.emitter import ZERO, Support
+from adgen.backends.numba.scalars import OVER
+
+# Work is counted in vectorised additions of one element, which take about 20 picoseconds.
+_ACCESS, _DIVISION, _FUNCTION, _LOOP = 5, 8, 25, 100
+_UNVECTORISED = 5  # times as much
+_LEAST_COST = 17  # of an element; below that a nest only fills or copies memory
+_MOST_NESTS = 6  # in a kernel, since each takes a while to compile
+PART, PARTS = Buffer("part", INDEX, given=True), Buffer("parts", INDEX, given=True)
+
+
+@dataclass(eq=False)
+class Threaded(Control):
+    """Its one clause holds a nest, in all its versions, under a head that gives its length and its work."""
+
+    sums: list[Buffer] = field(default_factory=list)  # that the parts add to
+    shared: list[Buffer] = field(default_factory=list)
+    own: list[Buffer] = field(default_factory=list)  # each part has its own
+
+
+def passes_of(nest: Nest) -> tuple[tuple[Affine, Affine], list[Statement]]:
+    """The start and the stop of the passes that this thread runs, and the statement that finds them."""
+    if not nest.is_shared:
+        return (ZERO, nest.extent), []
+    start, stop = Buffer("start", INDEX), Buffer("stop", INDEX)
+    bounds = Affine.of(start), Affine.of(stop)
+    own = Apply(Support("share", "parts"), (nest.extent, Affine.of(PART), Affine.of(PARTS)))
+    return bounds, [Raw(assignment(bounds, own), (start, stop))]
+
+
+def _cost(expr: Expr) -> int:
+    if isinstance(expr, Load):
+        return _ACCESS if expr.indices else 0
+    if not isinstance(expr, Apply):
+        return 0
+    is_division = expr.function in (operator.truediv, operator.mod, operator.floordiv, np.sqrt, OVER)
+    is_function = isinstance(expr.function, np.ufunc) or expr.function is operator.pow
+    is_function |= isinstance(expr.function, Support) and expr.function.module == "vector_math"
+    return (_DIVISION if is_division else _FUNCTION if is_function else 1) + sum(map(_cost, expr.args))
+
+
+def _pass_cost(nest: Nest) -> int:
+    """Of one pass, leaving out its inner nests."""
+    plain = [statement for statement in nest.body if not isinstance(statement, Nest)]
+    cost = sum(_cost(expr) for statement in plain for expr in expressions(statement))
+    cost += sum(_cost(statement.target) for statement in plain if isinstance(statement, Store))
+    is_vectorised = all(isinstance(statement, Store) for statement in nest.body)
+    return cost if is_vectorised else _UNVECTORISED * cost + _LOOP * (len(nest.body) - len(plain))
+
+
+def _work(loops: list[Nest]) -> Expr:
+    """Of nests side by side. Those of one extent make one term."""
+    terms = []
+    for extent in dict.fromkeys(loop.extent for loop in loops):
+        alike = [loop for loop in loops if loop.extent == extent]
+        inner = [statement for loop in alike for statement in loop.body if isinstance(statement, Nest)]
+        own = Affine(sum(map(_pass_cost, alike)))
+        terms.append(
+            Apply(operator.mul, (extent, Apply(operator.add, (own, _work(inner))) if inner else own))
+        )
+    return combined(operator.add, terms)
+
+
+def _sums(nest: Nest, everywhere: Effects) -> list[Buffer] | None:
+    """What the passes add to in common, or None if they depend on each other in any other way."""
+    effects, sums = Effects().note(nest), []
+    for buffer, accesses in effects.accesses.items():
+        is_own = not (buffer.given or buffer.pinned) and len(accesses) == len(everywhere.accesses[buffer])
+        if buffer not in effects.written or (buffer.dims and are_apart(nest, buffer, effects)):
+            continue
+        if is_own and not any(nest.index in i.variables for access in accesses for i in access.indices or ()):
+            continue
+        if not all(access.accumulates for access in accesses) or buffer.dtype.kind == "b":
+            return None
+        sums.append(buffer)
+    return sums
+
+
+def _promise(nest: Nest) -> tuple[int, int]:
+    """The levels of its deepest loops, and the cost of one pass of each of them."""
+    costs: Counter[int] = Counter()
+
+    def visit(loop: Nest, level: int) -> None:
+        costs[level] += _pass_cost(loop)
+        for inner in loop.body:
+            if isinstance(inner, Nest):
+                visit(inner, level + 1)
+
+    visit(nest, 1)
+    return max(costs), costs[max(costs)]
+
+
+def _is_candidate(nest: Nest) -> bool:
+    inside = list(all_statements([nest]))
+    if not nest.extent.terms or not all(isinstance(statement, Store | Bail | Nest) for statement in inside):
+        return False
+    effects = Effects().note(nest)
+    lengths = [loop.extent for loop in inside if isinstance(loop, Nest)]
+    lengths += [length for buffer in effects.accesses for length in buffer.dims]
+    if any(not effects.written.isdisjoint(length.variables) for length in lengths):
+        return False
+    return _promise(nest)[1] >= _LEAST_COST
+
+
+@dataclass
+class _Place:
+    home: list[Statement]
+    nest: Nest
+    levels: int  # of loops down to its deepest, with the user's own around it
+    cost: int
+
+
+def _outermost(body: list[Statement], loops: int) -> Iterator[_Place]:
+    for statement in body:
+        if isinstance(statement, Nest):
+            levels, cost = _promise(statement)
+            yield _Place(body, statement, loops + levels, cost)
+        else:
+            for inner in bodies(statement):
+                yield from _outermost(inner, loops + (not is_branch(statement)))
+
+
+def mark_threaded(body: list[Statement]) -> None:
+    """The deepest nests come first. Beside those, a single loop is not worth compiling apart."""
+    everywhere, count = effects_of(body), 0
+    places = sorted(_outermost(body, 0), key=lambda place: (-place.levels, -place.cost))
+    for place in places:
+        nest = place.nest
+        if count == _MOST_NESTS or place.levels == 1 < places[0].levels:
+            return
+        if _is_candidate(nest) and (sums := _sums(nest, everywhere)) is not None:
+            nest.is_shared, count = True, count + 1
+            head = Apply("{}, {}", (nest.extent, _work([nest])))
+            place.home[place.home.index(nest)] = Threaded([(head, [nest])], sums=sums)
+
+
+def find_operands(body: list[Statement]) -> None:
+    """Says what the parts are handed. It runs once their versions are final, and before allocation."""
+    everywhere = effects_of(body)
+    for threaded in (statement for statement in all_statements(body) if isinstance(statement, Threaded)):
+        part = threaded.clauses[0][1]
+        inside = effects_of(part)
+        bound = [each.writes[0] for each in all_statements(part) if isinstance(each, Raw)]
+        for buffer, accesses in inside.accesses.items():
+            is_local = buffer in bound or (not buffer.dims and buffer in inside.written)
+            if not is_local and buffer not in (*threaded.sums, PART, PARTS):
+                is_own = not buffer.given and len(accesses) == len(everywhere.accesses[buffer])
+                (threaded.own if is_own else threaded.shared).append(buffer)
