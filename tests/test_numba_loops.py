@@ -98,7 +98,7 @@ def filtered(x):
 def test_transforms_are_right_in_the_kernel_and_out_of_it(sources):
     points = [{"x": 0.3 * RNG.normal(size=shape)} for shape in [(4, 16), (2, 2), (3, 7), (2, 6)]]
     assert verify(filtered, points, "x", backend="numba") == "static"
-    assert all("transform_axis" in source for source in sources)
+    assert all("transform_rows" in source for source in sources)
 
 
 def nearest(centres, points, labels):
@@ -213,3 +213,82 @@ def second_gap_if_any(x):
 def test_a_branch_that_never_runs_may_read_past_a_short_array():
     gradient = adgen.grad(second_gap_if_any, backend="numba")(np.array([1.0, 4.0, 9.0]))
     assert np.array_equal(gradient, [-6.0, 6.0, 0.0])
+
+
+def transformed(x, z, length):
+    spectra = (
+        np.fft.rfft(x, axis=0),
+        np.fft.fft(z, length, norm="ortho"),
+        np.fft.ifftn(z),
+        np.fft.fft(x, axis=1),
+    )
+    return *spectra, np.fft.irfft(z, axis=1), np.fft.irfft(z, length, 0, "forward")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_transforms_match_numpys_at_every_kind_of_length(dtype, sources):
+    tangent = adgen.tangent(transformed, ("x", "z"), backend="numba")
+    for shape, length in [
+        ((2, 2, 2), 1),
+        ((8, 5, 3), 16),
+        ((256, 4, 11), 4),
+        ((3, 129, 2), 7),
+        ((2, 4096, 2), 2),
+    ]:
+        x, z = (
+            RNG.normal(size=shape).astype(dtype),
+            (RNG.normal(size=(*shape, 2)) @ [1, 1j]).astype(np.result_type(dtype, 1j)),
+        )
+        values, tangents = tangent(x, z, length, x_d=x, z_d=z)
+        for got, expected in zip(values + tangents, transformed(x, z, length) * 2, strict=True):
+            assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+            assert np.linalg.norm(got - expected) <= 20 * np.finfo(dtype).eps * np.linalg.norm(expected)
+
+
+def waves(x, z):
+    return np.sin(x) * np.cos(x), np.exp(z) + z, np.sign(z)
+
+
+@pytest.mark.parametrize(
+    ("angle", "exponent"),
+    [(0.5, -800 + 3j), (1e22, 1j), (np.inf, 1j), (0.5, 710 + 0j), (0.5, complex(-np.inf, np.nan))],
+)
+def test_what_vector_formulas_get_wrong_is_left_to_numpy(angle, exponent):
+    x, z = np.linspace(-9.0, 9.0, 40), np.linspace(-2.0 - 9j, 2.0 + 9j, 40)
+    x[17], z[17] = angle, exponent
+    with np.errstate(all="ignore"):
+        got, expected = adgen.tangent(waves, ("x", "z"), backend="numba")(x, z, x_d=x, z_d=z)[0], waves(x, z)
+    np.testing.assert_allclose(np.concatenate(got), np.concatenate(expected), rtol=1e-14)
+
+
+def swarm(x, steps):
+    x = x.copy()
+    for _ in range(steps):
+        offsets = x - x[:, None]
+        x += 0.1 * np.sum(np.exp(-np.sum(offsets**2, axis=2))[:, :, None] * offsets, axis=1)
+    return np.sum(np.sin(x))
+
+
+def test_pairs_of_rows_are_right_at_any_length_and_are_not_taped(sources):
+    points = [{"x": 0.3 * RNG.normal(size=shape), "steps": 2} for shape in [(21, 3), (9, 16), (3, 2)]]
+    assert verify(swarm, points, "x", backend="numba") == "static"
+    assert sources and all("_lanes" in source and "offsets_tape" not in source for source in sources)
+
+
+def area(a, b):
+    return np.sum(np.sin(np.cross(a - b, b * b)))
+
+
+def test_a_cross_product_is_compiled_and_other_lengths_stay_numpys():
+    a, b = RNG.normal(size=(2, 6, 3))
+    gradient = adgen.grad(area, backend="numba")
+    assert gradient(a, b) == pytest.approx(adgen.grad(area)(a, b), rel=1e-12)
+    source = gradient.specialisation(a, b).source
+    assert source.count("@kernel") == 1 and "in_python" not in source
+    with pytest.raises(ValueError, match="cross product|3-dimensional"):
+        gradient(MATRIX, MATRIX)
+
+
+def test_a_kernel_calls_back_with_no_cache_folder(monkeypatch):
+    monkeypatch.setattr(cache, "store", lambda *args: None)
+    assert verify_call(determinant_and_factor, MATRIX @ MATRIX.T, backend="numba") == "static"

@@ -136,3 +136,13 @@ def test_surrounding_arithmetic_is_not_mixed_in(name, dtype):
         expected = scale * evaluate(name, dtype, x * scale)
         info = np.finfo(dtype)
         np.testing.assert_allclose(out, expected, rtol=2 * info.eps, atol=4 * info.smallest_subnormal)
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_are_accurate_up_to_their_limit_and_beside_their_zeros(name):
+    rng = np.random.default_rng(0)
+    spread = [rng.uniform(-width, width, 20_000) for width in (1e-300, 1e-8, 0.8, 7.0, 1e4, 1e9, 2.0**45)]
+    turns = np.concatenate([np.arange(1, 5000), rng.integers(2**44, size=5000)])
+    zeros = (turns * (np.arccos(np.longdouble(0)))).astype(float)
+    x = np.concatenate([*spread, zeros, -zeros, [0.0, -0.0, 5e-324, np.nan]])
+    assert_accurate(name, x, evaluate(name, np.float64, x))

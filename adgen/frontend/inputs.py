@@ -123,7 +123,7 @@ class LiveInputs:
         self._names: dict[int, str] = {}
         self._reserved = set(reserved)
         self._wrapped: dict[str, Value] = {}
-        self._axes: dict[Dim, tuple[str, int]] = {}  # the path of each length, and its value now
+        self._lengths: dict[Dim, int] = {}  # as they are in this call
 
     def keep(self, thing: object, hint: str = "") -> str:
         """A name by which paths and guards can refer to an object."""
@@ -213,16 +213,17 @@ class LiveInputs:
                 self.guard(f"1 not in {path}.shape")
             if thing.dtype.hasobject or not thing.dtype.isnative:
                 raise NotStatic(f"`{name or path}` has dtype {thing.dtype}")
-        own = type_of_input(thing)
-        for axis, (dim, length) in enumerate(zip(own.dims, np.shape(thing), strict=True)):
-            self._axes[dim] = f"{path}.shape[{axis}]", length
-        return self.add(own, path, name)
+        var = self.add(type_of_input(thing), path, name)
+        self._lengths.update(zip(var.type.dims, np.shape(thing), strict=True))
+        return var
 
     def settles(self, dim: Dim, length: int) -> bool:
         """Whether this is an input's axis, and has this length now. If so, it is guarded to keep it."""
-        path, now = self._axes.get(dim, ("", None))
-        if isinstance(dim, Size) and now == length:
-            self.guard(f"{path} == {length}")
+        if isinstance(dim, Size) and self._lengths.get(dim) == length:
+            for var, path in self.paths.items():
+                if var.type.ndim and dim in (dims := var.type.dims):
+                    self.guard(f"{path}.shape[{dims.index(dim)}] == {length}")
+                    var.type = array(var.type.dtype, tuple(length if own == dim else own for own in dims))
             return True
         return dim == length
 

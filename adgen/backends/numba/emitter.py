@@ -29,6 +29,7 @@ from adgen.backends.nests.loops import (
     Store,
     Whole,
     assignment,
+    packed,
 )
 
 SHORT = 4  # axes up to this long are unrolled, so that short arrays live in scalars

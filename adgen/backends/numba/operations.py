@@ -115,15 +115,6 @@ class Operations(Emitter):
         result.buffer.named = self.op.out.named
         return result
 
-    def reshaped(self, x: Array, dims: Indices, hint: str = "") -> Array:
-        """The elements of `x` in C order, under other lengths that have the same product."""
-        base = self.whole(x)
-        base.contiguous = True
-        view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
-        made = Apply(Support("reshaped"), (Whole(base), packed(dims)))
-        self.add(Raw(Apply("{} = {}", (Whole(view), made)), (view,)))
-        return Array.over(view)
-
     def measured(self, var: Var, buffer: Buffer) -> Array:
         """The array that a statement has just bound to `buffer`, with its lengths read at run time."""
         lengths = self.lengths(buffer, len(var.type.dims))

@@ -315,18 +315,6 @@ def merged(_typing: Any, array: Any, count: Any) -> Any:
     return view_type(array, count), emit
 
 
-@intrinsic
-def reshaped(_typing: Any, array: Any, shape: Any) -> Any:
-    """A view of an array in C order, under lengths that have the same product."""
-    view_type = array.copy(ndim=len(shape), layout="C")
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        whole = context.make_array(array)(context, builder, args[0])
-        return emit_view(context, builder, view_type, whole, cgutils.unpack_tuple(builder, args[1]))
-
-    return view_type(array, numba_types.UniTuple(numba_types.int64, len(shape))), emit
-
-
 WORKSPACES = threading.local()
 
 
@@ -372,7 +360,7 @@ def count_threads() -> int:
     if os.name != "posix" or "t" in sys.abiflags:  # the pool relies on the interpreter's lock
         return 1
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    return min(numba_config.NUMBA_NUM_THREADS, int(limit) if limit.isdecimal() else sys.maxsize)
+    return min(numba_config.NUMBA_NUM_THREADS, max(int(limit), 1) if limit.isdecimal() else sys.maxsize)
 
 
 def as_kernel_value(result: Any, dtype: Any, is_new: bool) -> Any:

@@ -43,6 +43,7 @@ from adgen.backends.numba.scalars import OVER
 _ACCESS, _DIVISION, _FUNCTION, _LOOP = 5, 8, 25, 100
 _UNVECTORISED = 5  # times as much
 _LEAST_COST = 17  # of an element; below that a nest only fills or copies memory
+_LEAST_COST_IN_A_LOOP = 35  # where a short nest would feel the call, on each pass
 _MOST_NESTS = 6  # in a kernel, since each takes a while to compile
 PART, PARTS = Buffer("part", INDEX, given=True), Buffer("parts", INDEX, given=True)
 
@@ -135,9 +136,7 @@ def _is_candidate(nest: Nest) -> bool:
     effects = Effects().note(nest)
     lengths = [loop.extent for loop in inside if isinstance(loop, Nest)]
     lengths += [length for buffer in effects.accesses for length in buffer.dims]
-    if any(not effects.written.isdisjoint(length.variables) for length in lengths):
-        return False
-    return _promise(nest)[1] >= _LEAST_COST
+    return all(effects.written.isdisjoint(length.variables) for length in lengths)
 
 
 @dataclass
@@ -159,14 +158,15 @@ def _outermost(body: list[Statement], loops: int) -> Iterator[_Place]:
 
 
 def mark_threaded(body: list[Statement]) -> None:
-    """The deepest nests come first. Beside those, a single loop is not worth compiling apart."""
+    """Only the deepest nests: beside those, the others are not worth compiling apart."""
     everywhere, count = effects_of(body), 0
     places = sorted(_outermost(body, 0), key=lambda place: (-place.levels, -place.cost))
     for place in places:
         nest = place.nest
-        if count == _MOST_NESTS or place.levels == 1 < places[0].levels:
+        if count == _MOST_NESTS or place.levels < places[0].levels:
             return
-        if _is_candidate(nest) and (sums := _sums(nest, everywhere)) is not None:
+        least = _LEAST_COST_IN_A_LOOP if place.levels > _promise(nest)[0] else _LEAST_COST
+        if place.cost >= least and _is_candidate(nest) and (sums := _sums(nest, everywhere)) is not None:
             nest.is_shared, count = True, count + 1
             head = Apply("{}, {}", (nest.extent, _work([nest])))
             place.home[place.home.index(nest)] = Threaded([(head, [nest])], sums=sums)

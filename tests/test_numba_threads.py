@@ -1,0 +1,126 @@
+"""Nests that run in parts, on several threads."""
+
+import multiprocessing
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from harness import verify
+
+import adgen
+from adgen import cache
+
+numba = pytest.importorskip("numba")
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="kernels have threads only on POSIX systems")
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def sources(monkeypatch):
+    """The modules that a test generates. They split even the least work five ways."""
+    found, load = [], cache.load
+
+    def load_eager(text, *args, **options):
+        found.append(text)
+        module = load(text + "\nLEAST_WORK, WORK_TO_ADD_AN_ELEMENT = 1, 0\n", *args, **options)
+        module.count_threads = lambda: 5
+        return module
+
+    monkeypatch.setattr(cache, "load", load_eager)
+    return found
+
+
+def classified(weights, offsets, x, labels):
+    """Its parts have rows of their own, and add to scalars, to a row and through an index."""
+    scores = x * weights
+    shares = np.exp(scores) / np.sum(np.exp(scores), axis=1, keepdims=True)
+    return np.sum(np.sin(np.sum(shares * x, axis=1) + offsets[labels]))
+
+
+def draw(count, length):
+    weights, offsets, x = RNG.normal(size=length), RNG.normal(size=3), RNG.normal(size=(count, length))
+    return {"weights": weights, "offsets": offsets, "x": x, "labels": RNG.integers(-3, 3, size=count)}
+
+
+def spiralled(rate, z, steps):
+    for _ in range(steps):
+        z = np.exp(rate * z) * np.sin(z.real)
+    return np.sum(np.abs(z) ** 2)
+
+
+def smoothed(x):
+    """The reverse sweep's passes add to each other's rows."""
+    return np.sum(np.exp(np.sin(x[2:] * x[:-2]) * x[1:-1]))
+
+
+def test_parts_are_right_however_few_passes_each_gets(sources):
+    points = [draw(*sizes) for sizes in [(2, 3), (7, 20), (333, 3), (5300, 2)]]
+    assert verify(classified, points, ("weights", "offsets"), backend="numba") == "static"
+    assert sources and all("= in_parts(" in source for source in sources)
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (spiralled, {"rate": 0.2 + 0.1j, "z": RNG.normal(size=(41, 2)) @ [1, 1j], "steps": 3}),
+        (smoothed, {"x": RNG.normal(size=(12, 6))}),
+    ],
+)
+def test_complex_sums_and_overlapping_sums(function, point, sources):
+    assert verify(function, [point], next(iter(point)), backend="numba") == "static"
+    assert sources and all("= in_parts(" in source for source in sources)
+
+
+def test_an_error_in_any_part_is_numpys(sources):
+    gradient = adgen.grad(classified, backend="numba")
+    for position in (0, 50, 99):
+        point = draw(100, 3)
+        point["labels"][position] = 3
+        with pytest.raises(IndexError, match="index 3 is out of bounds"):
+            gradient(**point)
+
+
+def test_results_are_the_same_to_the_bit_from_any_caller(sources):
+    gradient, point = adgen.grad(classified, backend="numba"), draw(20_000, 6)
+    first = gradient(**point)
+    assert first == pytest.approx(adgen.grad(classified)(**point), rel=1e-10)
+    with ThreadPoolExecutor(4) as callers:
+        assert all(
+            np.array_equal(first, again) for again in callers.map(lambda _: gradient(**point), range(60))
+        )
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_wait_for_the_workers_that_it_lost(sources):
+    gradient, point = adgen.grad(classified, backend="numba"), draw(2_000, 6)
+    first = gradient(**point)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not np.array_equal(first, gradient(**point)))
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads through /proc")
+def test_idle_workers_end(sources):
+    gradient, point = adgen.grad(classified, backend="numba"), draw(2_000, 6)
+    gradient(**draw(0, 6))
+    before = set(os.listdir("/proc/self/task"))
+    gradient(**point)
+    for _ in range(600):
+        if not (started := set(os.listdir("/proc/self/task")) - before):
+            break
+        time.sleep(0.1)
+    assert not started
+
+
+@pytest.mark.parametrize(("limit", "count"), [("", 8), ("2", 2), ("99", 8), ("4,2", 8), ("0", 1)])
+def test_the_limits_of_numba_and_openmp_both_hold(limit, count, monkeypatch):
+    from adgen.backends.numba.support import count_threads
+
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 8)
+    monkeypatch.setenv("OMP_NUM_THREADS", limit)
+    assert count_threads() == count
