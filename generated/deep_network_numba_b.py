@@ -13,14 +13,17 @@ import functools
 import gc
 import math
 import numbers
+import os
+import sys
 import threading
 
 import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir as llvm_ir
 from numba import njit
+from numba import config as numba_config
 from numba import types as numba_types
-from numba.core import cgutils, imputils
+from numba.core import cgutils, compiler, imputils
 from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 
@@ -163,11 +166,19 @@ def expect_nested(x, wanted, name):
 WORKSPACES = threading.local()
 
 
+def count_threads():
+    """As many as Numba and OpenMP are both allowed. Pools of processes set those limits for their workers."""
+    if os.name != "posix" or "t" in sys.abiflags:  # the pool relies on the interpreter's lock
+        return 1
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    return min(numba_config.NUMBA_NUM_THREADS, max(int(limit), 1) if limit.isdecimal() else sys.maxsize)
+
+
 def new_workspace(size):
     words = np.empty(size // 8 + 8, np.int64)
     words = words[-words.ctypes.data % 64 // 8 :]
-    if size <= 2**30:
-        WORKSPACES.words = words
+    words[1] = count_threads()
+    WORKSPACES.size, WORKSPACES.words = size, words if size <= 2**30 else None
     return words
 
 
@@ -178,7 +189,7 @@ def run_kernel(compiled, *args):
     """
     words = getattr(WORKSPACES, "words", None)
     if words is None:
-        words = new_workspace(2**16)
+        words = new_workspace(getattr(WORKSPACES, "size", 2**16))
     while True:
         try:
             return compiled(words, *args)
@@ -189,14 +200,6 @@ def run_kernel(compiled, *args):
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes no memory."""
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
-
-
-def steps_in_c_order(builder, lengths, itemsize):
-    """The bytes in a whole array, and then its strides."""
-    steps = [itemsize]
-    for length in reversed(lengths):
-        steps.insert(0, builder.mul(steps[0], length))
-    return steps
 
 
 def as_distinct(builder, pointer):
@@ -212,25 +215,40 @@ def as_distinct(builder, pointer):
     return builder.call(function, [pointer])
 
 
+def view_of(context, builder, array_type, data, lengths, meminfo):
+    """An array in C order over this memory."""
+    strides = [llvm_ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
+    for length in lengths[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], length))
+    view = context.make_array(array_type)(context, builder)
+    data = builder.bitcast(data, view.data.type)
+    context.populate_array(
+        view, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=meminfo
+    )
+    return imputils.impl_ret_borrowed(context, builder, array_type, view._getvalue())
+
+
+def reserve(context, builder, words, size):
+    """The address of the workspace's next bytes. Its first word counts those in use."""
+    start, word = builder.load(words.data), llvm_ir.IntType(64)
+    end = builder.and_(builder.add(builder.add(start, size), word(191)), word(-64))
+    builder.store(end, words.data)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", end, builder.shl(words.nitems, word(3)))):
+        context.call_conv.return_user_exc(builder, BufferError)
+    return cgutils.pointer_add(builder, words.data, start, cgutils.voidptr_t)
+
+
 @intrinsic
 def scratch(_typing, workspace, shape, dtype):
-    """The next part of the workspace, as an array. The workspace's first word counts the bytes in use."""
+    """The next part of the workspace, as an array."""
     array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
 
     def emit(context, builder, _signature, args):
         memory, word = (context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64))
         lengths = cgutils.unpack_tuple(builder, args[1])
-        itemsize = word(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))
-        strides = steps_in_c_order(builder, lengths, itemsize)
-        start = builder.load(memory.data)
-        end = builder.and_(builder.add(builder.add(start, strides[0]), word(191)), word(-64))
-        builder.store(end, memory.data)
-        with cgutils.if_unlikely(builder, builder.icmp_unsigned('>', end, builder.shl(memory.nitems, word(3)))):
-            context.call_conv.return_user_exc(builder, BufferError)
-        array = context.make_array(array_type)(context, builder)
-        data = builder.bitcast(as_distinct(builder, cgutils.pointer_add(builder, memory.data, start)), array.data.type)
-        context.populate_array(array, data=data, shape=lengths, strides=strides[1:], itemsize=strides[-1], meminfo=None)
-        return array._getvalue()
+        size = functools.reduce(builder.mul, lengths, word(np.dtype(array_type.dtype.name).itemsize))
+        data = as_distinct(builder, reserve(context, builder, memory, size))
+        return view_of(context, builder, array_type, data, lengths, None)
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -320,6 +338,33 @@ def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
         builder.call(product_function(builder.module, operands), operands)
     flag = numba_types.boolean
     return (numba_types.void(out, a, flag, b, flag, flag), emit)
+
+
+WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
+
+
+@intrinsic
+def share(_typing, _length, _part, _parts):
+    """The start and the stop of one part's passes. Long runs start on whole cache lines."""
+
+    def emit(_context, builder, _signature, args):
+        length, part, parts = args
+        mask = builder.select(builder.icmp_signed('>', length, builder.shl(parts, WORD(10))), WORD(-16), WORD(-1))
+        bounds = []
+        for number in (part, builder.add(part, WORD(1))):
+            bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
+            bounds.append(builder.select(builder.icmp_signed('==', number, parts), length, bound))
+        return cgutils.pack_array(builder, bounds)
+    return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
+
+
+@intrinsic
+def never_negative(_typing, _index):
+    """LLVM cannot tell that of a loop with a start, and would not vectorise Numba's test for it."""
+
+    def emit(_context, builder, _signature, args):
+        builder.assume(builder.icmp_signed('>=', args[0], WORD(0)))
+    return (numba_types.void(numba_types.int64), emit)
 
 
 vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False)
@@ -461,21 +506,254 @@ def end_of_nest(_typing, is_independent):
     return (numba_types.void(is_independent), emit)
 
 
-def emit_view(context, builder, view_type, whole, shape):
-    """Another shape for an array in C order."""
-    view, strides = (
-        context.make_array(view_type)(context, builder),
-        steps_in_c_order(builder, shape, whole.itemsize),
+def stretch_layout(context, builder, types, values):
+    """For each of these that is an array, its structure and the offset of its copy; and a stretch's size."""
+    copies, end = {}, WORD(16 * len(types) + 128 & -64)
+    for position, (own, value) in enumerate(zip(types, values, strict=True)):
+        if isinstance(own, numba_types.Array):
+            copies[position] = (array := context.make_array(own)(context, builder, value)), end
+            size = builder.mul(array.nitems, array.itemsize)
+            end = builder.and_(builder.add(builder.add(end, size), WORD(191)), WORD(-64))
+    return copies, end
+
+
+LEAST_WORK = 10 ** 6
+
+
+WORK_TO_ADD_AN_ELEMENT = 32
+
+
+def count_parts(builder, work, summed_arrays, *limits):
+    least = WORD(LEAST_WORK)
+    for array in summed_arrays:
+        least = builder.add(least, builder.mul(array.nitems, WORD(WORK_TO_ADD_AN_ELEMENT)))
+    parts = builder.sdiv(work, least)
+    for limit in limits:
+        parts = builder.select(builder.icmp_signed("<", limit, parts), limit, parts)
+    return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
+
+
+def internal_function(module, signature, name):
+    """A builder for the body of a new function, which is compiled once however often it is called."""
+    function = llvm_ir.Function(module, signature, module.get_unique_name(name))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return llvm_ir.IRBuilder(function.append_basic_block())
+
+
+WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
+
+
+PART_TYPE = llvm_ir.FunctionType(llvm_ir.VoidType(), [ADDRESS, WORD])
+
+
+def compile_part(context, function, signature):
+    """Into the kernel's own library, so that LLVM optimises it once and Numba caches the two together."""
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.noalias, flags.error_model = True, "numpy"
+    where = context.typing_context, context, context.active_code_library
+    return compiler.compile_internal(
+        *where, function, signature.args, signature.return_type, flags, {}
+    ).fndesc
+
+
+def part_function(context, module, function, groups, result_type):
+    """Calls `function` for one part. The first part works on the operands themselves."""
+    builder = internal_function(module, PART_TYPE, "adgen_part")
+    (address, part), types = builder.function.args, [own for group in groups for own in group]
+    posted_type = llvm_ir.LiteralStructType([ADDRESS, WORD, *map(context.get_value_type, types)])
+    posted = builder.load(builder.bitcast(address, posted_type.as_pointer()))
+    memory, parts, *values = cgutils.unpack_tuple(builder, posted, 2 + len(types))
+    shared, unshared = values[: len(groups[0])], values[len(groups[0]) :]
+    copies, size = stretch_layout(context, builder, types[len(shared) :], unshared)
+    stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
+    for position, own in enumerate(types[len(shared) :]):
+        if position not in copies:
+            unshared[position] = builder.select(is_first, unshared[position], unshared[position].type(None))
+            continue
+        array, offset = copies[position]
+        copy = builder.gep(stretch, [offset])
+        if position >= len(groups[1]):
+            with builder.if_then(builder.not_(is_first)):
+                cgutils.memset(builder, copy, builder.mul(array.nitems, array.itemsize), 0)
+        data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
+        lengths = cgutils.unpack_tuple(builder, array.shape)
+        unshared[position] = view_of(context, builder, own, data, lengths, None)
+
+    totals = numba_types.Tuple(result_type.types[1:])
+    signature = numba_types.Optional(totals)(numba_types.int64, numba_types.int64, *types)
+    described, args = compile_part(context, function, signature), [part, parts, *shared, *unshared]
+    status, sums = context.call_internal_no_propagate(builder, described, signature, args)
+    has_failed = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
+    results = context.make_tuple(
+        builder, result_type, [has_failed, *cgutils.unpack_tuple(builder, sums, len(totals))]
     )
-    context.populate_array(
-        view,
-        data=whole.data,
-        shape=shape,
-        strides=strides[1:],
-        itemsize=whole.itemsize,
-        meminfo=whole.meminfo,
-    )
-    return imputils.impl_ret_borrowed(context, builder, view_type, view._getvalue())
+    builder.store(results, builder.bitcast(stretch, results.type.as_pointer()))
+    builder.ret_void()
+    return builder.function
+
+
+BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted')
+
+
+def on_board(builder, field):
+    if (board := builder.module.globals.get("adgen_board")) is None:
+        board = llvm_ir.GlobalVariable(builder.module, llvm_ir.ArrayType(WORD, len(BOARD)), "adgen_board")
+        board.linkage, board.align, board.initializer = "internal", 64, board.value_type(None)
+    return cgutils.gep_inbounds(builder, board, 0, BOARD.index(field))
+
+
+def write_board(builder, field, value):
+    builder.store_atomic(value, on_board(builder, field), "release", 8)
+
+
+def add_on_board(builder, field, amount):
+    return builder.atomic_rmw("add", on_board(builder, field), WORD(amount), "acq_rel")
+
+
+def read_board(builder, field):
+    return builder.load_atomic(on_board(builder, field), "acquire", 8)
+
+
+def call_c(builder, name, *args):
+    signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def recruit(builder, worker):
+    """Starts a worker if one is wanted. That one starts the next."""
+    thread = cgutils.alloca_once(builder, ADDRESS)
+    is_wanted = builder.icmp_signed("<", add_on_board(builder, "workers", 1), read_board(builder, "wanted"))
+    has_started = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with builder.if_then(is_wanted):
+        error = call_c(builder, "pthread_create", thread, ADDRESS(None), worker, ADDRESS(None))
+        with builder.if_then(cgutils.is_null(builder, error)):
+            call_c(builder, "pthread_detach", builder.load(thread))
+            builder.store(cgutils.true_bit, has_started)
+    with builder.if_then(builder.not_(builder.load(has_started))):
+        add_on_board(builder, "workers", -1)
+
+
+@contextlib.contextmanager
+def repeat_while(builder, condition):
+    test, body, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(condition(), body, after)
+    builder.position_at_end(body)
+    yield
+    builder.branch(test)
+    builder.position_at_end(after)
+
+
+def take_part_or_yield(builder):
+    """Gives whether there was a part to take. The job is read only once a part of it is held."""
+    part = read_board(builder, "unclaimed")
+    is_open = builder.icmp_signed(">", part, WORD(0))
+    with builder.if_else(is_open) as (then, otherwise):
+        with then:
+            rest = builder.sub(part, WORD(1))
+            claim = builder.cmpxchg(on_board(builder, "unclaimed"), part, rest, "acq_rel", "acquire")
+            with builder.if_then(builder.extract_value(claim, 1)):
+                job = builder.inttoptr(read_board(builder, "job"), PART_TYPE.as_pointer())
+                builder.call(job, [builder.inttoptr(read_board(builder, "operands"), ADDRESS), part])
+                add_on_board(builder, "unfinished", -1)
+        with otherwise:
+            call_c(builder, "sched_yield")
+    return is_open
+
+
+IDLE_YIELDS = 4000
+
+
+def worker_function(module):
+    builder = internal_function(module, llvm_ir.FunctionType(ADDRESS, [ADDRESS]), "adgen_worker")
+    recruit(builder, builder.function)
+    idle = cgutils.alloca_once_value(builder, WORD(0))
+    with repeat_while(builder, lambda: builder.icmp_signed("<", builder.load(idle), WORD(IDLE_YIELDS))):
+        was_busy = take_part_or_yield(builder)
+        builder.store(builder.select(was_busy, WORD(0), builder.add(builder.load(idle), WORD(1))), idle)
+    add_on_board(builder, "workers", -1)
+    builder.ret(ADDRESS(None))
+    return builder.function
+
+
+def pool_function(module):
+    """The function that runs `job(operands, part)` for each of a number of parts, and waits for them all."""
+    if "adgen_pool" not in module.globals:
+        signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [PART_TYPE.as_pointer(), ADDRESS, WORD])
+        builder = internal_function(module, signature, "adgen_pool")
+        job, operands, parts = builder.function.args
+        others = builder.sub(parts, WORD(1))
+        write_board(builder, "job", builder.ptrtoint(job, WORD))
+        write_board(builder, "operands", builder.ptrtoint(operands, WORD))
+        for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
+            write_board(builder, field, others)
+        recruit(builder, worker_function(module))
+        builder.call(job, [operands, WORD(0)])
+        with repeat_while(builder, lambda: cgutils.is_not_null(builder, read_board(builder, "unfinished"))):
+            take_part_or_yield(builder)
+        builder.ret_void()
+    return module.globals["adgen_pool"]
+
+
+def run_parts(builder, job, posted, parts):
+    with builder.if_else(builder.icmp_signed("==", parts, WORD(1))) as (alone, together):
+        with alone:
+            builder.call(job, [posted, WORD(0)])
+        with together:
+            if os.name == "posix":  # elsewhere there is only ever one thread
+                builder.call(pool_function(builder.module), [job, posted, parts])
+
+
+def added(builder, a, b):
+    """Of two numbers, which may be complex, or two tuples of them."""
+    if not isinstance(a.type, llvm_ir.Aggregate):
+        return builder.add(a, b) if isinstance(a.type, llvm_ir.IntType) else builder.fadd(a, b)
+    for position in range(len(a.type.elements)):
+        total = added(builder, builder.extract_value(a, position), builder.extract_value(b, position))
+        a = builder.insert_value(a, total, position)
+    return a
+
+
+def add_into(builder, target, source, count):
+    source = builder.bitcast(source, target.type)
+    with cgutils.for_range(builder, count) as loop:
+        own, other = (builder.gep(data, [loop.index]) for data in (target, source))
+        builder.store(added(builder, builder.load(own), builder.load(other)), own)
+
+
+@intrinsic(prefer_literal=True)
+def in_parts(_typing, workspace, name, _length, _work, shared, own, sums):
+    """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums."""
+    if not isinstance(name, numba_types.StringLiteral):
+        return None
+    groups = [numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, own, sums)]
+    totals = (each for each in groups[2] if not isinstance(each, numba_types.Array))
+    result_type = numba_types.Tuple([numba_types.int64, *totals])
+
+    def emit(context, builder, _signature, args):
+        words = context.make_array(workspace)(context, builder, args[0])
+        values = [value for group, arg in zip(groups, args[4:], strict=True) for value in cgutils.unpack_tuple(builder, arg, len(group))]
+        copies, size = stretch_layout(context, builder, [*groups[1], *groups[2]], values[len(shared):])
+        summed = [copy for position, copy in copies.items() if position >= len(own)]
+        threads = builder.load(cgutils.gep(builder, words.data, 1))
+        parts = count_parts(builder, args[3], [array for array, _ in summed], args[2], threads)
+        in_use = builder.load(words.data)
+        memory = reserve(context, builder, words, builder.mul(parts, size))
+        builder.store(in_use, words.data)
+        job = part_function(context, builder.module, globals()[name.literal_value], groups, result_type)
+        posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [memory, parts, *values]))
+        run_parts(builder, job, builder.bitcast(posted, ADDRESS), parts)
+        results = builder.bitcast(memory, context.get_value_type(result_type).as_pointer())
+        with cgutils.for_range(builder, parts, start=WORD(1)) as loop:
+            stretch = builder.gep(memory, [builder.mul(loop.index, size)])
+            add_into(builder, results, stretch, WORD(1))
+            for array, offset in summed:
+                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
+        return builder.load(results)
+    return (result_type(workspace, name, numba_types.int64, numba_types.int64, *groups), emit)
 
 
 @intrinsic(prefer_literal=True)
@@ -488,7 +766,7 @@ def merged(_typing, array, count):
         whole = context.make_array(array)(context, builder, args[0])
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
-        return emit_view(context, builder, view_type, whole, shape)
+        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
     return (view_type(array, count), emit)
 
 
@@ -609,24 +887,34 @@ def log(x):
     return k * LN2_HIGH + (f - shortfall)
 
 
-@intrinsic
-def choose(_typing, condition, chosen, otherwise):
-    """`chosen if condition else otherwise`, with no branch."""
-    own = numba_types.unliteral(otherwise)
-    return own(numba_types.boolean, own, own), lambda _context, builder, _signature, args: builder.select(
-        *args
-    )
-
-
-@intrinsic
-def guarded(_typing, result, a, b):
-    """A chain-rule product: `result`, or zero if `a` or `b` is zero, whatever the other is."""
+def guarded_operation(own, divides, branches):
+    """A chain-rule product or quotient: zero if either factor is zero, whatever the other is."""
 
     def emit(context, builder, _signature, args):
-        zero = context.get_constant(result, 0.0)
-        vanishes = builder.or_(*(builder.fcmp_ordered('==', factor, zero) for factor in args[1:]))
-        return builder.select(vanishes, zero, args[0])
-    return (result(result, result, result), emit)
+        (a, b), zero = (args, context.get_constant(own, 0.0))
+        result = builder.fdiv(a, b) if divides else builder.fmul(a, b)
+
+        def repaired():
+            limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
+            tests = [builder.fcmp_ordered('==', *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
+            return builder.select(functools.reduce(builder.or_, tests), zero, result)
+        if not branches:
+            return repaired()
+        slot = cgutils.alloca_once_value(builder, result)
+        with cgutils.if_unlikely(builder, builder.fcmp_unordered('uno', result, result)):
+            builder.store(repaired(), slot)
+        return builder.load(slot)
+    return (own(own, own), emit)
+
+
+@intrinsic
+def scalar_over(_typing, a, b):
+    return guarded_operation(max(a, b), divides=True, branches=True)
+
+
+@intrinsic
+def times(_typing, a, b):
+    return guarded_operation(max(a, b), divides=False, branches=False)
 
 
 def mirror(x_b, x):
@@ -684,11 +972,9 @@ def loss_b_kernel(workspace, activations, W, b):
     matmul_into(s1, activations, False, W, False, False)
     s2 = np.empty((activations_n0, W_n1), np.float64)
     activations2 = np.empty((activations_n0, W_n1), np.float64)
-    for i0 in range(activations_n0):
-        for i1 in range(W_n1):
-            s2[i0, i1] = s1[i0, i1] + b[i1]
-            activations2[i0, i1] = tanh(s2[i0, i1])
-        end_of_nest(True)
+    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, s1, b, s2, activations2), (), ())
+    if failed:
+        return None
     size = activations_n0 * W_n1
     t1 = np.empty((activations_n0, W_n1), np.float64)
     t_flat = merged(t1, 2)
@@ -696,6 +982,17 @@ def loss_b_kernel(workspace, activations, W, b):
         t_flat[i0] = 0.0
     end_of_nest(True)
     return (t1, s2, activations2)
+
+
+def loss_b_part(part, parts, activations_n0, W_n1, s1, b, s2, activations2):
+    start, stop = share(activations_n0, part, parts)
+    for i0 in range(start, stop):
+        never_negative(i0)
+        for i1 in range(W_n1):
+            s2[i0, i1] = s1[i0, i1] + b[i1]
+            activations2[i0, i1] = tanh(s2[i0, i1])
+        end_of_nest(True)
+    return ()
 
 
 @kernel(cache=True)
@@ -724,7 +1021,21 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     t4 = scratch(workspace, (targets_n1,), np.float64)
     shifted_b = scratch(workspace, (targets_n1,), np.float64)
     scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    for i0 in range(activations_n0):
+    failed, total = in_parts(workspace, "loss_b_part2", activations_n0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (activations_n0, W_n1, t1, b, targets_n1, targets, t2, targets_n0, scores_b), (scores, shifted, t3, winners, t4, shifted_b), (total, b_b))
+    if failed:
+        return None
+    out = -total / np.float64(targets_n0)
+    activations_b = np.empty((targets_n0, activations_n1), np.float64)
+    matmul_into(activations_b, scores_b, False, W, True, False)
+    W_b = np.empty((activations_n1, targets_n1), np.float64)
+    matmul_into(W_b, activations, True, scores_b, False, False)
+    return (b_b, W_b, activations_b, out)
+
+
+def loss_b_part2(part, parts, activations_n0, W_n1, t1, b, targets_n1, targets, t2, targets_n0, scores_b, scores, shifted, t3, winners, t4, shifted_b, total, b_b):
+    start, stop = share(activations_n0, part, parts)
+    for i0 in range(start, stop):
+        never_negative(i0)
         best = -np.inf
         for i1 in range(W_n1):
             scores[i1] = t1[i0, i1] + b[i1]
@@ -750,26 +1061,17 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
             t4[i1] = t2 * targets[i0, i1]
             total3 = summed(total3, t4[i1])
         end_of_nest(True)
-        t8 = total3
-        t9 = choose((t8 == 0.0) | (abs(t6) == np.inf), 0.0, t8 / t6)
+        t8 = scalar_over(total3, t6)
         for i1 in range(targets_n1):
-            shifted_b[i1] = t4[i1] - guarded(t9 * t3[i1], t9, t3[i1])
+            shifted_b[i1] = t4[i1] - times(t8, t3[i1])
             total4 = summed(total4, shifted_b[i1])
         end_of_nest(True)
-        t10 = -total4
-        count = total5
-        share_0 = choose((t10 == 0.0) | (abs(count) == np.inf), 0.0, t10 / count)
+        share_0 = scalar_over(-total4, total5)
         for i1 in range(targets_n1):
-            t11 = np.float64(winners[i1])
-            scores_b[i0, i1] = shifted_b[i1] + guarded(share_0 * t11, share_0, t11)
+            scores_b[i0, i1] = shifted_b[i1] + times(share_0, np.float64(winners[i1]))
             b_b[i1] += scores_b[i0, i1]
         end_of_nest(True)
-    out = -total / np.float64(targets_n0)
-    activations_b = np.empty((targets_n0, activations_n1), np.float64)
-    matmul_into(activations_b, scores_b, False, W, True, False)
-    W_b = np.empty((activations_n1, targets_n1), np.float64)
-    matmul_into(W_b, activations, True, scores_b, False, False)
-    return (b_b, W_b, activations_b, out)
+    return (total,)
 
 
 @kernel(cache=True)
@@ -788,17 +1090,25 @@ def loss_b_kernel3(workspace, s2, activations_b, s1, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = np.empty((s1_n0, b_n0), np.float64)
-    for i0 in range(s2_n0):
+    (failed,) = in_parts(workspace, "loss_b_part3", s2_n0, s2_n0 * (100 + s2_n1 * 65), (s2_n0, s2_n1, s2, activations_b, s1_n1, s1_n0, b_n0, t2), (), (t1,))
+    if failed:
+        return None
+    t6 = np.empty((b_n0,), np.float64)
+    for i0 in range(b_n0):
+        t6[i0] = t1[i0]
+    end_of_nest(True)
+    return (t6, t2)
+
+
+def loss_b_part3(part, parts, s2_n0, s2_n1, s2, activations_b, s1_n1, s1_n0, b_n0, t2, t1):
+    start, stop = share(s2_n0, part, parts)
+    for i0 in range(start, stop):
+        never_negative(i0)
         for i1 in range(s2_n1):
             t3 = exp(s2[i0, i1])
             t4 = 1.0 / (0.5 * t3 + 0.5 / t3)
-            t5 = t4 * t4
-            t6 = guarded(activations_b[i0, i1] * t5, activations_b[i0, i1], t5)
-            t1[i1] += t6
-            t2[i0, i1] = t6
+            t5 = times(activations_b[i0, i1], t4 * t4)
+            t1[i1] += t5
+            t2[i0, i1] = t5
         end_of_nest(True)
-    t7 = np.empty((b_n0,), np.float64)
-    for i0 in range(b_n0):
-        t7[i0] = t1[i0]
-    end_of_nest(True)
-    return (t7, t2)
+    return ()
