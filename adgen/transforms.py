@@ -131,10 +131,10 @@ class Pullback(Transform):
         self._describe("Value and pullback", "_vjp")
 
     def driver(self, seeds: Sequence[Any]) -> Driver:
-        return drivers.pullback_of, (), ()
+        return drivers.pullback_of, (), ("later",)
 
     def _lower(self, lowering: Lowering, callee: Value, everything: list[Value]) -> Value:
-        value, pullback = super()._lower(lowering, callee, everything)
+        value, pullback = lower_call(lowering, self, callee, everything, ("paused",))
         tree = Tree(lowering, value)
         if tree.holds_own_objects():
             lowering.refuse("it returns an object")

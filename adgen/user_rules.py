@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from adgen import api
+from adgen.composing.rule_parts import Leaves, filled, floats_in
 from adgen.errors import DifferentiationError
 from adgen.frontend.source import undecorated
 from adgen.general.arrays import fault_here, reachable
@@ -19,29 +20,17 @@ from adgen.general.callbacks import spoilt
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach_all, detached, quietly
 from adgen.general.modes import Backward
+from adgen.general.rule_replays import RuleReplay
 from adgen.general.steps import compile_step
 from adgen.general.surroundings import Surroundings
 from adgen.rules.registry import HOOKS, F, load_library_rules
 from adgen.runtime import helpers
 from adgen.signatures import Wrt, resolve_names, seed_names
-from adgen.structures import follow, is_float, map_tree
+from adgen.structures import follow, is_float
 
-Leaves = dict[tuple[Any, ...], Any]  # the floats of a structure, by the route to each
 _transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
 # Told of each call that a rule serves, so that `adgen.check` can say which rule is wrong.
 rule_observer: ContextVar[Callable[..., None] | None] = ContextVar("rule_observer", default=None)
-
-
-def _leaves(tree: Any) -> Leaves:
-    found: Leaves = {}
-    map_tree(lambda x, route: found.setdefault(route, x) if is_float(x) else None, tree, {})
-    return found
-
-
-def _filled(tree: Any, parts: Any, keep_others: bool = False) -> Any:
-    """The structure, with the parts in place of its floats."""
-    pending = iter(parts)
-    return map_tree(lambda x, _: next(pending) if is_float(x) else x if keep_others else None, tree, {})
 
 
 def _conjugates(parts: Any) -> list[Any]:
@@ -70,7 +59,7 @@ class Rule:
         return seed_names("tangent", self.names, list(self.signature.parameters))
 
 
-class _Call:
+class RuleCall:
     """One call of a function, served by one of its rules."""
 
     def __init__(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -79,13 +68,22 @@ class _Call:
         given.apply_defaults()
         self.wrt = tuple(given.arguments[name] for name in rule.names)
         self.others = [value for name, value in given.arguments.items() if name not in rule.names]
-        self.inputs = _leaves(self.wrt)
+        self.inputs = floats_in(self.wrt)
+        self.alike = {rule.mode: self}  # the same call under each rule that covers the same arguments
         self.title, self._chain = _title(rule.function), fault_here("")
         try:
             seeds = dict.fromkeys(rule.seeds if rule.mode == "tangent" else ())
             inspect.signature(rule.definition).bind(*args, **kwargs, **seeds)
         except TypeError:  # the rule need not repeat the defaults
             self.args, self.kwargs = given.args, given.kwargs
+
+    def arguments_with(self, inputs: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments, with these in place of the floats in `wrt`."""
+        given = self.rule.signature.bind(*self.args, **self.kwargs)
+        for name, x in zip(self.rule.names, filled(self.wrt, inputs, keep_others=True), strict=True):
+            if name in given.arguments:
+                given.arguments[name] = x
+        return given.args, given.kwargs
 
     def refuse(self, cause: str, remedy: str = "") -> NoReturn:
         raise DifferentiationError(f"the rule for `{self.title}` {cause}", remedy, self._chain().chain)
@@ -115,7 +113,7 @@ class _Call:
         return self.parts((result,) if isinstance(self.rule.wrt, str) else result, self.inputs)
 
     def run_tangent(self, definition: Any, tangents: Any) -> tuple[Any, Any]:
-        seeds = dict(zip(self.rule.seeds, _filled(self.wrt, tangents), strict=True))
+        seeds = dict(zip(self.rule.seeds, filled(self.wrt, tangents), strict=True))
         return self.pair(definition(*self.args, **self.kwargs, **seeds))
 
     def transposed(self, linear: Callable[[CallTrace, list[Any]], list[Any]], like: Any, seeds: Any) -> Any:
@@ -146,25 +144,32 @@ class _Call:
             self.refuse(f"cannot serve {other} mode: it is not linear in its seed", remedy)
         return adjoints
 
-    def by_adjoint_rule(self, trace: CallTrace) -> Any:
+    def tangents_later(self, before: Surroundings, outputs: Leaves, *tangents: Any) -> list[Any]:
+        """For a recorded call, which is swept afterwards."""
+        with before.revisited(), quietly():
+            return self.parts(self.run_tangent(self.rule.definition, map(detached, tangents))[1], outputs)
+
+    def by_adjoint_rule(self, trace: CallTrace, before: Surroundings) -> Any:
         value, pullback = self.pair(self.rule.definition(*self.args, **self.kwargs))
         if not callable(pullback):
             self.refuse("must return `(value, pullback)`")
-        state, outputs = Surroundings(pullback), list(_leaves(value).values())
-        outline = _filled(value, outputs)
+        state, outputs = Surroundings(pullback), list(floats_in(value).values())
+        outline = filled(value, outputs)
 
         def backward(*seeds: Any) -> list[Any]:
             with state.revisited():
-                return _conjugates(self.gradients(pullback(_filled(outline, _conjugates(seeds)))))
+                return _conjugates(self.gradients(pullback(filled(outline, _conjugates(seeds)))))
 
         def linear(inner: CallTrace, seeds: list[Any]) -> list[Any]:
-            return self.gradients(inner.callee(pullback)(_filled(outline, seeds)))
+            return self.gradients(inner.callee(pullback)(filled(outline, seeds)))
 
         def forward(*tangents: Any) -> Any:
+            if "tangent" in self.alike:
+                return self.alike["tangent"].tangents_later(before, floats_in(outline), *tangents)
             with state.revisited():
                 return self.transposed(linear, outputs, tangents)
 
-        return self._attached(trace, value, forward, backward)
+        return self._attached(trace, before, value, forward, backward)
 
     def by_tangent_rule(self, trace: CallTrace, state: Surroundings) -> Any:
         inputs = list(self.inputs.values())
@@ -174,9 +179,9 @@ class _Call:
                 helpers.mirror(shadow.get() if shadow else np.zeros_like(x), x) for x, shadow in found
             ]
             value, tangent = self.run_tangent(self.rule.definition, tangents)
-            return self._attached(trace, value, lambda *_: self.parts(tangent, _leaves(value)), list)
+            return self._attached(trace, state, value, lambda *_: self.parts(tangent, floats_in(value)), list)
         value = self.rule.function(*self.args, **self.kwargs)
-        outputs = _leaves(value)
+        outputs = floats_in(value)
 
         def linear(inner: CallTrace, tangents: list[Any]) -> list[Any]:
             return self.parts(self.run_tangent(inner.callee(self.rule.definition), tangents)[1], outputs)
@@ -185,14 +190,19 @@ class _Call:
             with state.revisited():
                 return _conjugates(self.transposed(linear, inputs, _conjugates(seeds)))
 
-        return self._attached(trace, value, list, backward)
+        return self._attached(
+            trace, state, value, functools.partial(self.tangents_later, state, outputs), backward
+        )
 
-    def _attached(self, trace: CallTrace, value: Any, forward: Any, backward: Any) -> Any:
-        outputs = list(_leaves(value).values())
+    def _attached(
+        self, trace: CallTrace, before: Surroundings, value: Any, forward: Any, backward: Any
+    ) -> Any:
+        outputs = list(floats_in(value).values())
         if {id(x) for x in reachable(value) if is_float(x)} - set(map(id, outputs)):
             self.refuse("returns numbers inside an object that adgen cannot take apart", "Return arrays.")
-        results = attach_all(trace, outputs, list(self.inputs.values()), forward, backward)
-        return _filled(value, results, keep_others=True)
+        replay = RuleReplay(trace, self, before, value) if trace.order > 1 else None
+        results = attach_all(trace, outputs, list(self.inputs.values()), forward, backward, replay=replay)
+        return filled(value, results, keep_others=True)
 
 
 def _title(function: Any) -> str:
@@ -209,15 +219,19 @@ class _Rules(dict[str, Rule]):
         title, own = _title(function), "adjoint" if isinstance(trace.mode, Backward) else "tangent"
         try:
             for mode in sorted(self, key=lambda mode: mode != own):
-                call = _Call(self[mode], args, kwargs)
+                call = RuleCall(self[mode], args, kwargs)
                 if Surroundings(function, call.others).active_in(trace):
                     continue
                 if {id(x) for x in state.active_in(trace)} - set(map(id, call.inputs.values())):
                     continue
+                others = (
+                    rule for rule in self.values() if rule.mode != mode and rule.names == call.rule.names
+                )
+                call.alike |= {rule.mode: RuleCall(rule, args, kwargs) for rule in others}
                 if observer := rule_observer.get():
                     observer(call.rule, call.args, call.kwargs)
                 if mode == "adjoint":
-                    return call.by_adjoint_rule(trace)
+                    return call.by_adjoint_rule(trace, state)
                 if any(rule is call.rule for rule in _transposing.get()):
                     call.refuse("calls the function itself on a tangent")
                 return call.by_tangent_rule(trace, state)

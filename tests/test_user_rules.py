@@ -4,7 +4,8 @@ import struct
 
 import numpy as np
 import pytest
-from harness import import_file, verify, verify_call
+from harness import import_file, verify, verify_call, verify_transform
+from harness.transforms import SECOND_ORDER
 from scipy import special
 
 import adgen
@@ -62,6 +63,70 @@ def test_one_rule_serves_both_modes(make):
     adgen.check(f, X, 1.5)
 
 
+@pytest.mark.parametrize("transform", ["vector-tangent", "jacobian-reverse", *SECOND_ORDER])
+@pytest.mark.parametrize("make", [with_adjoint_rule, with_tangent_rule])
+def test_transforms_pass_through_a_rule(make, transform):
+    wave = make()
+
+    def f(x, k):
+        y = x * x
+        first = wave(y, k=k)
+        y += first
+        return np.sum(wave(y) * first + wave(X, k))
+
+    verify_transform(f, {"x": X, "k": 1.5}, ("x", "k"), transform=transform)
+
+
+def test_a_fourth_derivative_through_a_rule_that_uses_its_own_value():
+    def grow(x):
+        return np.exp(2 * hidden(x))
+
+    @adgen.rule(grow)
+    def _(x):
+        value = grow(x)
+        return value, lambda out_b: 2 * value * out_b
+
+    assert adgen.grad(adgen.hessian(adgen.grad(grow)))(0.3) == pytest.approx(16 * np.exp(0.6), rel=1e-12)
+
+
+@pytest.mark.parametrize("transform", ["of-adjoint", "of-tangent"])
+def test_higher_derivatives_through_a_pullback_that_calls_its_function(transform):
+    def solve(a, b):
+        return np.linalg.solve(hidden(a), hidden(b))
+
+    @adgen.rule(solve, wrt=("a", "b"))
+    def _(a, b):
+        x = solve(a, b)
+
+        def pullback(x_b):
+            b_b = solve(np.conj(a.T), x_b)
+            return -np.outer(b_b, np.conj(x)), b_b
+
+        return x, pullback
+
+    args = {"a": np.array([[2.0, 0.3j], [-0.4, 1.5 + 1j]]), "b": X[:2] + 0.5j}
+    verify_transform(lambda a, b: solve(a, b) ** 2, args, ("a", "b"), transform=transform)
+
+
+def test_every_order_follows_the_rule_and_not_the_code_of_its_value():
+    def rounded(x):
+        return np.round(x)
+
+    adgen.rule(rounded)(lambda x: (np.round(x), lambda out_b: out_b))
+    assert adgen.hessian(lambda x: rounded(x) ** 2)(1.2) == 2
+
+
+@pytest.mark.parametrize(
+    ("slope", "match"),
+    [(lambda x: np.cos(hidden(x)), "tobytes"), (lambda x: np.random.normal() * x, "random numbers")],
+)
+def test_a_rule_whose_own_code_has_no_derivative(slope, match):
+    wave = outside()
+    adgen.rule(wave)(lambda x: (wave(x), lambda out_b: out_b * slope(x)))
+    with pytest.raises(adgen.DifferentiationError, match=match):
+        adgen.hessian(wave)(1.0)
+
+
 def test_structures_and_complex_numbers():
     def square(p):
         return {"square": hidden(p["z"]) ** 2, "count": 3}, hidden(p["z"]).imag
@@ -110,6 +175,7 @@ def test_each_mode_prefers_its_own_rule():
     adgen.rule(wave)(lambda x: (wave(x), lambda out_b: 3 * out_b))
     adgen.rule(wave, mode="tangent")(lambda x, x_d: (wave(x), 4 * x_d))
     assert (adgen.grad(wave)(1.0), adgen.tangent(wave)(1.0, x_d=1.0)[1]) == (3, 4)
+    assert [adgen.jacobian(wave, mode=mode)(1.0) for mode in ("reverse", "forward")] == [3, 4]
 
 
 @pytest.mark.parametrize(

@@ -53,9 +53,16 @@ def _as_floats(lowering: Lowering, x: Value) -> Value:
 
 
 def lower_call(
-    lowering: Lowering, derivative: Derivative, callee: Value, everything: Sequence[Value]
+    lowering: Lowering,
+    derivative: Derivative,
+    callee: Value,
+    everything: Sequence[Value],
+    options: Any = None,
 ) -> Value:
-    """`everything` has a value for each of the function's parameters, and then the seeds."""
+    """`everything` has a value for each of the function's parameters, and then the seeds.
+
+    `options` replace those that the derivative gives its driver.
+    """
     parameters, request = derivative.parameters, derivative.request
     values = [DictValue(Cell(value)) if type(value) is dict else value for value in everything]
     named = dict(zip((parameter.name for parameter in parameters), values, strict=False))
@@ -72,8 +79,13 @@ def lower_call(
         ]
         return chosen_result(lowering.call(callee, *split_arguments(parameters, plain)), given, request)
 
-    definition, seeds, options = derivative.driver(values[len(parameters) :])
-    arguments = [Staged(call), chosen(named, request), *seeds, *_lowered_constant(lowering, options)]
+    definition, seeds, own_options = derivative.driver(values[len(parameters) :])
+    arguments = [
+        Staged(call),
+        chosen(named, request),
+        *seeds,
+        *_lowered_constant(lowering, options or own_options),
+    ]
     return lowering.call_rule(definition, arguments, {})
 
 

@@ -86,9 +86,9 @@ def gradient_of(f: Callee, x: Array, has_aux: bool) -> Array:
     return (value, extras) if has_aux else value, gradient
 
 
-def pullback_of(f: Callee, x: Array) -> Array:
+def pullback_of(f: Callee, x: Array, use: str) -> Array:
     outline = _outline_of(x)
-    value, _, _, backward = linearised(f, x, "later")
+    value, _, _, backward = linearised(f, x, use)
     value_outline = _outline_of(value)
 
     def pullback(out_b: Array = 1.0) -> Array:

@@ -11,6 +11,7 @@ def linearised(f: Callable[[Any], Any], x: Any, use: str) -> tuple[Any, Any, Lin
     """Runs `f(x)`, which gives a value and extras. Returns them, with its tangent map and its adjoint map.
 
     The maps are for `use` "once", "often" or "later": also after the caller has changed the arguments.
+    "paused" is "later" for an adjoint map that is called in one place, which is after a `pause`.
     """
     from adgen.general.recording import record
 

@@ -25,6 +25,7 @@ from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
     Function,
+    Node,
     Op,
     Operand,
     Var,
@@ -60,6 +61,7 @@ class Inner:
     def __init__(self, lowering: Lowering, block: Block, inputs: list[Var], outputs: list[Operand]) -> None:
         self.lowering, self.builder, self.algebra = lowering, lowering.builder, Algebra(lowering)
         self.block, self.inputs, self.outputs = block, inputs, outputs
+        self.between: list[Node] = []  # what runs after the call and before its reverse
 
     @classmethod
     def lower(cls, lowering: Lowering, x: Value, call: Callable[[], Value]) -> tuple["Inner", Value]:
@@ -143,7 +145,7 @@ class Inner:
                 adjoint.sweep()
                 sums = [algebra.conjugated(adjoint.take_or_zeros(x), x) for x in self.inputs]
                 results = [algebra.delivered(x_b, x, "_b") for x_b, x in zip(sums, self.inputs, strict=True)]
-            block.nodes += reverse.nodes
+            block.nodes += self.between + reverse.nodes
             return self._finish(kept, results, dict(zip(singles, seeds, strict=True)), count)
 
     def _singles(self, values: list[Operand], seeds: list[Operand], count: Operand) -> list[Operand]:

@@ -6,10 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from adgen import structures
-from adgen.analysis.aliasing import holds_memory
 from adgen.autodiff.algebra import derivative_type
-from adgen.autodiff.rerun import Rerun, copy_state
 from adgen.composing import seeds
+from adgen.composing.emitting import emit_for
 from adgen.composing.hoisting import take_invariants
 from adgen.composing.linearising import for_each_block, linearised
 from adgen.composing.nesting import Inner, own_inputs
@@ -17,7 +16,7 @@ from adgen.frontend.builtins import BUILTINS
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.operations import is_constant
 from adgen.frontend.values import Cell, ListValue, ObjectValue, Staged, Value
-from adgen.ir.nodes import Alias, Block, Callee, Loop, Operand, Var, substitute_all, type_of
+from adgen.ir.nodes import Alias, Callee, Loop, Operand, Var, type_of
 from adgen.ir.types import Kind, Size, Type, array, unknown_shape
 from adgen.runtime import helpers
 from adgen.trees import Tree
@@ -139,7 +138,7 @@ def _for_each_block(lowering: Lowering, count: Value, fill: Value) -> None:
 def _linearised(lowering: Lowering, f: Value, x: Value, use: str) -> Value:
     x = own_inputs(lowering, x)
     inner, (value, extras) = Inner.lower(lowering, x, lambda: lowering.call(f, [x], {}))
-    obtain = _in_place(inner) if use == "once" else _by_rerunning(inner, is_lasting=use == "later")
+    value, obtain = emit_for(use, inner, value)
 
     def linear_map(sweep: Callable[[Inner, list[Operand], Operand], list[Operand]]) -> Staged:
         def call(_: Lowering, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -149,36 +148,3 @@ def _linearised(lowering: Lowering, f: Value, x: Value, use: str) -> Value:
         return Staged(call)
 
     return value, extras, linear_map(Inner.tangents), linear_map(Inner.adjoints)
-
-
-def _in_place(inner: Inner) -> Callable[[], Inner]:
-    """The call is emitted now, and taken back when it is differentiated, along with what followed it."""
-    nodes = inner.builder.block.nodes
-    start = len(nodes)
-    inner.emit()
-
-    def take_back() -> Inner:
-        inner.block.nodes = nodes[start:]
-        del nodes[start:]
-        return inner
-
-    return take_back
-
-
-def _by_rerunning(inner: Inner, *, is_lasting: bool) -> Callable[[], Inner]:
-    builder, memory = inner.builder, inner.admit().memory
-    rerun = Rerun(Block(inner.block.nodes, inner.block.results), memory)
-    saved = dict(zip(rerun.changed, copy_state(builder, rerun.present(builder)), strict=True))
-    kept: dict[Var, Operand] = {}
-    for var in (var for var in rerun.free if is_lasting and holds_memory(var) and var not in saved):
-        if var.type.items is not None:
-            inner.lowering.refuse("its pullback would read a long list, which the caller may change")
-        if Kind.ARRAY in var.type.kind:
-            kept[var] = builder.emit(helpers.preserve, var)
-    # Where the first run can read the copies too, later runs can share its results.
-    exposed = {memory.groups.find(var) for var in memory.escaping}
-    substitute_all(
-        inner.block, {var: copy for var, copy in kept.items() if memory.groups.find(var) not in exposed}
-    )
-    inner.emit()
-    return lambda: inner.again(rerun, saved, kept)

@@ -76,6 +76,7 @@ def attach_all(
     *,
     is_exact: bool = False,
     structure: Callable[..., Any] | None = None,
+    replay: Any = None,
 ) -> list[Any]:
     """Copies of `values` that depend on `operands`.
 
@@ -83,7 +84,7 @@ def attach_all(
     conjugate. It runs later, so it must not read anything that the user's code can change.
 
     With `is_exact`, the values are that linear function of the operands, give or take a constant, so that
-    higher derivatives are right too. Otherwise they are refused.
+    higher derivatives are right too. Otherwise they need a `replay`, as in `rule_replays`.
     `structure` is for sparse patterns, which otherwise take the map to be dense.
     """
     results = [detached(value) for value in values]
@@ -94,7 +95,7 @@ def attach_all(
         return [trace.spoil(result, fault) for result in results]
     if not (sources and results):
         return results
-    if trace.order > 1 and not is_exact:
+    if trace.order > 1 and not (is_exact or replay):
         fault = fault_here(
             "this call has a first derivative, but no higher ones", "Use differences of the first."
         )
@@ -114,7 +115,7 @@ def attach_all(
             moved = zip(forward(*every), results, strict=True)
             return results, [_fitted(d, np.shape(x), np.result_type(x)) for d, x in moved]
 
-    step = Step(run, [(i,) for i in range(len(results))], None, structure=structure)
+    step = Step(run, [(i,) for i in range(len(results))], None, structure=structure, replay=replay)
     trace.mode.step(step, [], sources, lambda _, made: (made, [trace.shadows.add(x) for x in made]))
     return results
 

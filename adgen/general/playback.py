@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,9 @@ from adgen.general.hooks import attach_all, combination, detached
 from adgen.general.plumbing import TRANSPARENT
 from adgen.general.shadows import Region, Shadow, Slot, Window, region_of
 from adgen.general.steps import Step, compile_step
+from adgen.general.vector_steps import in_all_directions, widened
 from adgen.runtime import helpers
+from adgen.runtime.shortcuts import add_rows
 from adgen.structs import struct
 from adgen.structures import follow
 
@@ -123,16 +125,26 @@ def _places_in(entry: Entry) -> list[Shadow | None]:
 class _Cells:
     """One derivative for each place. None stands for zero."""
 
-    def __init__(self, flat: set[Slot | Region], call: Callable[[Any], Any], unit: complex = 1j) -> None:
-        """An imaginary part counts in the `unit`. That is -1j for adjoints, which are conjugated."""
-        self.flat, self.call, self.unit = flat, call, unit
+    def __init__(
+        self,
+        flat: set[Slot | Region],
+        call: Callable[[Any], Any],
+        unit: complex = 1j,
+        count: int | None = None,
+    ) -> None:
+        """An imaginary part counts in the `unit`. That is -1j for adjoints, which are conjugated.
+
+        With a `count`, each derivative has that many directions, along a last axis.
+        """
+        self.flat, self.call, self.unit, self.count = flat, call, unit, count
         self.contents: dict[Slot | Region, Any] = {}
 
     def _array(self, place: Shadow) -> Any:
         region = region_of(place)
         assert isinstance(region, Region)
         if region not in self.contents:
-            self.contents[region] = np.zeros(element_count(region), _element_dtype(region))
+            shape = (element_count(region), self.count) if self.count else element_count(region)
+            self.contents[region] = np.zeros(shape, _element_dtype(region))
         return self.contents[region]
 
     def _fitted(self, place: Shadow, term: Any) -> Any:
@@ -141,7 +153,10 @@ class _Cells:
 
     def picked(self, place: Shadow, flat: Any, index: Any = ..., read: Any = operator.getitem) -> Any:
         """A place's elements, out of the flat array of its region."""
-        elements = self.call(read)(flat, positions_of(place)[index])
+        positions = positions_of(place)[index]
+        elements = self.call(read)(flat, positions)
+        if self.count and not np.ndim(positions):
+            elements = elements.copy()  # a row is a view
         if part_of(place) == "imag":
             return self.call(operator.mul)(self.call(np.imag)(elements), self.unit.imag)
         return self.call(np.real)(elements) if part_of(place) else elements
@@ -163,7 +178,8 @@ class _Cells:
             return
         term, region = self._fitted(place, term), region_of(place)
         if region in self.flat:
-            self.call(helpers.scatter_add)(self._array(place), positions_of(place)[index], term)
+            add_at = add_rows if self.count else self.call(helpers.scatter_add)
+            add_at(self._array(place), positions_of(place)[index], term)
         elif region in self.contents:
             self.contents[region] = self.call(operator.add)(self.contents[region], term)
         else:
@@ -189,7 +205,12 @@ class _Cells:
         if not store.adds:
             self.put(store.target, store.index, None)
         if store.source:
-            self.add(store.source, self.call(helpers.unbroadcast_stored)(adjoint, store.value))
+            like = widened(store.value, self.count)
+            self.add(store.source, self.call(helpers.unbroadcast_stored)(adjoint, like))
+
+    def drop(self, regions: list[Slot | Region]) -> None:
+        for region in regions:
+            self.contents.pop(region, None)
 
 
 def _or_zeros(derivative: Any, like: Any) -> Any:
@@ -208,12 +229,37 @@ class Playback:
         ]
         self._flat = self._stored | {region_of(entry.source) for entry in entries if isinstance(entry, Read)}
         self._flat |= {place.region for place in places if isinstance(place, Window)}
+        self._spent: dict[bool, dict[int, list[Slot | Region]]] = {}  # by whether the sweep is backwards
 
     def stores_into(self, place: Shadow) -> bool:
         return region_of(place) in self._stored
 
+    def _last_needed(self, entries: list[Entry], kept: list[Place]) -> dict[int, list[Slot | Region]]:
+        """The regions that a sweep is done with after each entry."""
+        last = {
+            region_of(place): i for i, entry in enumerate(entries) for place in _places_in(entry) if place
+        }
+        for place in (place for place, _ in kept if place):
+            last.pop(region_of(place), None)
+        regions: dict[int, list[Slot | Region]] = {}
+        for region, i in last.items():
+            regions.setdefault(i, []).append(region)
+        return regions
+
+    def _in_turn(self, cells: _Cells, *, backwards: bool = False) -> Iterator[Entry]:
+        """Many directions take much memory, so theirs is freed as soon as the sweep is done with it."""
+        entries = self.entries[::-1] if backwards else self.entries
+        if not cells.count:
+            yield from entries
+            return
+        if backwards not in self._spent:
+            self._spent[backwards] = self._last_needed(entries, self.inputs if backwards else self.outputs)
+        for i, entry in enumerate(entries):
+            yield entry
+            cells.drop(self._spent[backwards].get(i, []))
+
     def _sweep_forwards(self, cells: _Cells, step: Callable[[Stepped, list[Any]], list[Any]]) -> None:
-        for entry in self.entries:
+        for entry in self._in_turn(cells):
             if isinstance(entry, Read):
                 cells.add(entry.result, cells.get(entry.source, entry.index))
             elif isinstance(entry, Stored) and entry.adds:
@@ -262,9 +308,13 @@ class Playback:
         values = values or forward(*operands)
         if self.outer is None:
             return list(values)
+        if entry.step.replay:  # the plain map has checked the rule
+            return list(entry.step.replay.linear(self.outer, operands, transposed=transposed))
         return attach_all(self.outer, values, operands, forward, backward, is_exact=True, structure=structure)
 
     def _value_step(self, entry: Stepped, moving: list[Any]) -> list[Any]:
+        if entry.step.replay:
+            return list(entry.step.replay.values(self.outer, moving))
         if not entry.step.in_mode:
             return self._linear(
                 entry, list(map(_or_zeros, moving, map(_like, entry.sources))), values=entry.outs
@@ -309,26 +359,31 @@ class Playback:
         _, pullback = self.call(entry.step.run)(*entry.leaves)
         return list(self.call(pullback)(*seeds))
 
-    def _tangents(self, seeds: list[Any]) -> list[Any]:
-        cells = _Cells(self._flat, self.call)
+    def _tangents(self, seeds: list[Any], count: int | None = None) -> list[Any]:
+        cells = _Cells(self._flat, self.call, count=count)
         for (place, _), seed in zip(self.inputs, seeds, strict=True):
             cells.add(place, seed)
-        self._sweep_forwards(cells, self._tangent_step)
-        return [self._delivered(cells.get(place), like) for place, like in self.outputs]
+        self._sweep_forwards(cells, in_all_directions(self._tangent_step, count, is_adjoint=False))
+        return [self._delivered(cells.get(place), widened(like, count)) for place, like in self.outputs]
 
-    def _adjoints(self, seeds: list[Any]) -> list[Any]:
-        cells = _Cells(self._flat, self.call, -1j)
+    def _adjoints(self, seeds: list[Any], count: int | None = None) -> list[Any]:
+        cells = _Cells(self._flat, self.call, -1j, count)
+        step = in_all_directions(self._adjoint_step, count, is_adjoint=True)
         for (place, _), seed in zip(self.outputs, seeds, strict=True):
             cells.add(place, self._conjugated(seed))
-        for entry in reversed(self.entries):
+        for entry in self._in_turn(cells, backwards=True):
             if isinstance(entry, Read):
                 cells.add(entry.source, cells.get(entry.result), entry.index)
             elif isinstance(entry, Stored):
                 cells.take_back(entry)
             elif adjoints := cells.any_of(entry.results):
-                for place, term in zip(entry.sources, self._adjoint_step(entry, adjoints), strict=True):
+                for place, term in zip(entry.sources, step(entry, adjoints), strict=True):
                     cells.add(place, term)
-        return [self._delivered(self._conjugated(cells.get(place)), like) for place, like in self.inputs]
+        gradients = [self._conjugated(cells.get(place)) for place, _ in self.inputs]
+        return [
+            self._delivered(x_b, widened(x, count))
+            for x_b, (_, x) in zip(gradients, self.inputs, strict=True)
+        ]
 
     def _conjugated(self, x: Any) -> Any:
         return self.call(np.conj)(x) if np.iscomplexobj(x) else x
@@ -337,12 +392,14 @@ class Playback:
         return self.call(helpers.mirror)(_or_zeros(derivative, like), like)
 
     def _in_each_direction(
-        self, sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], count: int | None
+        self, sweep: Callable[..., list[Any]], seeds: list[Any], count: int | None
     ) -> list[Any]:
         try:
             with np.errstate(all="ignore"):
                 if count is None:
                     return sweep(seeds)
+                if count > 1 and self.outer is None:
+                    return sweep(seeds, count)
                 rows = [self.call(np.moveaxis)(seed, -1, 0) for seed in seeds]
                 swept = [sweep([self.call(operator.getitem)(row, k) for row in rows]) for k in range(count)]
                 return [

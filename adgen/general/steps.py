@@ -50,6 +50,7 @@ class Step:
     structure: Callable[..., Any] | None = (
         None  # else: takes a `sparsity.graph.Graph` and the operands' nodes
     )
+    replay: Any = None  # a `RuleReplay`, for a user's rule under an outer trace
 
 
 @functools.lru_cache(maxsize=4096)

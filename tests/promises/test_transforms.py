@@ -12,6 +12,8 @@ from harness import TRANSFORMS, verify_transform
 from numpy.testing import assert_allclose
 
 import adgen
+from adgen.general.playback import Playback
+from adgen.transforms import Pullback
 
 X = np.array([0.3, -0.8, 1.1])
 M = np.arange(6.0).reshape(2, 3) / 4
@@ -65,6 +67,15 @@ def test_more_directions_than_one_block(mode, form):
     x = np.linspace(0, 1, 67)
     want = np.diag(3 * x**2) + 0.5 * np.roll(np.eye(67), 1, 0)
     assert_allclose(adgen.jacobian(residuals, mode=mode, form=form)(x, 0.5), want)
+
+
+def test_the_general_form_sweeps_all_directions_together(monkeypatch):
+    monkeypatch.setattr(Playback, "_tangent_step", None)
+    monkeypatch.setattr(Playback, "_adjoint_step", None)
+    want = adgen.jacobian(relaxed)(X, np.vstack([M, X]), 2)
+    for mode in ("forward", "reverse"):
+        got = adgen.jacobian(relaxed, mode=mode, form="general")(X, np.vstack([M, X]), 2)
+        assert_allclose(np.vstack(got[:2]), np.vstack(want[:2]), atol=1e-14)
 
 
 def through_matrices(x, a, b):
@@ -163,6 +174,28 @@ def test_a_pullback_outlives_changes(f, monkeypatch):
         gradient = pullback(X)
         assert_allclose(gradient, 2 * X * np.exp(2 * X))
         gradient[:] = 0
+
+
+def relaxed(x, weights, steps):
+    path, best = np.zeros((steps, 3)), np.zeros(steps, int)
+    for i in range(steps):
+        x = np.tanh(weights @ x) * np.exp(x)
+        path[i], best[i] = x, np.argmax(x)
+        while x[best[i]] > 0.5:
+            x = x * x[best[i]] / 3
+    return x, path[:, best[0]] ** 2, best
+
+
+def test_a_pullback_keeps_what_the_loops_computed():
+    x, weights, seeds = X.copy(), np.vstack([M, X]), (X, np.arange(4.0), None)
+    want = adgen.adjoint(relaxed, (0, 1))(x, weights, 4, out_b=seeds)[1]
+    value, pullback = adgen.vjp(relaxed, x, weights, 4, wrt=(0, 1))
+    for array in (x, weights, *value):
+        array[...] = 0
+    for _ in range(2):
+        np.testing.assert_equal(pullback(seeds), want)
+    source = adgen.source(Pullback(relaxed, (0, 1), None), x, weights, 4)
+    assert sum("np.tanh(" in line.partition("#")[0] for line in source.splitlines()) == 1
 
 
 Point = collections.namedtuple("Point", "a b")

@@ -13,7 +13,21 @@ from adgen.backends.python.expressions import SYMBOLS, ExpressionPrinter, string
 from adgen.backends.python.folding import Folding
 from adgen.backends.python.naming import assign_names
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, Function, If, Loop, Node, Op, Operand, Var, all_ops, type_of, variables
+from adgen.ir.nodes import (
+    Block,
+    Function,
+    If,
+    Loop,
+    Node,
+    Op,
+    Operand,
+    Var,
+    all_ops,
+    free_variables,
+    made_by,
+    type_of,
+    variables,
+)
 from adgen.ir.origin import Origin
 from adgen.runtime import helpers
 from adgen.structs import struct
@@ -100,10 +114,17 @@ class FunctionPrinter(ExpressionPrinter):
             return self.statements(statements, errstate, top=True) + ending
         pause = statements[split]
         assert isinstance(pause, Op)
+        # Each call of the pullback empties its own copy of a tape that was filled before the pause.
+        tapes = [
+            var for var in free_variables(Block(statements[split:])) if made_by(var, intrinsics.new_tape)
+        ]
+        kept = [self.names[var] for var in tapes if var.name]
+        parameters = ", ".join([*map(self.text, pause.outs), *(f"{name}={name}" for name in kept)])
+        copies = [f"{name} = {name}.copy()" for name in kept]
         return [
             *self.statements(statements[:split], errstate),
-            f"def pullback({self.listed(pause.outs)}):",
-            *indented(self.statements(statements[split + 1 :], errstate) + ending),
+            f"def pullback({parameters}):",
+            *indented(copies + self.statements(statements[split + 1 :], errstate) + ending),
             f"return {self.text(pause.args[0])}, pullback",
         ]
 
