@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import sys
 import threading
@@ -42,6 +43,14 @@ _compiled: weakref.WeakSet[Derivative] = weakref.WeakSet()
 
 def is_jitted(function: object) -> bool:
     return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
+
+
+@functools.cache
+def _general_runner() -> Callable[..., Any]:
+    """It loads on first use, and an `import` statement would cost each call a microsecond or two."""
+    from adgen.general.run import run_general
+
+    return run_general
 
 
 class Derivative:
@@ -159,23 +168,25 @@ class Derivative:
     def _prepared(self, values: tuple[Any, ...]) -> tuple[Any, ...]:
         """The arguments, with `wrt` filled in from its default and taken as floats."""
         prepared = list(values)
-        wanted = (*self.request.wrt_names, *as_names(self.request.out))
-        has_defaults = id(MISSING) in map(id, values)  # they may have changed
-        for position, parameter in enumerate(
-            parameters_of(self.function) if has_defaults else self._parameters
-        ):
-            if parameter.name in wanted and prepared[position] is MISSING:
-                prepared[position] = parameter.default
-            if parameter.name in self.request.wrt_names and not has_floats(prepared[position]):
-                prepared[position] = integers_as_floats(prepared[position], parameter.name)
+        for name in self.request.wrt_names + as_names(self.request.out):
+            position = self._names.index(name)
+            if prepared[position] is MISSING:
+                prepared[position] = parameters_of(self.function)[position].default  # it may have changed
+            if name in self.request.wrt_names and not has_floats(prepared[position]):
+                prepared[position] = integers_as_floats(prepared[position], name)
         return tuple(prepared)
 
+    @functools.cached_property
+    def _names(self) -> list[str]:
+        return [parameter.name for parameter in self._parameters]
+
     def _find(self, values: tuple[Any, ...]) -> Specialisation:
+        if self._form == "general":
+            return _CHOSEN_GENERAL
         with _compiling:
             if found := next((each for each in self._specialisations if each.applies(*values)), None):
                 return found
-            is_crowded = len(self._specialisations) >= MOST_SPECIALISATIONS
-            if self._form == "general" or (is_crowded and self._form is None):
+            if self._form is None and len(self._specialisations) >= MOST_SPECIALISATIONS:
                 return _CHOSEN_GENERAL
             found = self._compile(values)
             if found.applies(*values) and found.run:
@@ -208,16 +219,12 @@ class Derivative:
         )
 
     def _run_general(self, values: tuple[Any, ...], seeds: tuple[Any, ...]) -> Any:
-        from adgen.general.run import run_general
-
-        def call(values: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
-            return split_arguments(self._parameters, values)
-
-        named = dict(zip((parameter.name for parameter in self._parameters), values, strict=True))
+        call = functools.partial(split_arguments, self._parameters)
+        named = dict(zip(self._names, values, strict=True))
         request = self.request
         if self.backend_for(values) == "cupy":
             request = replace(request, backend="cupy")
-        return run_general(self.function, named, call, request, seeds)
+        return _general_runner()(self.function, named, call, request, seeds)
 
     def specialisation(self, /, *args: Any, **kwargs: Any) -> Specialisation:
         """What a call with these arguments would run. Seeds may be left out."""

@@ -68,13 +68,14 @@ def split_arguments(
     kwargs: dict[str, Any] = {}
     skipped = False
     for parameter, value in zip(parameters, values, strict=True):
+        kind = parameter.kind
         if value is MISSING:
             skipped = True
-        elif parameter.kind is parameter.VAR_POSITIONAL:
+        elif kind is parameter.VAR_POSITIONAL:
             args += value
-        elif parameter.kind is parameter.VAR_KEYWORD:
+        elif kind is parameter.VAR_KEYWORD:
             kwargs |= value
-        elif skipped or parameter.kind is parameter.KEYWORD_ONLY:
+        elif skipped or kind is parameter.KEYWORD_ONLY:
             kwargs[parameter.name] = value
         else:
             args.append(value)

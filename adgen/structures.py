@@ -9,15 +9,21 @@ from typing import Any
 import numpy as np
 
 from adgen.errors import DifferentiationError
-from adgen.frontend.inputs import attributes_of, is_array, is_plain_class
+from adgen.frontend.inputs import attributes_of, cached_by_class, has_plain_layout, is_array, is_plain_class
 
 FLOATS, NUMBERS = "fc", "biufc"  # kinds of dtype
 _PYTHON_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
-_LEAVES = (np.ndarray, float, int, complex, np.generic, enum.Enum, type)
+_MUTABLE = (list, dict)
+_NUMPYS = (np.ndarray, np.generic)
+_LEAVES = (*_NUMPYS, float, int, complex, enum.Enum, type)
 
 
 def is_sparse(tree: Any) -> bool:
-    return type(tree).__module__.startswith("scipy.sparse._") and hasattr(tree, "tocsr")
+    return _is_sparse_class(type(tree))
+
+
+def _is_sparse_class(cls: type) -> bool:
+    return cls.__module__.startswith("scipy.sparse._") and hasattr(cls, "tocsr")
 
 
 def _pattern_of(matrix: Any) -> Any:
@@ -36,17 +42,25 @@ def check_pattern(seed: Any, matrix: Any) -> None:
 
 def children(tree: Any) -> dict[Any, Any] | None:
     """The parts of a container or a plain object, or None for a leaf."""
-    if isinstance(tree, _LEAVES):
+    reader = _reader_for(type(tree))
+    return reader(tree) if reader else None
+
+
+@cached_by_class
+def _reader_for(cls: type) -> Callable[[Any], dict[Any, Any] | None] | None:
+    if issubclass(cls, _LEAVES):
         return None
-    if type(tree) in (list, tuple):
-        return dict(enumerate(tree))
-    if is_sparse(tree):
-        return {"data": tree.data} if tree.format not in ("lil", "dok") else None
-    if isinstance(tree, dict):
-        return tree
-    if isinstance(tree, list | tuple):
-        return dict(enumerate(tree))
-    return attributes_of(tree) if is_plain_class(type(tree)) or type(tree) is SimpleNamespace else None
+    if _is_sparse_class(cls):
+        return lambda matrix: {"data": matrix.data} if matrix.format not in ("lil", "dok") else None
+    if issubclass(cls, dict):
+        return lambda mapping: mapping
+    if issubclass(cls, list | tuple):
+        return lambda items: dict(enumerate(items))
+    if cls is SimpleNamespace:
+        return attributes_of
+    if has_plain_layout(cls):
+        return lambda model: attributes_of(model) if is_plain_class(cls) else None
+    return None
 
 
 def leaves(tree: Any, seen: set[int] | None = None) -> Iterator[Any]:
@@ -60,7 +74,7 @@ def leaves(tree: Any, seen: set[int] | None = None) -> Iterator[Any]:
 
 
 def dtype_kind(leaf: Any) -> str:
-    if isinstance(leaf, (np.ndarray, np.generic)):
+    if isinstance(leaf, _NUMPYS):
         return leaf.dtype.kind
     if is_array(leaf):
         return str(leaf.dtype.kind)
@@ -77,7 +91,7 @@ def has_floats(tree: Any) -> bool:
 
 def _shell_of(tree: Any) -> Any:
     """A container or object of the same type, made without `__init__`, whose parts are to be put in."""
-    if isinstance(tree, list | dict):
+    if isinstance(tree, _MUTABLE):
         return copy.copy(tree)
     if is_sparse(tree):
         return _pattern_of(tree)
@@ -116,7 +130,7 @@ def map_tree(
 
 
 def put(container: Any, key: Any, value: Any) -> None:
-    if isinstance(container, list | dict):
+    if isinstance(container, _MUTABLE):
         container[key] = value
     else:
         object.__setattr__(container, key, value)

@@ -10,9 +10,9 @@ import builtins
 import enum
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import BuiltinFunctionType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,11 +37,16 @@ from adgen.rules.originals import original_of
 from adgen.rules.registry import has_rule
 from adgen.structs import struct
 
+T = TypeVar("T")
 LONGEST_FLATTENED = 32
 # Their attributes are taken as fixed, and their functions are never inlined.
 LIBRARIES = """numpy scipy math cmath operator _operator builtins itertools functools _functools copy
 dataclasses numba cupy cupyx adgen""".split()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+
+
+def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
+    return functools.lru_cache(maxsize=1024)(function)
 
 
 def is_device_array(value: object) -> bool:
@@ -62,7 +67,7 @@ def is_library_object(thing: object) -> bool:
 
 def is_plain_class(cls: type) -> bool:
     """Whether its instances are nothing but their attributes."""
-    if not _has_plain_layout(cls):
+    if not has_plain_layout(cls):
         return False
     for base in cls.__mro__[:-1]:  # these can be added at any time
         if "__getattr__" in base.__dict__ or "__getattribute__" in base.__dict__:
@@ -70,8 +75,8 @@ def is_plain_class(cls: type) -> bool:
     return True
 
 
-@functools.lru_cache(maxsize=1024)
-def _has_plain_layout(cls: type) -> bool:
+@cached_by_class
+def has_plain_layout(cls: type) -> bool:
     if in_library(cls.__module__, *LIBRARIES) and not in_library(cls.__module__, "adgen.rules"):
         return False
     written_in_python = all(
@@ -81,12 +86,8 @@ def _has_plain_layout(cls: type) -> bool:
     return written_in_python and not has_state
 
 
+@cached_by_class
 def slot_names(cls: type) -> list[str]:
-    return _slot_names(cls)
-
-
-@functools.lru_cache(maxsize=1024)
-def _slot_names(cls: type) -> list[str]:
     return [
         name
         for base in cls.__mro__

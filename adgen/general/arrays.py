@@ -13,8 +13,9 @@ from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType, 
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # which is quicker to look up than `np.ndarray`
 
-from adgen.errors import DifferentiationError, Location, NotStatic
+from adgen.errors import DifferentiationError, Location
 from adgen.frontend.inputs import attributes_of, is_device_array
 from adgen.frontend.source import PACKAGE
 from adgen.general.instrument import HOOK
@@ -24,6 +25,7 @@ from adgen.general.shadows import (
     Region,
     Shadow,
     Shadows,
+    Slot,
     is_overwritten_early,
     overlaps_itself,
     owner_of,
@@ -85,7 +87,7 @@ def reachable(value: Any) -> Iterator[Any]:
         if cls in INERT or id(item) in seen:
             continue
         yield item
-        if not (cls in SCALARS or (cls is np.ndarray and not item.dtype.hasobject)):
+        if not (cls in SCALARS or (cls is ndarray and not item.dtype.hasobject)):
             seen.add(id(item))
             pending += _parts(item)
 
@@ -105,7 +107,7 @@ def _parts(item: Any) -> Iterable[Any]:
     if str(cls.__module__).startswith("numba."):  # its other attributes lead to the whole compiler
         return [getattr(item, "py_func", None)]
     parts = list(attributes_of(item).values())
-    if isinstance(item, np.ndarray):
+    if isinstance(item, ndarray):
         return parts + (np.asarray(item).ravel().tolist() if item.dtype.hasobject else [])
     if cls is np.flatiter or isinstance(item, np.void):
         return [item.base]
@@ -116,7 +118,7 @@ def _parts(item: Any) -> Iterable[Any]:
 
 def _may_hold_numbers(item: Any) -> bool:
     """In itself, rather than as parts that `reachable` finds."""
-    if isinstance(item, np.ndarray):
+    if isinstance(item, ndarray):
         return item.dtype.kind in "fcV"
     if type(item) in SCALARS:
         return is_float(item)
@@ -156,7 +158,7 @@ class ArrayTrace:
         return self.spoil(number, fault_here("cannot differentiate through text", "Keep the number itself."))
 
     def holds_active(self, value: Any) -> bool:
-        if type(value) in SCALARS or (type(value) is np.ndarray and not value.dtype.hasobject):
+        if type(value) in SCALARS or (type(value) is ndarray and not value.dtype.hasobject):
             return self.shadows.has(value)
         return any(map(self.shadows.has, reachable(value)))
 
@@ -197,9 +199,10 @@ class ArrayTrace:
                 sources.append(shadow)
         if not sources:
             return plain()
-        key = function, self.mode.name, tuple(positional), tuple(keywords), tuple(active)
-        step = compile_step(*key, None, self.backend)
-        if isinstance(step, NotStatic):
+        step = compile_step(
+            function, self.mode.name, tuple(positional), tuple(keywords), tuple(active), None, self.backend
+        )
+        if not isinstance(step, Step):
             raise type(step)(step.cause, step.remedy)
         for source in sources:
             if source.fault:
@@ -208,13 +211,19 @@ class ArrayTrace:
         try:
             return self.mode.step(step, leaves, sources, self._adopt)
         except NotImplementedError as error:  # a rule finds no derivative at this point
-            fault, whole = fault_here(str(error)), plain()
+            fault = fault_here(str(error))
+        return self._in_parts(step, leaves, sources, plain(), fault)
+
+    def _in_parts(
+        self, step: Step, leaves: list[Any], sources: list[Shadow], whole: Any, fault: Fault
+    ) -> Any:
+        """Where a step has no derivative, some of its several results may still have one."""
         if len(step.routes) < 2:
             return self.spoil(whole, fault)
         parts = list(whole)
         for i, part in enumerate(parts):
             try:
-                single = compile_step(*key, i, self.backend)
+                single = compile_step(*step.recipe[:-2], i, self.backend)
                 assert isinstance(single, Step)
                 parts[i] = self.mode.step(single, leaves, sources, self._adopt)
             except NotImplementedError:
@@ -224,25 +233,26 @@ class ArrayTrace:
     def _adopt(self, step: Step, value: Any) -> tuple[Any, list[Shadow | None]]:
         if len(step.routes) == 1:  # nearly every step gives one new number or array
             if type(value) in _REALS:
-                return (value := renewed(value)), [self.shadows.add(value)]
-            is_owner = type(value) is np.ndarray and value.base is None and value.dtype.kind == "f"
-            if is_owner and id(value) not in map(id, self._operands):
-                return value, [self.shadows.add(value)]
+                self.shadows.enter(value := renewed(value), slot := Slot(value))
+                return value, [slot]
+            if type(value) is ndarray and value.base is None and id(value) not in self.shadows.table:
+                region = Region(value)
+                if region.is_plain and id(value) not in map(id, self._operands):
+                    self.shadows.enter(value, region)
+                    return value, [region]
         results: list[Shadow | None] = []
         made: set[int] = set()
-        if type(value) is np.ndarray and value.dtype.kind in "OV":
+        if type(value) is ndarray and value.dtype.kind in "OV":
             self.spoil(value, self._foreign_dtype(value))
         for route in step.routes:
             result = old = follow(value, route) if route else value
-            if type(result) is np.ndarray:
+            if type(result) is ndarray:
                 owner = id(result if result.base is None else owner_of(result))
                 if result.dtype.kind not in "fc" or (owner in self.shadows.table and owner not in made):
                     results.append(None)  # a view of an operand already has its shadow
                     continue
                 if result.base is not None or owner in made or any(result is leaf for leaf in self._operands):
-                    if any(
-                        type(leaf) is np.ndarray and id(owner_of(leaf)) == owner for leaf in self._operands
-                    ):
+                    if any(type(leaf) is ndarray and id(owner_of(leaf)) == owner for leaf in self._operands):
                         results.append(None)
                         continue
                     result = result.copy() if owner in made or overlaps_itself(result) else result
@@ -274,7 +284,7 @@ class ArrayTrace:
 
     def read(self, x: Any, index: Any) -> Any:
         result = x[index]
-        base = result.base if type(result) is np.ndarray else None
+        base = result.base if type(result) is ndarray else None
         is_view = base is not None and (base is x or owner_of(result) is owner_of(x))
         if is_view or (source := self.shadows.find(x)) is None:
             return result
@@ -285,9 +295,9 @@ class ArrayTrace:
 
     def store(self, x: Any, index: Any, value: Any, write: Callable[[], object], adds: bool = False) -> None:
         """Records the store that `write` makes."""
-        if type(index) is str and type(x) is np.ndarray:
+        if type(index) is str and type(x) is ndarray:
             x, index = x[index], ...
-        is_numeric = type(value) in SCALARS or type(value) is np.ndarray
+        is_numeric = type(value) in SCALARS or type(value) is ndarray
         if not is_numeric and x.dtype.kind in "fcV" and self.holds_active(value):
             if x.dtype.kind == "V":
                 value = self.spoil(np.zeros(()), self._foreign_dtype(x))
@@ -301,11 +311,11 @@ class ArrayTrace:
         elif shadow is None and self.on_passive_store:
             self.on_passive_store(x)
         write()
-        if x.dtype.hasobject and isinstance(value, np.ndarray) and self.shadows.has(value):
+        if x.dtype.hasobject and isinstance(value, ndarray) and self.shadows.has(value):
             self.spoil(x, self._foreign_dtype(x))
         if x.dtype.kind in "fcV" and (shadow is not None or self.shadows.has(value)):
             self._record_store(x, index, value, adds)
-            if type(value) is np.ndarray and is_overwritten_early(x, index, value):
+            if type(value) is ndarray and is_overwritten_early(x, index, value):
                 cause = "what NumPy stores here depends on how the two views overlap"
                 region_of(self.shadows.add(x)).fault = fault_here(
                     cause, "Assign a `.copy()` of the right side."
@@ -317,8 +327,8 @@ class ArrayTrace:
         source, target = self.shadows.find(value), self.shadows.add(x)
         if x.dtype.kind == "V":
             region_of(target).fault = self._foreign_dtype(x)
-        elif type(x) is not np.ndarray or (source and type(value) not in (np.ndarray, *SCALARS)):
-            region_of(target).fault = self._foreign(x if type(x) is not np.ndarray else value)
+        elif type(x) is not ndarray or (source and type(value) not in (ndarray, *SCALARS)):
+            region_of(target).fault = self._foreign(x if type(x) is not ndarray else value)
         elif source is not None and source.fault:
             region_of(target).fault = source.fault
         else:

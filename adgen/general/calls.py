@@ -150,7 +150,7 @@ class CallTrace(LibraryTrace):
 
     def _array_method(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         x, name = method.__self__, method.__name__
-        if not self.holds_active((x, args, kwargs)):
+        if not (self.shadows.has(x) or self.holds_active((x, args, kwargs))):
             return method(*args, **kwargs)
         if name == "as_integer_ratio":
             cause = "cannot differentiate a number that is turned into a ratio of integers"

@@ -39,7 +39,7 @@ def find_hook(function: Any) -> Hook | None:
         return found
     if (function is print or function is warnings.warn) and _is_quiet.get():
         return lambda *args, **kwargs: None
-    if isinstance(function, FunctionType | type):
+    if LIBRARY_HOOKS and isinstance(function, FunctionType | type):
         for package, find in LIBRARY_HOOKS.items():
             if (function.__module__ or "").startswith(package):
                 return find(function)

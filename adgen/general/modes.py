@@ -93,15 +93,16 @@ class Backward:
     def sweep(self) -> None:
         with np.errstate(all="ignore"):
             while self.tape:
-                reverse, *operands = self.tape.pop()
-                reverse(*operands)
+                entry = self.tape.pop()
+                entry[0](*entry[1:])
 
 
 def _reverse_real_step(pullback: Callable[..., Any], sources: Sequence[Shadow], result: Shadow) -> None:
     """The common case. The result's adjoint is complete by now, so a term may be a view of it."""
     if (seed := result.peek()) is not None:
-        for source, term in zip(sources, pullback(seed), strict=False):
+        for position, term in enumerate(pullback(seed)):
             if term is not None:
+                source = sources[position]
                 source.borrow(np.conj(term) if source.is_complex else term)
 
 

@@ -44,19 +44,29 @@ class Inputs:
         if parts is None:
             new = self._mark_leaf(tree) if is_float(tree) else tree
         elif isinstance(tree, tuple):
-            new = helpers.rebuild(type(tree), {key: self.mark(part) for key, part in parts.items()})
-        elif id(tree) in self.objects:
-            return tree
+            new = tuple.__new__(type(tree), [self.mark(part) for part in parts.values()])
+        elif isinstance(tree, list | dict):
+            new = copy.copy(tree)
+            self._mark_parts(new, parts)
+            self.copies.append((new, tree, _identities(new)))
         else:
-            new = (
-                copy.copy(tree) if isinstance(tree, list | dict) else self.objects.setdefault(id(tree), tree)
-            )
-            for key, part in list(parts.items()):
-                put(new, key, self.mark(part))
-            if new is not tree:
-                self.copies.append((new, tree, _identities(new)))
+            return self._mark_object(tree, parts)
         self.originals[id(new)] = new, tree
         return new
+
+    def _mark_object(self, model: Any, parts: dict[Any, Any]) -> Any:
+        if not self.objects:
+            _objects_in_use.acquire()  # until `write_back`
+            parts = children(model) or {}  # they may have been another thread's stand-ins
+        elif id(model) in self.objects:
+            return model
+        self.objects[id(model)] = model
+        self._mark_parts(model, parts)
+        return model
+
+    def _mark_parts(self, holder: Any, parts: dict[Any, Any]) -> None:
+        for key, part in list(parts.items()):
+            put(holder, key, self.mark(part))
 
     def _mark_leaf(self, leaf: Any) -> Any:
         if not (isinstance(leaf, np.ndarray) or is_device_array(leaf)):
@@ -97,15 +107,23 @@ class Inputs:
                 raise fault_here(*_SHARED)()
 
     def check_unchanged(self, pairs: Any) -> None:
-        if any(_has_changed(array, before) for array, before in pairs):
-            raise fault_here(*_SHARED)()
+        for array, before in pairs:
+            if _has_changed(array, before):
+                raise fault_here(*_SHARED)()
 
     def write_back(self) -> set[int]:
         """Hands the caller its own leaves again. Gives the ids of the lists and dicts that were changed."""
-        changed = [(new, old) for new, old, entry in self.copies if _identities(new) != entry]
-        for holder in (*self.objects.values(), *(new for new, _ in changed)):
-            for key, part in list((children(holder) or {}).items()):
-                put(holder, key, self.original(part))
+        if not (self.copies or self.objects):
+            return set()
+        try:
+            changed = [(new, old) for new, old, entry in self.copies if _identities(new) != entry]
+            for holder in (*self.objects.values(), *(new for new, _ in changed)):
+                for key, part in list((children(holder) or {}).items()):
+                    if id(part) in self.originals:
+                        put(holder, key, self.original(part))
+        finally:
+            if self.objects:
+                _objects_in_use.release()
         for new, old in changed:
             old.clear()
             (old.extend if isinstance(old, list) else old.update)(new)
@@ -127,10 +145,6 @@ def _has_changed(array: Any, before: Any) -> bool:
     return not np.array_equal(array, before, equal_nan=True)  # compared on the device
 
 
-def _is_object(x: Any) -> bool:
-    return not isinstance(x, (np.ndarray, list, tuple, dict)) and children(x) is not None
-
-
 def _identities(container: Any) -> list[Any]:
     return [(key, id(part)) for key, part in (children(container) or {}).items()]
 
@@ -140,35 +154,28 @@ def marking(
     trace: CallTrace, named: dict[str, Any], wrt: Sequence[str]
 ) -> Iterator[tuple[dict[str, Any], Inputs]]:
     inputs = Inputs(trace)
-    trees = [named[name] for name in wrt if type(named[name]) is not np.ndarray]
-    has_objects = trees and any(map(_is_object, reachable(trees)))
-    with _objects_in_use if has_objects else contextlib.nullcontext():
-        try:
-            yield {name: inputs.mark(x) if name in wrt else x for name, x in named.items()}, inputs
-        finally:
-            changed = inputs.write_back()
-    others = [x for name, x in named.items() if name not in wrt]
-    if changed and not changed.isdisjoint(map(id, reachable(others))):
-        raise DifferentiationError(
-            "it changes a list or dict that is both in `wrt` and in another argument", "Pass a copy."
-        )
+    try:
+        yield {name: inputs.mark(x) if name in wrt else x for name, x in named.items()}, inputs
+    finally:
+        changed = inputs.write_back()
+    if changed:
+        others = [x for name, x in named.items() if name not in wrt]
+        if not changed.isdisjoint(map(id, reachable(others))):
+            cause = "it changes a list or dict that is both in `wrt` and in another argument"
+            raise DifferentiationError(cause, "Pass a copy.")
     inputs.check_unchanged(inputs.unwritten.values())
-
-
-def _helpers_for(trace: CallTrace, x: Any) -> Any:
-    return trace.helpers if is_device_array(x) else helpers
 
 
 class _Leaf:
     """Holds the place of a leaf in the structure that an argument had on entry."""
 
     def __init__(self, trace: CallTrace, value: Any) -> None:
-        self.helpers = _helpers_for(trace, value)
+        self.helpers = trace.helpers if is_device_array(value) else helpers
         self.like, self.shadow = self.helpers.outline(value), trace.shadows.find(value)
 
     def derivative(self) -> Any:
         found = self.shadow and self.shadow.peek()
-        if is_array(self.like) and found is None:
+        if found is None and is_array(self.like):
             return self.helpers.zeros_for(self.like)
         return self.helpers.mirror(0.0 if found is None else found, self.like)
 
@@ -211,7 +218,7 @@ def result_of(value: Any, marked: dict[str, Any], request: Request) -> tuple[Any
 def check_known(trace: CallTrace, result: Any) -> None:
     if fault := trace.fault_in(result):
         raise fault()
-    for x in leaves(result):
+    for x in () if is_float(result) else leaves(result):
         if isinstance(x, Iterator) or (not (is_float(x) or is_device_array(x)) and trace.holds_active(x)):
             cause = f"cannot differentiate a result that is a {type(x).__name__}"
             raise DifferentiationError(cause, "Return numbers or arrays.")
@@ -236,10 +243,11 @@ def run_general(
     trace = _new_trace(request)
     mode = trace.mode
     with marking(trace, named, request.wrt_names) as (marked, inputs):
-        wrt = tuple(marked[name] for name in request.wrt_names)
-        outline = _outline(trace, wrt)
+        wrt = [marked[name] for name in request.wrt_names]
         if isinstance(mode, Forward):
-            _seed(trace, wrt, seeds)
+            _seed(trace, tuple(wrt), seeds)
+        else:
+            outline = _outline(trace, wrt[0] if isinstance(request.wrt, str) else tuple(wrt))
         args, kwargs = as_call(list(marked.values()))
         try:
             value, result = result_of(trace.callee(function)(*args, **kwargs), marked, request)
@@ -263,8 +271,7 @@ def run_general(
             mode.sweep()
         except NotImplementedError as error:
             raise DifferentiationError(str(error)) from error
-        gradients = _derivatives(outline, mode)
-        derivative = gradients[0] if isinstance(request.wrt, str) else gradients
+        derivative = _derivatives(outline, mode)
     inputs.release()
     restored = tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value)
     return restored, derivative

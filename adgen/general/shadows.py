@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import ndarray, void  # which are quicker to look up than `np.ndarray` and `np.void`
 from numpy.lib.array_utils import byte_bounds
 
 from adgen.errors import DifferentiationError
@@ -26,6 +27,7 @@ class Slot:
     """The derivative of a scalar."""
 
     __slots__ = ("value", "fault", "is_complex")
+    nbytes = 0
 
     def __init__(self, x: Any) -> None:
         self.value: Any = None
@@ -39,7 +41,7 @@ class Slot:
         return 0.0 if self.value is None else self.value
 
     def add(self, term: Any) -> None:
-        if type(term) is np.ndarray:
+        if type(term) is ndarray:
             term = term[()]
         self.value = term if self.value is None else self.value + term
 
@@ -100,7 +102,7 @@ class Region:
 
     def borrow(self, term: Any) -> None:
         """Adds a term that nothing will change, which spares a copy of the first."""
-        is_first = self.buffer is None and type(term) is np.ndarray
+        is_first = self.buffer is None and type(term) is ndarray
         if is_first and term.shape == self.shape and term.dtype is self.dtype:
             self.buffer, self.is_borrowed = term, True
         else:
@@ -113,15 +115,15 @@ class Window:
     __slots__ = ("region", "layout", "is_complex", "overlaps_itself")
 
     def __init__(self, region: Region, owner: Any, x: Any) -> None:
-        if region.start is None:
-            region.start = owner.__array_interface__["data"][0]
-        offset = x.__array_interface__["data"][0] - region.start if x.size else 0
-        self.region, self.layout, self.is_complex = (
-            region,
-            (x.shape, x.dtype, offset, x.strides),
-            x.dtype.kind == "c",
-        )
-        self.overlaps_itself = overlaps_itself(x)
+        offset, self.overlaps_itself = 0, False
+        covers_all = x.nbytes == region.nbytes and x.flags.forc  # which spares the slow search for addresses
+        if x.size and not covers_all:
+            if region.start is None:
+                region.start = owner.__array_interface__["data"][0]
+            offset = x.__array_interface__["data"][0] - region.start
+            self.overlaps_itself = overlaps_itself(x)
+        self.region, self.layout = region, (x.shape, x.dtype, offset, x.strides)
+        self.is_complex = x.dtype.kind == "c"
 
     @property
     def fault(self) -> Fault | None:
@@ -133,7 +135,7 @@ class Window:
     def get(self) -> Any:
         shape, dtype, offset, strides = self.layout
         return (
-            np.ndarray(shape, dtype, self.region.get(), offset, strides)
+            ndarray(shape, dtype, self.region.get(), offset, strides)
             if 0 not in shape
             else np.zeros(shape, dtype)
         )
@@ -192,13 +194,13 @@ def is_overwritten_early(x: Any, index: Any, value: Any) -> bool:
 
 def is_record_view(x: Any) -> bool:
     """An element of a structured array, which unlike other scalars shares the array's memory."""
-    return isinstance(x, np.void) and x.base is not None
+    return isinstance(x, void) and x.base is not None
 
 
 def owner_of(x: Any) -> Any:
     owner, base = x, x.base
     while base is not None:
-        if isinstance(base, np.ndarray):
+        if isinstance(base, ndarray):
             owner = base
         base = base.obj if type(base) is memoryview else getattr(base, "base", None)
     return owner
@@ -219,8 +221,8 @@ class Shadows:
         self._held, self._limit = 0, _FIRST_PRUNING
 
     def has(self, x: Any) -> bool:
-        if not isinstance(x, np.ndarray):
-            return id(x) in self.table or (isinstance(x, np.void) and self.has(np.asarray(x)))
+        if not isinstance(x, ndarray):
+            return id(x) in self.table or (isinstance(x, void) and self.has(np.asarray(x)))
         if x.dtype.kind in "fcV" and id(x if x.base is None else owner_of(x)) in self.table:
             return True
         if self.on_passive_array:
@@ -228,43 +230,40 @@ class Shadows:
         return False
 
     def find(self, x: Any) -> Shadow | None:
-        if not isinstance(x, np.ndarray):
-            entry = self.table.get(id(x))
-            if entry is None and isinstance(x, np.void):  # a record is a view of its array
-                return self.find(np.asarray(x))
-            return entry and entry[1]
-        owner = x if x.base is None else owner_of(x)
-        entry = self.table.get(id(owner))
+        if entry := self.table.get(id(x)):
+            own: Any = entry[1]
+            if type(own) is Slot or (own.is_plain and x.shape == own.shape and x.dtype == own.dtype):
+                return own  # type: ignore[no-any-return]
+        elif not isinstance(x, ndarray):
+            return self.find(np.asarray(x)) if isinstance(x, void) else None  # a record is a view
+        elif x.base is not None:
+            entry = self.table.get(id(owner_of(x)))
         if entry is None or x.dtype.kind not in "fcV":
             if self.on_passive_array:
                 self.on_passive_array(x)
             return None
-        region: Any = entry[1]
-        is_whole = owner is x and region.is_plain and x.shape == region.shape
-        return region if is_whole else Window(region, owner, x)
+        owner, region = entry
+        return Window(region, owner, x)  # type: ignore[arg-type]
 
     def add(self, x: Any) -> Shadow:
         """Makes a value active, if it is not yet."""
         if is_record_view(x):
             x = np.asarray(x)
-        is_array = isinstance(x, np.ndarray)
-        key = x if not is_array or x.base is None else owner_of(x)
+        is_array = isinstance(x, ndarray)
+        key = owner_of(x) if is_array and x.base is not None else x
         if id(key) not in self.table:
-            self.make_room(key.nbytes if is_array else 0)
-            shadow = Region(key) if is_array else Slot(x)
-            self.table[id(key)] = key, shadow
-            if key is x and (not is_array or shadow.is_plain):  # type: ignore[union-attr]
-                return shadow
+            self.enter(key, Region(key) if is_array else Slot(x))
         return self.find(x) or self.table[id(key)][1]
+
+    def enter(self, owner: Any, shadow: Slot | Region) -> None:
+        self._held += _ENTRY_BYTES + shadow.nbytes
+        if self._held > self._limit:
+            self._prune()
+        self.table[id(owner)] = owner, shadow
 
     def borrowed(self, x: Any) -> Any:
         """The array with a new owner, which makes it a separate input."""
         return x.copy() if overlaps_itself(x) else np.asarray(_Borrowed(x))
-
-    def make_room(self, nbytes: int) -> None:
-        self._held += _ENTRY_BYTES + nbytes
-        if self._held > self._limit:
-            self._prune()
 
     def _prune(self) -> None:
         """Forgets the values that only this table still refers to."""
@@ -272,7 +271,7 @@ class Shadows:
         alone = sys.getrefcount(probe[0])
         for key in [key for key, entry in self.table.items() if sys.getrefcount(entry[0]) <= alone]:
             del self.table[key]
-        self._held = sum(_ENTRY_BYTES + getattr(entry[1], "nbytes", 0) for entry in self.table.values())
+        self._held = sum(_ENTRY_BYTES + entry[1].nbytes for entry in self.table.values())
         self._limit = max(_FIRST_PRUNING, 2 * self._held)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy import ndarray  # which is quicker to look up than `np.ndarray`
 
 from adgen import cache
 from adgen.analysis.traits import OPERATORS
@@ -62,17 +63,19 @@ def fixes_integers_of(function: Callee) -> bool:
 def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> object:
     """What a step is specialised on. The numbers and arrays are appended to `leaves`."""
     cls = type(value)
-    if (cls is np.ndarray and value.dtype.names) or isinstance(value, np.void):
-        raise NoStep
-    if (cls is np.ndarray and not value.dtype.hasobject) or (cls not in SCALARS and is_device_array(value)):
-        leaves.append(value)
-        shape = value.shape
-        return np.ndarray, value.dtype, len(shape) if 1 not in shape else tuple([n == 1 for n in shape])
-    if fixes_integers and (cls is bool or (cls is int and abs(value) <= _LARGEST_FIXED_INTEGER)):
-        return None, cls, value
     if cls in SCALARS:
+        if fixes_integers and (cls is bool or (cls is int and abs(value) <= _LARGEST_FIXED_INTEGER)):
+            return None, cls, value
         leaves.append(value)
         return cls
+    if cls is ndarray or is_device_array(value):
+        dtype, shape = value.dtype, value.shape
+        if dtype.hasobject or dtype.names:
+            raise NoStep
+        leaves.append(value)
+        return ndarray, dtype, len(shape) if 1 not in shape else tuple([n == 1 for n in shape])
+    if isinstance(value, np.void):
+        raise NoStep
     if (cls is list or isinstance(value, tuple)) and len(value) + len(leaves) <= _MOST_LEAVES:
         return list if cls is list else tuple, *[describe(item, leaves, fixes_integers) for item in value]
     if cls is slice:
@@ -92,7 +95,7 @@ def _lowered(description: Any, inputs: LiveInputs, names: Iterator[str]) -> Valu
     if isinstance(description, type):
         return inputs.add(type_of_constant(description(0)), name := next(names), name)
     kind, *parts = description
-    if kind is np.ndarray:
+    if kind is ndarray:
         ones = parts[1] if isinstance(parts[1], tuple) else (False,) * parts[1]
         own = array(parts[0], tuple(1 if one else Size(may_be_one=False) for one in ones))
         return inputs.add(own, name := next(names), name)

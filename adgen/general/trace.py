@@ -16,6 +16,7 @@ import numpy as np
 
 from adgen.errors import NotStatic
 from adgen.frontend.expressions import OPERATOR_NAMES
+from adgen.frontend.inputs import cached_by_class
 from adgen.general.arrays import ArrayTrace, fault_here, is_installed, reachable
 from adgen.general.instrument import HOOK, Pattern
 from adgen.general.proxies import Compared, Context, Fields, Flat, Implicit, Items
@@ -46,7 +47,7 @@ def python_method(value: Any, name: str) -> FunctionType | None:
     return found if type(found) is FunctionType else None
 
 
-@functools.lru_cache(maxsize=1024)
+@cached_by_class
 def _has_implicit_methods(cls: type) -> bool:
     """Whether Python may run some of the user's code on an instance, with no call to be seen."""
     methods = (_class_attribute(cls.__mro__, name) for name in _IMPLICIT)
@@ -99,7 +100,7 @@ class Trace(ArrayTrace):
         return bool(self.callee(method)(x) if method else x)
 
     def tested(self, x: Any) -> Any:
-        return Implicit(self, x) if _has_implicit_methods(type(x)) else x  # type: ignore[arg-type]
+        return Implicit(self, x) if _has_implicit_methods(type(x)) else x
 
     def is_passive(self, variables: Callable[[], Any]) -> bool:
         """Checks a fixed-point loop. The passes that ran may be too few for the derivative, or none."""
@@ -120,7 +121,7 @@ class Trace(ArrayTrace):
     def contains(self, item: Any, container: Any) -> bool:
         if method := python_method(container, "__contains__"):
             return self.truth(self.callee(method)(container, item))
-        if self.is_implicit(item) or _has_implicit_methods(type(container)):  # type: ignore[arg-type]
+        if self.is_implicit(item) or _has_implicit_methods(type(container)):
             return bool(self.implicitly(operator.contains, container, item))
         return item in container
 

@@ -87,8 +87,7 @@ class DeviceShadows(Shadows):
             return super().add(x)
         allocation = allocation_of(x)
         if id(allocation) not in self.table:
-            self.make_room(allocation.size)
-            self.table[id(allocation)] = allocation, DeviceRegion(allocation)
+            self.enter(allocation, DeviceRegion(allocation))
         return self._window(x)
 
     def _window(self, x: Any) -> DeviceWindow:
