@@ -35,7 +35,10 @@ from adgen.optimise.copies import remove_copies
 from adgen.optimise.dead_code import remove_dead_code
 from adgen.optimise.guards import relax_constant_guards, relax_guards, silence_warnings, use_ieee_arithmetic
 from adgen.optimise.in_place import update_in_place
+from adgen.optimise.outer_products import gather_outer_products
 from adgen.optimise.simplify import simplify
+from adgen.optimise.sinking import sink_temporaries
+from adgen.optimise.stores import simplify_stores
 from adgen.request import Request
 from adgen.structs import struct
 from adgen.trees import Tree
@@ -207,7 +210,11 @@ class _Derivation:
         if request.find_nan:  # no array may be reused, since its culprits are kept by its identity
             run("taped", watch_finiteness)
         elif request.optimise:
-            run("taped", remove_copies, *([update_in_place] if request.backend == "numpy" else []))
+            run("taped", remove_copies)
+            if request.takes_shortcuts:
+                run("taped", gather_outer_products)
+            if request.backend == "numpy":
+                run("taped", simplify_stores, update_in_place, sink_temporaries)
         run("taped", use_ieee_arithmetic, *([silence_warnings] if request.mode != "pullback" else []))
 
 
@@ -226,6 +233,5 @@ def write_function(module: Module, derived: Derived, request: Request, interface
         printer = CupyPrinter(module, function, interface, written, **options)
         module.functions.append(printer.definition())
     else:
-        plain = request.is_nested or request.find_nan or not request.optimise
-        language = FunctionPrinter if plain else ShortcutPrinter
+        language = ShortcutPrinter if request.takes_shortcuts else FunctionPrinter
         module.functions.append(language(module, derived.function, interface, quotes=quotes).definition())

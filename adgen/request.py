@@ -29,6 +29,11 @@ class Request:
         if self.find_nan and self.backend == "cupy":
             raise DifferentiationError("the NaN finder does not run on CuPy", "Use NumPy while you search.")
 
+    @property
+    def takes_shortcuts(self) -> bool:
+        """Whether its code may use `runtime.shortcuts`, which have no derivative rules."""
+        return self.backend == "numpy" and self.optimise and not (self.is_nested or self.find_nan)
+
     @functools.cached_property
     def wrt_names(self) -> tuple[str, ...]:
         return (self.wrt,) if isinstance(self.wrt, str) else self.wrt

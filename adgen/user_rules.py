@@ -121,7 +121,7 @@ class RuleCall:
         other = "tangent" if self.rule.mode == "adjoint" else "adjoint"
         remedy = f'Give it a rule with mode="{other}" too.'
         trace, random = CallTrace(mode := Backward()), np.random.default_rng(0)
-        points = [helpers.mirror(3 * random.normal(size=np.shape(x)), x) for x in like]
+        points = [helpers.copy_like(3 * random.normal(size=np.shape(x)), x) for x in like]
         marked = [detached(x) for x in points]
         shadows = [trace.shadows.add(x) for x in marked]
         token = _transposing.set((*_transposing.get(), self.rule))
@@ -176,7 +176,7 @@ class RuleCall:
         if not isinstance(trace.mode, Backward):
             found = [(x, trace.shadows.find(x)) for x in inputs]
             tangents = [
-                helpers.mirror(shadow.get() if shadow else np.zeros_like(x), x) for x, shadow in found
+                helpers.copy_like(shadow.get() if shadow else np.zeros_like(x), x) for x, shadow in found
             ]
             value, tangent = self.run_tangent(self.rule.definition, tangents)
             return self._attached(trace, state, value, lambda *_: self.parts(tangent, floats_in(value)), list)

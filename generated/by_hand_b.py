@@ -13,44 +13,43 @@ import numpy as np
 def tanh_layer_b(A, v, x, y, *, out_b=1.0):
     """Adjoint of `tanh_layer` (by_hand.py:9) with respect to A, v."""
     A, v = as_float(A), as_float(v)
-    if not (fits(A, ..., "f") and fits(v, ..., "f") and fits(x, ...) and fits(y, ...)):
+    if not (are_floats(A, v) and are_plain(x, y)):
         from adgen.runtime import adjoint
 
         return adjoint("examples.by_hand", "tanh_layer", wrt=("A", "v"))(A, v, x, y, out_b=out_b)
 
-    t1 = A @ x
-    t2 = t1 + v
-    t3 = y - np.tanh(t2)
-    out = 0.5 * (t3**2).sum()
+    A_x = A @ x
+    tanh_input = A_x + v
+    difference = y - np.tanh(tanh_input)
+    out = 0.5 * (difference**2).sum()
     out_b = check_seed(out_b, out)
 
     with np.errstate(all="ignore"):
         # by_hand.py:11: return 0.5 * np.sum((y - np.tanh(A @ x + v)) ** 2)
-        t4 = np.square(1 / np.cosh(t2))
-        t5 = chain(unbroadcast(chain(2 * (0.5 * out_b), t3), t2), t4)
-        v_b = -unbroadcast(t5, v)
-        A_b = matmul_left_b(-unbroadcast(t5, t1), A, x)
-    return out, (mirror(A_b, A), mirror(v_b, v))
+        tanh_input_b = chain(unbroadcast(-out_b * difference, tanh_input), np.square(1 / np.cosh(tanh_input)))
+        v_b = unbroadcast(tanh_input_b, v)
+        A_b = matmul_left_b(unbroadcast(tanh_input_b, A_x), A, x)
+    return out, (copy_like(A_b, A), copy_like(v_b, v))
 
 
 def quadratic_form_b(A, v, *, out_b=1.0):
     """Adjoint of `quadratic_form` (by_hand.py:14) with respect to A, v."""
     A, v = as_float(A), as_float(v)
-    if not (fits(A, ..., "f") and fits(v, ..., "f")):
+    if not are_floats(A, v):
         from adgen.runtime import adjoint
 
         return adjoint("examples.by_hand", "quadratic_form", wrt=("A", "v"))(A, v, out_b=out_b)
 
-    t1 = v @ A
-    out = t1 @ v
+    v_A = v @ A
+    out = v_A @ v
     out_b = check_seed(out_b, out)
 
     # by_hand.py:15: return v @ A @ v
-    t2 = matmul_left_b(out_b, t1, v)
-    v_b = matmul_right_b(out_b, t1, v)
-    v_b = v_b + matmul_left_b(t2, v, A)
-    A_b = matmul_right_b(t2, v, A)
-    return out, (mirror(A_b, A), mirror(v_b, v))
+    v_A_b = matmul_left_b(out_b, v_A, v)
+    v_b = matmul_right_b(out_b, v_A, v)
+    v_b = v_b + matmul_left_b(v_A_b, v, A)
+    A_b = matmul_right_b(v_A_b, v, A)
+    return out, (copy_like(A_b, A), copy_like(v_b, v))
 
 
 def as_float(x):
@@ -60,23 +59,30 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
-def fits(x, pattern, dtypes="biuf"):
-    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
-    if type(x) in (list, tuple):
-        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
-    if type(x) is dict:
-        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
@@ -100,15 +106,24 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def unbroadcast(x_b, x):

@@ -12,12 +12,7 @@ import numpy as np
 def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
     """Adjoint of `misfit` (conductivity.py:30) with respect to log_conductivity."""
     log_conductivity = as_float(log_conductivity)
-    if not (
-        fits(log_conductivity, ..., "f")
-        and fits(starts, ...)
-        and fits(measured, ...)
-        and fits(steps, ...)
-    ):
+    if not (are_floats(log_conductivity) and are_plain(starts, measured, steps)):
         from adgen.runtime import adjoint
 
         return adjoint(
@@ -30,7 +25,7 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
     across = 0.5 * (conductivity[1:] + conductivity[:-1])
     along = 0.5 * (conductivity[:, 1:] + conductivity[:, :-1])
     u = np.copy(starts, order="C")
-    t1 = u.copy()
+    u_copy = u.copy()
     for _ in range(steps):
         down = across * (u[:, 1:] - u[:, :-1])
         right = along * (u[:, :, 1:] - u[:, :, :-1])
@@ -38,11 +33,11 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
             down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + right[:, 1:-1, 1:] - right[:, 1:-1, :-1]
         )
     error = u - measured
-    a = np.asarray(log_conductivity)
-    a2 = a[1:] - a[:-1]
-    a3 = np.asarray(log_conductivity)
-    a4 = a3[:, 1:] - a3[:, :-1]
-    roughness = (a2**2).sum() + (a4**2).sum()
+    array = np.asarray(log_conductivity)
+    difference = array[1:] - array[:-1]
+    array2 = np.asarray(log_conductivity)
+    difference2 = array2[:, 1:] - array2[:, :-1]
+    roughness = (difference**2).sum() + (difference2**2).sum()
     out = (error**2).sum() + SMOOTHING * roughness
     out_b = check_seed(out_b, out)
 
@@ -51,31 +46,30 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
         roughness_b = out_b * SMOOTHING
         error_b = chain(2 * out_b, error)
         # conductivity.py:32: roughness = np.sum(np.diff(log_conductivity, axis=0) ** 2) + np.sum(
-        t2 = 2 * roughness_b
-        a_b = t2 * a4
-        log_conductivity_b = zeros_for(a3)
-        log_conductivity_b[:, :-1] -= a_b
-        log_conductivity_b[:, 1:] += a_b
-        a_b = t2 * a2
-        a_b2 = zeros_for(a)
-        a_b2[:-1] -= a_b
-        a_b2[1:] += a_b
-        log_conductivity_b = log_conductivity_b + a_b2
+        log_conductivity_b = zeros_for(array2)
+        product = 2 * roughness_b
+        difference2_b = product * difference2
+        log_conductivity_b[:, :-1] -= difference2_b
+        log_conductivity_b[:, 1:] += difference2_b
+        difference_b = product * difference
+        array_b = zeros_for(array)
+        array_b[:-1] -= difference_b
+        array_b[1:] += difference_b
+        log_conductivity_b = log_conductivity_b + array_b
         # conductivity.py:31: error = temperatures(np.exp(log_conductivity), starts, steps) - measured
         u_b = unbroadcast(error_b, starts)
+        # conductivity.py:21: for _ in range(steps):
+        u_snapshots = {}
+        u_snapshots[0] = preserve(u_copy)
+        snapshot_steps = np.zeros(20, int)
         across_b = zeros_for(across)
         along_b = zeros_for(along)
-        # conductivity.py:21: for _ in range(steps):
-        t3 = max(steps, 0)
-        u_snapshots = {}
-        u_snapshots[0] = preserve(t1)
-        snapshot_steps = np.zeros(20, int)
         slot = 0
-        for step in reversed(range(t3)):
+        for step in reversed(range(max(steps, 0))):
             u = u_snapshots[slot].copy()
-            t4 = int(snapshot_steps[slot])
-            due = next_snapshot(t4, step + 1, 19 - slot)
-            for i in range(t4, step):
+            integer = int(snapshot_steps[slot])
+            due = next_snapshot(integer, step + 1, 19 - slot)
+            for i in range(integer, step):
                 # conductivity.py:22: down = across * (u[:, 1:] - u[:, :-1])
                 down = across * (u[:, 1:] - u[:, :-1])
                 # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
@@ -91,47 +85,47 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
                     slot += 1
             slot -= int(snapshot_steps[slot] == step)
             # conductivity.py:22: down = across * (u[:, 1:] - u[:, :-1])
-            t5 = u[:, 1:] - u[:, :-1]
-            down = across * t5
+            difference3 = u[:, 1:] - u[:, :-1]
+            down = across * difference3
             # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
-            t6 = u[:, :, 1:] - u[:, :, :-1]
-            right = along * t6
+            difference4 = u[:, :, 1:] - u[:, :, :-1]
+            right = along * difference4
             # conductivity.py:24: u[:, 1:-1, 1:-1] += DT * (
-            t7 = down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + right[:, 1:-1, 1:]
-            u[:, 1:-1, 1:-1] += DT * (t7 - right[:, 1:-1, :-1])
-            t8 = chain(DT, unbroadcast(u_b[:, 1:-1, 1:-1], t7))
+            total = down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + right[:, 1:-1, 1:]
+            u[:, 1:-1, 1:-1] += DT * (total - right[:, 1:-1, :-1])
             right_b = zeros_for(right)
-            right_b[:, 1:-1, :-1] -= unbroadcast(t8, right[:, 1:-1, :-1])
-            t9 = unbroadcast(t8, down[:, 1:, 1:-1])
-            right_b[:, 1:-1, 1:] += unbroadcast(t8, right[:, 1:-1, 1:])
+            difference5_b = chain(DT, unbroadcast(u_b[:, 1:-1, 1:-1], total))
+            right_b[:, 1:-1, :-1] -= unbroadcast(difference5_b, right[:, 1:-1, :-1])
+            right_b[:, 1:-1, 1:] += unbroadcast(difference5_b, right[:, 1:-1, 1:])
             down_b = zeros_for(down)
-            down_b[:, :-1, 1:-1] -= t9
-            down_b[:, 1:, 1:-1] += t9
+            difference6_b = unbroadcast(difference5_b, down[:, 1:, 1:-1])
+            down_b[:, :-1, 1:-1] -= difference6_b
+            down_b[:, 1:, 1:-1] += difference6_b
             # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
-            along_b2 = unbroadcast(chain(right_b, t6), along)
-            t10 = unbroadcast(chain(right_b, along), u[:, :, 1:])
-            u_b[:, :, 1:] += t10
-            u_b[:, :, :-1] -= t10
+            along_b2 = unbroadcast(chain(right_b, difference4), along)
+            difference4_b = unbroadcast(chain(right_b, along), u[:, :, 1:])
+            u_b[:, :, 1:] += difference4_b
+            u_b[:, :, :-1] -= difference4_b
             # conductivity.py:22: down = across * (u[:, 1:] - u[:, :-1])
-            across_b2 = unbroadcast(chain(down_b, t5), across)
-            t11 = unbroadcast(chain(down_b, across), u[:, 1:])
-            u_b[:, 1:] += t11
-            u_b[:, :-1] -= t11
+            across_b2 = unbroadcast(chain(down_b, difference3), across)
+            difference3_b = unbroadcast(chain(down_b, across), u[:, 1:])
+            u_b[:, 1:] += difference3_b
+            u_b[:, :-1] -= difference3_b
             # conductivity.py:21: for _ in range(steps):
             across_b = across_b + across_b2
             along_b = along_b + along_b2
         # conductivity.py:18: along = 0.5 * (conductivity[:, 1:] + conductivity[:, :-1])
-        t12 = 0.5 * along_b
+        total2_b = 0.5 * along_b
         conductivity_b = zeros_for(log_conductivity)
-        conductivity_b[:, :-1] += t12
-        conductivity_b[:, 1:] += t12
+        conductivity_b[:, :-1] += total2_b
+        conductivity_b[:, 1:] += total2_b
         # conductivity.py:17: across = 0.5 * (conductivity[1:] + conductivity[:-1])
-        t13 = 0.5 * across_b
-        conductivity_b[1:] += t13
-        conductivity_b[:-1] += t13
+        total3_b = 0.5 * across_b
+        conductivity_b[1:] += total3_b
+        conductivity_b[:-1] += total3_b
         # conductivity.py:31: error = temperatures(np.exp(log_conductivity), starts, steps) - measured
         log_conductivity_b = log_conductivity_b + chain(conductivity_b, conductivity)
-    return out, mirror(log_conductivity_b, log_conductivity)
+    return out, copy_like(log_conductivity_b, log_conductivity)
 
 
 def as_float(x):
@@ -141,23 +135,30 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
-def fits(x, pattern, dtypes="biuf"):
-    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
-    if type(x) in (list, tuple):
-        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
-    if type(x) is dict:
-        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
@@ -181,15 +182,24 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def zeros_for(x):

@@ -21,24 +21,24 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     expect(targets, "float64[:, :]", "targets")
 
     tape = []
-    t1 = layers[:-1]
+    layers_part = layers[:-1]
     activations = X
-    for i in range(len(t1)):
-        W, b = t1[i]
-        s1 = activations @ W
-        s2 = s1 + b
-        activations2 = np.tanh(s2)
-        tape.append((activations, outline(s1), s2))
+    for i in range(len(layers_part)):
+        W, b = layers_part[i]
+        activations_W = activations @ W
+        tanh_input = activations_W + b
+        activations2 = np.tanh(tanh_input)
+        tape.append((activations, outline(activations_W), tanh_input))
         activations = activations2
     W, b = layers[-1]
-    t2 = activations @ W
-    scores = t2 + b
+    activations_W2 = activations @ W
+    scores = activations_W2 + b
     # The shift keeps `exp` from overflowing.
-    t3 = scores.max(axis=1, keepdims=True)
-    shifted = scores - t3
-    t4 = np.exp(shifted)
-    t5 = t4.sum(axis=1, keepdims=True)
-    log_probabilities = shifted - np.log(t5)
+    max_scores = scores.max(axis=1, keepdims=True)
+    shifted = scores - max_scores
+    exp_shifted = np.exp(shifted)
+    sum_exp_shifted = exp_shifted.sum(axis=1, keepdims=True)
+    log_probabilities = shifted - np.log(sum_exp_shifted)
     out = -(targets * log_probabilities).sum() / len(targets)
     out_b = check_seed(out_b, out)
 
@@ -47,31 +47,31 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         log_probabilities_b = unbroadcast(-(out_b / len(targets)) * targets, log_probabilities)
         # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain_all(
-            sum_along(log_probabilities_b, 1, keepdims=True), t4, over=t5
+            sum_along(log_probabilities_b, 1, keepdims=True), exp_shifted, over=sum_exp_shifted
         )
         # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-        winners = scores == t3
+        winners = scores == max_scores
         count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
         scores_b = shifted_b + chain_all(-sum_along(shifted_b, 1, keepdims=True), winners, over=count)
         # deep_network.py:22: return activations @ W + b
-        t6 = unbroadcast(scores_b, t2)
         b_b = unbroadcast(scores_b, b)
-        activations_b = t6 @ W.T
-        W_b = activations.T @ t6
+        activations_W2_b = unbroadcast(scores_b, activations_W2)
+        activations_b = activations_W2_b @ W.T
+        W_b = activations.T @ activations_W2_b
         # deep_network.py:21: W, b = layers[-1]
         layers_b = zeros_for(layers)
         layers_b[-1][1] += b_b
         layers_b[-1][0] += W_b
-        for i in reversed(range(len(t1))):
-            activations, s1, s2 = tape.pop()
-            W, b = t1[i]
+        for i in reversed(range(len(layers_part))):
+            activations, activations_W, tanh_input = tape.pop()
+            W, b = layers_part[i]
             # deep_network.py:20: activations = np.tanh(activations @ W + b)
-            t7 = chain(activations_b, np.square(1 / np.cosh(s2)))
-            t8 = unbroadcast(t7, s1)
-            layers_b[:-1][i][1] += unbroadcast(t7, b)
-            activations_b = t8 @ W.T
-            layers_b[:-1][i][0] += activations.T @ t8
-    return out, mirror(layers_b, layers)
+            tanh_input_b = chain(activations_b, np.square(1 / np.cosh(tanh_input)))
+            layers_b[:-1][i][1] += unbroadcast(tanh_input_b, b)
+            activations_W_b = unbroadcast(tanh_input_b, activations_W)
+            activations_b = activations_W_b.dot(W.T)
+            layers_b[:-1][i][0] += activations.T.dot(activations_W_b)
+    return out, copy_like(layers_b, layers)
 
 
 def expect(x, wanted, name):
@@ -107,18 +107,20 @@ def expect_nested(x, wanted, name):
     return type(x)([expect_nested(x[i], item, f"{name}[{i}]") for i, item in enumerate(wanted)])
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
 def outline(x):
-    """A stand-in with the shape and dtype of `x`, which takes no memory."""
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+    """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
+    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+        return x
+    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
 
 def check_seed(seed, x):
@@ -155,15 +157,24 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -176,11 +187,12 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+        return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
 
 
 def chain_all(derivative, *partials, over=None):
@@ -188,8 +200,7 @@ def chain_all(derivative, *partials, over=None):
     result = derivative if over is None else derivative / over
     for partial in partials:
         result = result * partial
-    probe = np.vdot(result, result)
-    if probe == probe:
+    if not has_nan(result):
         return result
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))
 

@@ -28,55 +28,60 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     X = to_device(X)
     targets = to_device(targets)
     tape = []
-    t1 = layers[:-1]
+    layers_part = layers[:-1]
     activations = X
-    for i in range(len(t1)):
-        W, b = t1[i]
-        s1 = activations @ W
-        s2, activations2 = activations_kernel(s1, b)
-        tape.append((activations, outline(s1), s2))
+    for i in range(len(layers_part)):
+        W, b = layers_part[i]
+        activations_W = activations @ W
+        tanh_input, activations2 = activations_kernel(activations_W, b)
+        tape.append((activations, outline(activations_W), tanh_input))
         activations = activations2
     W, b = layers[-1]
-    t2 = activations @ W
-    scores = t2 + b
+    activations_W2 = activations @ W
+    scores = activations_W2 + b
     # The shift keeps `exp` from overflowing.
-    t3 = scores.max(axis=1, keepdims=True)
-    t4 = exp_kernel(scores, t3)
-    t5 = t4.sum(axis=1, keepdims=True)
-    t6 = mul_kernel(scores, t3, cp.log(t5), targets)
-    out = out_kernel(t6.sum(), len(targets))
+    max_scores = scores.max(axis=1, keepdims=True)
+    exp_shifted = exp_kernel(scores, max_scores)
+    log_input = exp_shifted.sum(axis=1, keepdims=True)
+    product = mul_kernel(scores, max_scores, cp.log(log_input), targets)
+    out = out_kernel(product.sum(), len(targets))
     out_b = check_seed(out_b, out)
 
     # deep_network.py:29: return -np.sum(targets * log_probabilities) / len(targets)
-    t7 = mul_kernel2(out_b, len(targets), targets)
-    log_probabilities_b = unbroadcast(t7, scores)
+    product2 = mul_kernel2(out_b, len(targets), targets)
+    log_probabilities_b = unbroadcast(product2, scores)
     # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-    t8 = log_probabilities_b.sum(axis=1, keepdims=True)
+    minus_log_log_input_b = log_probabilities_b.sum(axis=1, keepdims=True)
     # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    t9 = sum_kernel(t8, t5, t4, log_probabilities_b, axis=1, keepdims=True)
-    count = count_kernel(scores, t3, axis=1, keepdims=True)
+    minus_max_scores_b = sum_kernel(
+        minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b, axis=1, keepdims=True
+    )
+    count = count_kernel(scores, max_scores, axis=1, keepdims=True)
     # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    scores_b = scores_b_kernel(t8, t5, t4, log_probabilities_b, t9, scores, t3, count)
+    scores_b = scores_b_kernel(
+        minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b, minus_max_scores_b, scores,
+        max_scores, count
+    )
     # deep_network.py:22: return activations @ W + b
-    t10 = unbroadcast(scores_b, t2)
+    activations_W2_b = unbroadcast(scores_b, activations_W2)
     b_b = unbroadcast(scores_b, b)
-    activations_b = t10 @ W.T
-    W_b = activations.T @ t10
+    activations_b = activations_W2_b @ W.T
+    W_b = activations.T @ activations_W2_b
     # deep_network.py:21: W, b = layers[-1]
     layers_b = zeros_for(layers)
     layers_b[-1][1] += b_b
     layers_b[-1][0] += W_b
-    for i in reversed(range(len(t1))):
-        activations, s1, s2 = tape.pop()
-        W, b = t1[i]
+    for i in reversed(range(len(layers_part))):
+        activations, activations_W, tanh_input = tape.pop()
+        W, b = layers_part[i]
         # deep_network.py:20: activations = np.tanh(activations @ W + b)
-        t11 = chain_kernel(s2, activations_b)
-        t12 = unbroadcast(t11, s1)
-        layers_b[:-1][i][1] += unbroadcast(t11, b)
-        activations_b = t12 @ W.T
-        layers_b[:-1][i][0] += activations.T @ t12
-    return out, mirror(layers_b, layers)
+        tanh_input_b = chain_kernel(tanh_input, activations_b)
+        activations_W_b = unbroadcast(tanh_input_b, activations_W)
+        layers_b[:-1][i][1] += unbroadcast(tanh_input_b, b)
+        activations_b = activations_W_b @ W.T
+        layers_b[:-1][i][0] += activations.T @ activations_W_b
+    return out, copy_like(layers_b, layers)
 
 
 def expect(x, wanted, name):
@@ -125,12 +130,12 @@ def to_device(x):
     return cp.asarray(x)
 
 
-def mirror(x_b, x):
+def copy_like(x_b, x):
     """A derivative of its own, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)(mirror(x_b[i], item) for i, item in enumerate(x))
+        return type(x)(copy_like(x_b[i], item) for i, item in enumerate(x))
     return cp.array(x_b, cp.result_type(x))
 
 
@@ -201,11 +206,11 @@ KERNEL_OPTIONS = ("--fmad=false",)
 
 
 exp_kernel = cp.ElementwiseKernel(
-    "float64 scores, float64 t3",
-    "float64 t4",
+    "float64 scores, float64 max_scores",
+    "float64 exp_shifted",
     """
-    double shifted = scores - t3;
-    t4 = exp(shifted);
+    double shifted = scores - max_scores;
+    exp_shifted = exp(shifted);
     """,
     "exp_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -214,12 +219,12 @@ exp_kernel = cp.ElementwiseKernel(
 
 
 mul_kernel = cp.ElementwiseKernel(
-    "float64 scores, float64 t3, float64 x, float64 targets",
-    "float64 t6",
+    "float64 scores, float64 max_scores, float64 x, float64 targets",
+    "float64 product",
     """
-    double shifted = scores - t3;
+    double shifted = scores - max_scores;
     double log_probabilities = shifted - x;
-    t6 = targets * log_probabilities;
+    product = targets * log_probabilities;
     """,
     "mul_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -239,8 +244,8 @@ out_kernel = cp.ElementwiseKernel(
 
 mul_kernel2 = cp.ElementwiseKernel(
     "float64 out_b, int64 x, float64 targets",
-    "float64 t7",
-    "t7 = -(out_b / (double)x) * targets;",
+    "float64 product2",
+    "product2 = -(out_b / (double)x) * targets;",
     "mul_kernel2",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,
@@ -248,22 +253,27 @@ mul_kernel2 = cp.ElementwiseKernel(
 
 
 sum_kernel = cp.ReductionKernel(
-    "float64 t8, float64 t5, float64 t4, float64 log_probabilities_b",
-    "float64 t9",
-    "log_probabilities_b - chain(chain_over(t8, t5), t4)",
+    "float64 minus_log_log_input_b, float64 log_input, float64 exp_shifted, float64 log_probabilities_b",
+    "float64 minus_max_scores_b",
+    "term(minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b)",
     "a + b",
-    "t9 = a",
+    "minus_max_scores_b = a",
     "0",
     "sum_kernel",
-    preamble=KERNEL_PREAMBLE,
+    preamble=KERNEL_PREAMBLE + """
+    __device__ double term(double minus_log_log_input_b, double log_input, double exp_shifted, double log_probabilities_b) {
+        double shifted_b = log_probabilities_b - chain(chain_over(minus_log_log_input_b, log_input), exp_shifted);
+        return shifted_b;
+    }
+    """,
     options=KERNEL_OPTIONS,
 )
 
 
 count_kernel = cp.ReductionKernel(
-    "float64 scores, float64 t3",
+    "float64 scores, float64 max_scores",
     "float64 count",
-    "(double)(scores == t3)",
+    "(double)(scores == max_scores)",
     "a + b",
     "count = a",
     "0",
@@ -274,11 +284,12 @@ count_kernel = cp.ReductionKernel(
 
 
 scores_b_kernel = cp.ElementwiseKernel(
-    "float64 t8, float64 t5, float64 t4, float64 log_probabilities_b, float64 t9, float64 scores, float64 t3, float64 count",
+    "float64 minus_log_log_input_b, float64 log_input, float64 exp_shifted, float64 log_probabilities_b, float64 minus_max_scores_b, float64 scores, float64 max_scores, float64 count",
     "float64 scores_b",
     """
-    double shifted_b = log_probabilities_b - chain(chain_over(t8, t5), t4);
-    scores_b = shifted_b + chain(chain_over(-t9, count), (double)(scores == t3));
+    double shifted_b = log_probabilities_b - chain(chain_over(minus_log_log_input_b, log_input), exp_shifted);
+    double part = chain(chain_over(-minus_max_scores_b, count), (double)(scores == max_scores));
+    scores_b = shifted_b + part;
     """,
     "scores_b_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -287,11 +298,11 @@ scores_b_kernel = cp.ElementwiseKernel(
 
 
 activations_kernel = cp.ElementwiseKernel(
-    "float64 s1, float64 b",
-    "float64 s2, float64 activations2",
+    "float64 activations_W, float64 b",
+    "float64 tanh_input, float64 activations2",
     """
-    s2 = s1 + b;
-    activations2 = tanh(s2);
+    tanh_input = activations_W + b;
+    activations2 = tanh(tanh_input);
     """,
     "activations_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -300,9 +311,9 @@ activations_kernel = cp.ElementwiseKernel(
 
 
 chain_kernel = cp.ElementwiseKernel(
-    "float64 s2, float64 activations_b",
-    "float64 t11",
-    "t11 = chain(activations_b, square(1.0 / cosh(s2)));",
+    "float64 tanh_input, float64 activations_b",
+    "float64 tanh_input_b",
+    "tanh_input_b = chain(activations_b, square(1.0 / cosh(tanh_input)));",
     "chain_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,

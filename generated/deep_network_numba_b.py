@@ -36,12 +36,12 @@ def loss_b(layers, X, targets, *, out_b=1.0):
 
     tape = []
     out_b = check_seed(out_b, np.float64(0.0))
-    t1 = layers[:-1]
+    layers_part = layers[:-1]
     activations = X
-    for i in range(len(t1)):
-        W, b = t1[i]
-        t2, s2, activations2 = loss_b_run(activations, W, b)
-        tape.append((activations, t2, s2))
+    for i in range(len(layers_part)):
+        W, b = layers_part[i]
+        outline_out, tanh_input, activations2 = loss_b_run(activations, W, b)
+        tape.append((activations, outline_out, tanh_input))
         activations = activations2
     W, b = layers[-1]
     b_b, W_b, activations_b, out = loss_b_run2(activations, W, b, targets, out_b)
@@ -51,30 +51,30 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         layers_b = zeros_for(layers)
         layers_b[-1][1] += b_b
         layers_b[-1][0] += W_b
-        for i in reversed(range(len(t1))):
-            activations, s1, s2 = tape.pop()
-            W, b = t1[i]
-            t3, t4 = loss_b_run3(s2, activations_b, s1, b)
+        for i in reversed(range(len(layers_part))):
+            activations, activations_W, tanh_input = tape.pop()
+            W, b = layers_part[i]
+            term, activations_W_b = loss_b_run3(tanh_input, activations_b, activations_W, b)
             # deep_network.py:20: activations = np.tanh(activations @ W + b)
-            layers_b[:-1][i][1] += t3
-            activations_b = t4 @ W.T
-            layers_b[:-1][i][0] += activations.T @ t4
-    return out, mirror(layers_b, layers)
+            layers_b[:-1][i][1] += term
+            activations_b = activations_W_b @ W.T
+            layers_b[:-1][i][0] += activations.T @ activations_W_b
+    return out, copy_like(layers_b, layers)
 
 
 def loss_b_run(activations, W, b):
     results = run_kernel(loss_b_kernel, np.ascontiguousarray(activations), np.ascontiguousarray(W), b)
     if results is None:  # the kernel gave up
         return loss_b_numpy(activations, W, b)
-    x, s2, activations_2 = results
-    return (x, s2, activations_2)
+    x, tanh_input, activations_2 = results
+    return (x, tanh_input, activations_2)
 
 
 def loss_b_numpy(activations, W, b):
-    s1 = activations @ W
-    s2 = s1 + b
-    activations = np.tanh(s2)
-    return outline(s1), s2, activations
+    activations_W = activations @ W
+    tanh_input = activations_W + b
+    activations = np.tanh(tanh_input)
+    return outline(activations_W), tanh_input, activations
 
 
 def loss_b_run2(activations, W, b, targets, out_b):
@@ -86,14 +86,14 @@ def loss_b_run2(activations, W, b, targets, out_b):
 
 
 def loss_b_numpy2(activations, W, b, targets, out_b):
-    t1 = activations @ W
-    scores = t1 + b
+    activations_W = activations @ W
+    scores = activations_W + b
     # The shift keeps `exp` from overflowing.
-    t2 = scores.max(axis=1, keepdims=True)
-    shifted = scores - t2
-    t3 = np.exp(shifted)
-    t4 = t3.sum(axis=1, keepdims=True)
-    log_probabilities = shifted - np.log(t4)
+    max_scores = scores.max(axis=1, keepdims=True)
+    shifted = scores - max_scores
+    exp_shifted = np.exp(shifted)
+    sum_exp_shifted = exp_shifted.sum(axis=1, keepdims=True)
+    log_probabilities = shifted - np.log(sum_exp_shifted)
     out = -(targets * log_probabilities).sum() / len(targets)
 
     with np.errstate(all="ignore"):
@@ -101,33 +101,32 @@ def loss_b_numpy2(activations, W, b, targets, out_b):
         log_probabilities_b = unbroadcast(-(out_b / len(targets)) * targets, log_probabilities)
         # deep_network.py:28: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain(
-            chain_over(log_probabilities_b.sum(axis=1, keepdims=True), t4), t3
+            chain_over(log_probabilities_b.sum(axis=1, keepdims=True), sum_exp_shifted), exp_shifted
         )
         # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
-        winners = scores == t2
+        winners = scores == max_scores
         count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
         scores_b = shifted_b + chain(chain_over(-shifted_b.sum(axis=1, keepdims=True), count), winners)
         # deep_network.py:22: return activations @ W + b
-        t5 = unbroadcast(scores_b, t1)
+        activations_W_b = unbroadcast(scores_b, activations_W)
         b_b = unbroadcast(scores_b, b)
-        activations_b = t5 @ W.T
-        W_b = activations.T @ t5
+        activations_b = activations_W_b @ W.T
+        W_b = activations.T @ activations_W_b
     return b_b, W_b, activations_b, out
 
 
-def loss_b_run3(s2, activations_b, s1, b):
-    results = run_kernel(loss_b_kernel3, s2, activations_b, s1, b)
+def loss_b_run3(tanh_input, activations_b, activations_W, b):
+    results = run_kernel(loss_b_kernel3, tanh_input, activations_b, activations_W, b)
     if results is None:  # the kernel gave up
-        return loss_b_numpy3(s2, activations_b, s1, b)
+        return loss_b_numpy3(tanh_input, activations_b, activations_W, b)
     x, x_2 = results
     return (x, x_2)
 
 
-def loss_b_numpy3(s2, activations_b, s1, b):
-
+def loss_b_numpy3(tanh_input, activations_b, activations_W, b):
     # deep_network.py:20: activations = np.tanh(activations @ W + b)
-    t1 = chain(activations_b, np.square(1 / np.cosh(s2)))
-    return unbroadcast(t1, b), unbroadcast(t1, s1)
+    tanh_input_b = chain(activations_b, np.square(1 / np.cosh(tanh_input)))
+    return unbroadcast(tanh_input_b, b), unbroadcast(tanh_input_b, activations_W)
 
 
 def expect(x, wanted, name):
@@ -198,8 +197,10 @@ def run_kernel(compiled, *args):
 
 
 def outline(x):
-    """A stand-in with the shape and dtype of `x`, which takes no memory."""
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+    """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
+    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+        return x
+    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
 
 def as_distinct(builder, pointer):
@@ -816,15 +817,24 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -837,11 +847,12 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+        return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
 
 
 @intrinsic
@@ -917,12 +928,12 @@ def times(_typing, a, b):
     return guarded_operation(max(a, b), divides=False, branches=False)
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
@@ -968,11 +979,11 @@ def loss_b_kernel(workspace, activations, W, b):
     (b_n0,) = b.shape
     if (activations_n1 != W_n0) | (W_n1 != b_n0):
         return None
-    s1 = scratch(workspace, (activations_n0, W_n1), np.float64)
-    matmul_into(s1, activations, False, W, False, False)
-    s2 = np.empty((activations_n0, W_n1), np.float64)
+    activations_W = scratch(workspace, (activations_n0, W_n1), np.float64)
+    matmul_into(activations_W, activations, False, W, False, False)
+    tanh_input = np.empty((activations_n0, W_n1), np.float64)
     activations2 = np.empty((activations_n0, W_n1), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, s1, b, s2, activations2), (), ())
+    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), (), ())
     if failed:
         return None
     size = activations_n0 * W_n1
@@ -981,16 +992,16 @@ def loss_b_kernel(workspace, activations, W, b):
     for i0 in range(size):
         t_flat[i0] = 0.0
     end_of_nest(True)
-    return (t1, s2, activations2)
+    return (t1, tanh_input, activations2)
 
 
-def loss_b_part(part, parts, activations_n0, W_n1, s1, b, s2, activations2):
+def loss_b_part(part, parts, activations_n0, W_n1, activations_W, b, tanh_input, activations2):
     start, stop = share(activations_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)
         for i1 in range(W_n1):
-            s2[i0, i1] = s1[i0, i1] + b[i1]
-            activations2[i0, i1] = tanh(s2[i0, i1])
+            tanh_input[i0, i1] = activations_W[i0, i1] + b[i1]
+            activations2[i0, i1] = tanh(tanh_input[i0, i1])
         end_of_nest(True)
     return ()
 
@@ -1075,22 +1086,22 @@ def loss_b_part2(part, parts, activations_n0, W_n1, t1, b, targets_n1, targets, 
 
 
 @kernel(cache=True)
-def loss_b_kernel3(workspace, s2, activations_b, s1, b):
+def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     workspace[0] = 64
-    s2_n0, s2_n1 = s2.shape
+    tanh_input_n0, tanh_input_n1 = tanh_input.shape
     activations_b_n0, activations_b_n1 = activations_b.shape
-    s1_n0, s1_n1 = s1.shape
+    activations_W_n0, activations_W_n1 = activations_W.shape
     (b_n0,) = b.shape
-    if (activations_b_n1 != s2_n1) | (activations_b_n0 != s2_n0) | (s1_n0 != activations_b_n0):
+    if (activations_b_n1 != tanh_input_n1) | (activations_b_n0 != tanh_input_n0) | (activations_W_n0 != activations_b_n0):
         return None
-    if (s1_n1 != activations_b_n1) | (b_n0 != s1_n1):
+    if (activations_W_n1 != activations_b_n1) | (b_n0 != activations_W_n1):
         return None
-    t1 = scratch(workspace, (s1_n1,), np.float64)
-    for i0 in range(s1_n1):
+    t1 = scratch(workspace, (activations_W_n1,), np.float64)
+    for i0 in range(activations_W_n1):
         t1[i0] = 0.0
     end_of_nest(True)
-    t2 = np.empty((s1_n0, b_n0), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part3", s2_n0, s2_n0 * (100 + s2_n1 * 65), (s2_n0, s2_n1, s2, activations_b, s1_n1, s1_n0, b_n0, t2), (), (t1,))
+    t2 = np.empty((activations_W_n0, b_n0), np.float64)
+    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (), (t1,))
     if failed:
         return None
     t6 = np.empty((b_n0,), np.float64)
@@ -1100,12 +1111,12 @@ def loss_b_kernel3(workspace, s2, activations_b, s1, b):
     return (t6, t2)
 
 
-def loss_b_part3(part, parts, s2_n0, s2_n1, s2, activations_b, s1_n1, s1_n0, b_n0, t2, t1):
-    start, stop = share(s2_n0, part, parts)
+def loss_b_part3(part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
+    start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)
-        for i1 in range(s2_n1):
-            t3 = exp(s2[i0, i1])
+        for i1 in range(tanh_input_n1):
+            t3 = exp(tanh_input[i0, i1])
             t4 = 1.0 / (0.5 * t3 + 0.5 / t3)
             t5 = times(activations_b[i0, i1], t4 * t4)
             t1[i1] += t5

@@ -80,12 +80,21 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]

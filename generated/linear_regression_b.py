@@ -12,21 +12,21 @@ import numpy as np
 def loss_b(w, X, y, *, out_b=1.0):
     """Adjoint of `loss` (linear_regression.py:15) with respect to w."""
     w = as_float(w)
-    if not (fits(w, ..., "f") and fits(X, ...) and fits(y, ...)):
+    if not (are_floats(w) and are_plain(X, y)):
         from adgen.runtime import adjoint
 
         return adjoint("examples.linear_regression", "loss", wrt="w")(w, X, y, out_b=out_b)
 
-    t1 = X @ w
-    residual = t1 - y
+    X_w = X @ w
+    residual = X_w - y
     out = 0.5 * (residual**2).mean()
     out_b = check_seed(out_b, out)
 
     # linear_regression.py:17: return 0.5 * np.mean(residual**2)
-    residual_b = 2 * (0.5 * out_b / max(residual.size, 1)) * residual
+    residual_b = out_b / max(residual.size, 1) * residual
     # linear_regression.py:16: residual = X @ w - y
-    w_b = matmul_right_b(unbroadcast(residual_b, t1), X, w)
-    return out, mirror(w_b, w)
+    w_b = matmul_right_b(unbroadcast(residual_b, X_w), X, w)
+    return out, copy_like(w_b, w)
 
 
 def as_float(x):
@@ -36,23 +36,30 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
-def fits(x, pattern, dtypes="biuf"):
-    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
-    if type(x) in (list, tuple):
-        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
-    if type(x) is dict:
-        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 

@@ -25,15 +25,15 @@ def loss_b(w, X, y, *, out_b=1.0):
     w = to_device(w)
     X = to_device(X)
     y = to_device(y)
-    t1 = X @ w
-    residual, t2 = pow_kernel(t1, y)
-    out = 0.5 * t2.mean()
+    X_w = X @ w
+    residual, residual_squared = pow_kernel(X_w, y)
+    out = 0.5 * residual_squared.mean()
     out_b = check_seed(out_b, out)
 
     # linear_regression.py:17: return 0.5 * np.mean(residual**2)
     residual_b = residual_b_kernel(out_b, max(residual.size, 1), residual)
     # linear_regression.py:16: residual = X @ w - y
-    w_b = unbroadcast(residual_b, t1) @ X
+    w_b = unbroadcast(residual_b, X_w) @ X
     return out, w_b
 
 
@@ -106,11 +106,11 @@ KERNEL_OPTIONS = ("--fmad=false",)
 
 
 pow_kernel = cp.ElementwiseKernel(
-    "float64 t1, float64 y",
-    "float64 residual, float64 t2",
+    "float64 x_w, float64 y",
+    "float64 residual, float64 residual_squared",
     """
-    residual = t1 - y;
-    t2 = square(residual);
+    residual = x_w - y;
+    residual_squared = square(residual);
     """,
     "pow_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -121,7 +121,7 @@ pow_kernel = cp.ElementwiseKernel(
 residual_b_kernel = cp.ElementwiseKernel(
     "float64 out_b, int64 x, float64 residual",
     "float64 residual_b",
-    "residual_b = 2.0 * (0.5 * out_b / (double)x) * residual;",
+    "residual_b = out_b / (double)x * residual;",
     "residual_b_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,

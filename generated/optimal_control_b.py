@@ -12,14 +12,7 @@ import numpy as np
 def cost_b(u, A, B, x, target, horizon, *, out_b=1.0):
     """Adjoint of `cost` (optimal_control.py:14) with respect to u."""
     u = as_float(u)
-    if not (
-        fits(u, [...], "f")
-        and fits(A, ...)
-        and fits(B, ...)
-        and fits(x, ...)
-        and fits(target, ...)
-        and fits(horizon, ...)
-    ):
+    if not (are_plain(A, B, x, target, horizon) and fits(u, [...], "f")):
         from adgen.runtime import adjoint
 
         return adjoint("examples.optimal_control", "cost", wrt="u")(u, A, B, x, target, horizon, out_b=out_b)
@@ -29,35 +22,37 @@ def cost_b(u, A, B, x, target, horizon, *, out_b=1.0):
     total = 0.0
     for i in range(len(u)):
         control = u[i]
-        s1 = 0.5 * dt
-        s2 = x - target
-        total = total + s1 * (np.sum(s2**2) + np.sum(control**2))
+        half_dt = 0.5 * dt
+        x_minus_target = x - target
+        total = total + half_dt * (np.sum(x_minus_target**2) + np.sum(control**2))
         # explicit Euler step, which is of first order
-        s3 = A @ x
-        s4 = B @ control
-        s5 = s3 + s4
-        s6 = dt * s5
-        x2 = x + s6
-        tape.append((x, s1, s2, outline(s3), outline(s4), outline(s5), outline(s6)))
+        A_x = A @ x
+        B_control = B @ control
+        total2 = A_x + B_control
+        product = dt * total2
+        x2 = x + product
+        tape.append(
+            (x, half_dt, x_minus_target, outline(A_x), outline(B_control), outline(total2), outline(product))
+        )
         x = x2
     total_b = check_seed(out_b, total)
-    u_b = zeros_for(u)
 
+    u_b = zeros_for(u)
     x_b = zeros_for(x)
     for i in reversed(range(len(u))):
-        x, s1, s2, s3, s4, s5, s6 = tape.pop()
+        x, half_dt, x_minus_target, A_x, B_control, total2, product = tape.pop()
         control = u[i]
         # optimal_control.py:20: x = x + dt * (A @ x + B @ control)
-        t1 = unbroadcast(unbroadcast(x_b, s6) * dt, s5)
-        control_b = matmul_right_b(unbroadcast(t1, s4), B, control)
-        x_b = x_b + matmul_right_b(unbroadcast(t1, s3), A, x)
+        total2_b = unbroadcast(unbroadcast(x_b, product) * dt, total2)
+        control_b = matmul_right_b(unbroadcast(total2_b, B_control), B, control)
+        x_b = x_b + matmul_right_b(unbroadcast(total2_b, A_x), A, x)
         # optimal_control.py:18: total += 0.5 * dt * (np.sum((x - target) ** 2) + np.sum(control**2))
-        t2 = 2 * sum_all(unbroadcast(total_b, horizon) * s1)
-        control_b = control_b + t2 * control
-        x_b = x_b + unbroadcast(t2 * s2, x)
+        product2 = 2 * sum_all(unbroadcast(total_b, horizon) * half_dt)
+        control_b = control_b + product2 * control
+        x_b = x_b + unbroadcast(product2 * x_minus_target, x)
         # optimal_control.py:17: for control in u:
         u_b[i] += control_b
-    return total, mirror(u_b, u)
+    return total, copy_like(u_b, u)
 
 
 def as_float(x):
@@ -67,29 +62,47 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
+
+
 def fits(x, pattern, dtypes="biuf"):
     """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
     if type(x) in (list, tuple):
         return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
     if type(x) is dict:
         return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+    return are_floats(x) if dtypes == "f" else are_plain(x)
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
 def outline(x):
-    """A stand-in with the shape and dtype of `x`, which takes no memory."""
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+    """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
+    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+        return x
+    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
 
 def check_seed(seed, x):

@@ -12,16 +12,16 @@ import numpy as np
 def residual_d(S, A, R, Q, *, S_d):
     """Tangent of `residual` (riccati.py:11) with respect to S."""
     S = as_float(S)
-    if not (fits(S, ..., "f") and fits(A, ...) and fits(R, ...) and fits(Q, ...)):
+    if not (are_floats(S) and are_plain(A, R, Q)):
         from adgen.runtime import tangent
 
         return tangent("examples.riccati", "residual", wrt="S")(S, A, R, Q, S_d=S_d)
 
     S_d = check_seed(S_d, S)
-    t1 = S @ R
-    t2 = S_d @ R @ S + t1 @ S_d
-    out = np.transpose(A) @ S + S @ A - t1 @ S + Q
-    return out, mirror(spread(np.transpose(A) @ S_d + S_d @ A - t2, out), out)
+    S_R = S @ R
+    product_d = S_d @ R @ S + S_R @ S_d
+    out = np.transpose(A) @ S + S @ A - S_R @ S + Q
+    return out, copy_like(spread(np.transpose(A) @ S_d + S_d @ A - product_d, out), out)
 
 
 def as_float(x):
@@ -31,23 +31,30 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
-def fits(x, pattern, dtypes="biuf"):
-    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
-    if type(x) in (list, tuple):
-        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
-    if type(x) is dict:
-        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
 
 
-def mirror(x_b, x):
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 

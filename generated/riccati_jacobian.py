@@ -12,57 +12,65 @@ import numpy as np
 def residual_jacobian(S, A, R, Q):
     """Jacobian of `residual` (riccati.py:11) with respect to S."""
     S = as_float(S)
-    if not (fits(S, ..., "f") and fits(A, ...) and fits(R, ...) and fits(Q, ...)):
+    if not (are_floats(S) and are_plain(A, R, Q)):
         from adgen.runtime import jacobian
 
         return jacobian("examples.riccati", "residual", wrt="S")(S, A, R, Q)
 
-    t1 = np.transpose(A) @ S
-    t2 = S @ A
-    t3 = t1 + t2
-    t4 = S @ R
-    t5 = t4 @ S
-    t6 = t3 - t5
-    value = t6 + Q
+    A_T_S = np.transpose(A) @ S
+    S_A = S @ A
+    total = A_T_S + S_A
+    S_R = S @ R
+    product = S_R @ S
+    difference = total - product
+    value = difference + Q
     matrix = np.empty((value.size, np.size(S)), np.result_type(S, value))
     if value.ndim == 0:
         result = False
     else:
-        v1 = np.ndim(S) == 0
-        result = v1 if v1 else matrix.shape[1] <= matrix.shape[0]
-
+        is_equal = np.ndim(S) == 0
+        result = is_equal if is_equal else matrix.shape[1] <= matrix.shape[0]
     if result:
         blocks = (matrix.shape[1] + 63) // 64
         width = (matrix.shape[1] + blocks - 1) // max(blocks, 1)
         # riccati.py:12: return A.T @ S + S @ A - S @ R @ S + Q
-        t14 = room_for_directions(value, width)
+        room_for_directions_out = room_for_directions(value, width)
         for block in range(blocks):
             start = min(block * width, matrix.shape[1] - width)
-            t15 = unit_vectors_for(S, start, width)
-            t16 = directions_times(directions_times(t15, R), S) + times_directions(t4, t15)
+            unit_vectors_for_S = unit_vectors_for(S, start, width)
+            total2 = directions_times(
+                directions_times(unit_vectors_for_S, R), S
+            ) + times_directions(S_R, unit_vectors_for_S)
             matrix[:, start : start + width] = as_columns(
                 cast(
-                    spread(times_directions(np.transpose(A), t15) + directions_times(t15, A) - t16, t14),
+                    spread(
+                        times_directions(
+                            np.transpose(A), unit_vectors_for_S
+                        ) + directions_times(unit_vectors_for_S, A) - total2,
+                        room_for_directions_out
+                    ),
                     value
                 )
             )
     else:
         blocks = (matrix.T.shape[1] + 63) // 64
         width = (matrix.T.shape[1] + blocks - 1) // max(blocks, 1)
-        t7 = room_for_directions(t6, width)
-        t8 = room_for_directions(t3, width)
-        t9 = room_for_directions(t5, width)
-        t10 = room_for_directions(t1, width)
-        t11 = room_for_directions(t2, width)
+        room_for_directions_out2 = room_for_directions(difference, width)
+        room_for_directions_out3 = room_for_directions(total, width)
+        room_for_directions_out4 = room_for_directions(product, width)
+        room_for_directions_out5 = room_for_directions(A_T_S, width)
+        room_for_directions_out6 = room_for_directions(S_A, width)
         for block in range(blocks):
             start = min(block * width, matrix.T.shape[1] - width)
-            t12 = unbroadcast(unit_vectors_for(value, start, width), t7)
-            t13 = unbroadcast(t12, t8)
-            x = -unbroadcast(t12, t9)
-            S_b = matmul_right_directions(x, t4, S)
-            S_b = S_b + matmul_left_directions(matmul_left_directions(x, t4, S), S, R)
-            S_b = S_b + matmul_left_directions(unbroadcast(t13, t11), S, A)
-            S_b = S_b + matmul_right_directions(unbroadcast(t13, t10), np.transpose(A), S)
+            term = unbroadcast(unit_vectors_for(value, start, width), room_for_directions_out2)
+            negated = -unbroadcast(term, room_for_directions_out4)
+            S_b = matmul_right_directions(negated, S_R, S)
+            S_b = S_b + matmul_left_directions(matmul_left_directions(negated, S_R, S), S, R)
+            term_term = unbroadcast(term, room_for_directions_out3)
+            S_b = S_b + matmul_left_directions(unbroadcast(term_term, room_for_directions_out6), S, A)
+            S_b = S_b + matmul_right_directions(
+                unbroadcast(term_term, room_for_directions_out5), np.transpose(A), S
+            )
             matrix.T[:, start : start + width] = as_columns(cast(S_b, S))
     return block_of(matrix, value, S)
 
@@ -74,15 +82,22 @@ def as_float(x):
     return float(x) if type(x) is int or isinstance(x, np.integer) else x
 
 
-def fits(x, pattern, dtypes="biuf"):
-    """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
-    if type(x) in (list, tuple):
-        return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
-    if type(x) is dict:
-        return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+def are_floats(*values):
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
+
+
+def are_plain(*values):
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
 
 
 def block_of(matrix, y, x):

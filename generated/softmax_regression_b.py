@@ -21,11 +21,11 @@ def loss_b(W, X, targets, *, out_b=1.0):
 
     scores = X @ W
     # The shift keeps `exp` from overflowing.
-    t1 = scores.max(axis=1, keepdims=True)
-    shifted = scores - t1
-    t2 = np.exp(shifted)
-    t3 = t2.sum(axis=1, keepdims=True)
-    log_probabilities = shifted - np.log(t3)
+    max_scores = scores.max(axis=1, keepdims=True)
+    shifted = scores - max_scores
+    exp_shifted = np.exp(shifted)
+    sum_exp_shifted = exp_shifted.sum(axis=1, keepdims=True)
+    log_probabilities = shifted - np.log(sum_exp_shifted)
     out = -(targets * log_probabilities).sum() / len(X)
     out_b = check_seed(out_b, out)
 
@@ -34,10 +34,10 @@ def loss_b(W, X, targets, *, out_b=1.0):
         log_probabilities_b = unbroadcast(-(out_b / len(X)) * targets, log_probabilities)
         # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
         shifted_b = log_probabilities_b - chain_all(
-            sum_along(log_probabilities_b, 1, keepdims=True), t2, over=t3
+            sum_along(log_probabilities_b, 1, keepdims=True), exp_shifted, over=sum_exp_shifted
         )
         # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
-        winners = scores == t1
+        winners = scores == max_scores
         count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
         scores_b = shifted_b + chain_all(-sum_along(shifted_b, 1, keepdims=True), winners, over=count)
         # softmax_regression.py:13: scores = X @ W
@@ -89,15 +89,24 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -110,11 +119,12 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+        return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
 
 
 def chain_all(derivative, *partials, over=None):
@@ -122,8 +132,7 @@ def chain_all(derivative, *partials, over=None):
     result = derivative if over is None else derivative / over
     for partial in partials:
         result = result * partial
-    probe = np.vdot(result, result)
-    if probe == probe:
+    if not has_nan(result):
         return result
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))
 

@@ -27,24 +27,29 @@ def loss_b(W, X, targets, *, out_b=1.0):
     targets = to_device(targets)
     scores = X @ W
     # The shift keeps `exp` from overflowing.
-    t1 = scores.max(axis=1, keepdims=True)
-    t2 = exp_kernel(scores, t1)
-    t3 = t2.sum(axis=1, keepdims=True)
-    t4 = mul_kernel(scores, t1, cp.log(t3), targets)
-    out = out_kernel(t4.sum(), len(X))
+    max_scores = scores.max(axis=1, keepdims=True)
+    exp_shifted = exp_kernel(scores, max_scores)
+    log_input = exp_shifted.sum(axis=1, keepdims=True)
+    product = mul_kernel(scores, max_scores, cp.log(log_input), targets)
+    out = out_kernel(product.sum(), len(X))
     out_b = check_seed(out_b, out)
 
     # softmax_regression.py:17: return -np.sum(targets * log_probabilities) / len(X)
-    t5 = mul_kernel2(out_b, len(X), targets)
-    log_probabilities_b = unbroadcast(t5, scores)
+    product2 = mul_kernel2(out_b, len(X), targets)
+    log_probabilities_b = unbroadcast(product2, scores)
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
-    t6 = log_probabilities_b.sum(axis=1, keepdims=True)
+    minus_log_log_input_b = log_probabilities_b.sum(axis=1, keepdims=True)
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    t7 = sum_kernel(t6, t3, t2, log_probabilities_b, axis=1, keepdims=True)
-    count = count_kernel(scores, t1, axis=1, keepdims=True)
+    minus_max_scores_b = sum_kernel(
+        minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b, axis=1, keepdims=True
+    )
+    count = count_kernel(scores, max_scores, axis=1, keepdims=True)
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
-    scores_b = scores_b_kernel(t6, t3, t2, log_probabilities_b, t7, scores, t1, count)
+    scores_b = scores_b_kernel(
+        minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b, minus_max_scores_b, scores,
+        max_scores, count
+    )
     # softmax_regression.py:13: scores = X @ W
     W_b = X.T @ scores_b
     return out, W_b
@@ -120,11 +125,11 @@ KERNEL_OPTIONS = ("--fmad=false",)
 
 
 exp_kernel = cp.ElementwiseKernel(
-    "float64 scores, float64 t1",
-    "float64 t2",
+    "float64 scores, float64 max_scores",
+    "float64 exp_shifted",
     """
-    double shifted = scores - t1;
-    t2 = exp(shifted);
+    double shifted = scores - max_scores;
+    exp_shifted = exp(shifted);
     """,
     "exp_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -133,12 +138,12 @@ exp_kernel = cp.ElementwiseKernel(
 
 
 mul_kernel = cp.ElementwiseKernel(
-    "float64 scores, float64 t1, float64 x, float64 targets",
-    "float64 t4",
+    "float64 scores, float64 max_scores, float64 x, float64 targets",
+    "float64 product",
     """
-    double shifted = scores - t1;
+    double shifted = scores - max_scores;
     double log_probabilities = shifted - x;
-    t4 = targets * log_probabilities;
+    product = targets * log_probabilities;
     """,
     "mul_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -158,8 +163,8 @@ out_kernel = cp.ElementwiseKernel(
 
 mul_kernel2 = cp.ElementwiseKernel(
     "float64 out_b, int64 x, float64 targets",
-    "float64 t5",
-    "t5 = -(out_b / (double)x) * targets;",
+    "float64 product2",
+    "product2 = -(out_b / (double)x) * targets;",
     "mul_kernel2",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,
@@ -167,22 +172,27 @@ mul_kernel2 = cp.ElementwiseKernel(
 
 
 sum_kernel = cp.ReductionKernel(
-    "float64 t6, float64 t3, float64 t2, float64 log_probabilities_b",
-    "float64 t7",
-    "log_probabilities_b - chain(chain_over(t6, t3), t2)",
+    "float64 minus_log_log_input_b, float64 log_input, float64 exp_shifted, float64 log_probabilities_b",
+    "float64 minus_max_scores_b",
+    "term(minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b)",
     "a + b",
-    "t7 = a",
+    "minus_max_scores_b = a",
     "0",
     "sum_kernel",
-    preamble=KERNEL_PREAMBLE,
+    preamble=KERNEL_PREAMBLE + """
+    __device__ double term(double minus_log_log_input_b, double log_input, double exp_shifted, double log_probabilities_b) {
+        double shifted_b = log_probabilities_b - chain(chain_over(minus_log_log_input_b, log_input), exp_shifted);
+        return shifted_b;
+    }
+    """,
     options=KERNEL_OPTIONS,
 )
 
 
 count_kernel = cp.ReductionKernel(
-    "float64 scores, float64 t1",
+    "float64 scores, float64 max_scores",
     "float64 count",
-    "(double)(scores == t1)",
+    "(double)(scores == max_scores)",
     "a + b",
     "count = a",
     "0",
@@ -193,11 +203,12 @@ count_kernel = cp.ReductionKernel(
 
 
 scores_b_kernel = cp.ElementwiseKernel(
-    "float64 t6, float64 t3, float64 t2, float64 log_probabilities_b, float64 t7, float64 scores, float64 t1, float64 count",
+    "float64 minus_log_log_input_b, float64 log_input, float64 exp_shifted, float64 log_probabilities_b, float64 minus_max_scores_b, float64 scores, float64 max_scores, float64 count",
     "float64 scores_b",
     """
-    double shifted_b = log_probabilities_b - chain(chain_over(t6, t3), t2);
-    scores_b = shifted_b + chain(chain_over(-t7, count), (double)(scores == t1));
+    double shifted_b = log_probabilities_b - chain(chain_over(minus_log_log_input_b, log_input), exp_shifted);
+    double part = chain(chain_over(-minus_max_scores_b, count), (double)(scores == max_scores));
+    scores_b = shifted_b + part;
     """,
     "scores_b_kernel",
     preamble=KERNEL_PREAMBLE,

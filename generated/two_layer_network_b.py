@@ -19,9 +19,9 @@ def network_b(W1, W2, X, *, out_b=1.0):
     expect(W2, "float64[:, :]", "W2")
     expect(X, "float64[:, :]", "X")
 
-    t1 = np.exp(-(W1 @ X))
-    t2 = 1 + t1
-    hidden = 1 / t2
+    exp_minus_z = np.exp(-(W1 @ X))
+    divisor = 1 + exp_minus_z
+    hidden = 1 / divisor
     out = W2 @ hidden
     out_b = check_seed(out_b, out)
 
@@ -30,7 +30,7 @@ def network_b(W1, W2, X, *, out_b=1.0):
         W2_b = out_b @ hidden.T
         hidden_b = W2.T @ out_b
         # two_layer_network.py:16: hidden = logistic(W1 @ X)
-        W1_b = chain_all(hidden_b, hidden, t1, over=t2) @ X.T
+        W1_b = chain_all(hidden_b, hidden, exp_minus_z, over=divisor) @ X.T
     return out, (W1_b, W2_b)
 
 
@@ -64,15 +64,24 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
 
 
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
+
+
 def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def divide(a, b):
@@ -85,11 +94,12 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+        return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
 
 
 def chain_all(derivative, *partials, over=None):
@@ -97,7 +107,6 @@ def chain_all(derivative, *partials, over=None):
     result = derivative if over is None else derivative / over
     for partial in partials:
         result = result * partial
-    probe = np.vdot(result, result)
-    if probe == probe:
+    if not has_nan(result):
         return result
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))

@@ -26,7 +26,7 @@ def network_b(W1, W2, X, *, out_b=1.0):
     W1 = to_device(W1)
     W2 = to_device(W2)
     X = to_device(X)
-    t1, hidden = hidden_kernel(W1 @ X)
+    exp_minus_z, hidden = hidden_kernel(W1 @ X)
     out = W2 @ hidden
     out_b = check_seed(out_b, out)
 
@@ -34,7 +34,7 @@ def network_b(W1, W2, X, *, out_b=1.0):
     W2_b = out_b @ hidden.T
     hidden_b = W2.T @ out_b
     # two_layer_network.py:12: return 1 / (1 + np.exp(-z))
-    z_b = z_b_kernel(t1, hidden_b, hidden)
+    z_b = z_b_kernel(exp_minus_z, hidden_b, hidden)
     # two_layer_network.py:16: hidden = logistic(W1 @ X)
     W1_b = z_b @ X.T
     return out, (W1_b, W2_b)
@@ -97,10 +97,10 @@ KERNEL_OPTIONS = ("--fmad=false",)
 
 hidden_kernel = cp.ElementwiseKernel(
     "float64 z",
-    "float64 t1, float64 hidden",
+    "float64 exp_minus_z, float64 hidden",
     """
-    t1 = exp(-z);
-    hidden = 1.0 / (1.0 + t1);
+    exp_minus_z = exp(-z);
+    hidden = 1.0 / (1.0 + exp_minus_z);
     """,
     "hidden_kernel",
     preamble=KERNEL_PREAMBLE,
@@ -109,9 +109,9 @@ hidden_kernel = cp.ElementwiseKernel(
 
 
 z_b_kernel = cp.ElementwiseKernel(
-    "float64 t1, float64 hidden_b, float64 hidden",
+    "float64 exp_minus_z, float64 hidden_b, float64 hidden",
     "float64 z_b",
-    "z_b = chain(chain(chain_over(hidden_b, 1.0 + t1), hidden), t1);",
+    "z_b = chain(chain(chain_over(hidden_b, 1.0 + exp_minus_z), hidden), exp_minus_z);",
     "z_b_kernel",
     preamble=KERNEL_PREAMBLE,
     options=KERNEL_OPTIONS,

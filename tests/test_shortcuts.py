@@ -7,7 +7,7 @@ import pytest
 from harness import verify
 
 import adgen
-from adgen.runtime.helpers import chain, chain_over
+from adgen.runtime.helpers import chain, chain_over, has_nan
 from adgen.runtime.shortcuts import add_rows, chain_all, chain_sum, sum_along
 
 EDGES = [0.0, -1.5, np.inf, np.nan]
@@ -23,6 +23,17 @@ def test_chains_keep_their_guards():
         np.testing.assert_array_equal(chain(values[0], b)[0], chain(a, b)[0])
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (5, 3), (50, 30)])
+@pytest.mark.parametrize("dtype", [np.float32, float, complex])
+def test_nan_is_found_anywhere(shape, dtype):
+    x = np.ones(shape, dtype)
+    assert not has_nan(x) and not has_nan(x[..., None][..., :0])
+    for position in {0, x.size // 2, x.size - 1}:
+        x = np.full(shape, np.inf, dtype)
+        x.flat[position] = complex(1, np.nan) if dtype is complex else np.nan
+        assert has_nan(x) and has_nan(x.T) and has_nan(x[()])
+
+
 @pytest.mark.parametrize("shape", [(3, 2), (200, 3), (9, 11, 4), (5, 6, 7, 2), (20, 40), (0, 3)])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_sums_along_an_axis(shape, dtype):
@@ -34,7 +45,7 @@ def test_sums_along_an_axis(shape, dtype):
             np.testing.assert_array_equal(sum_along(array, axis, keepdims), wanted, strict=True)
 
 
-@pytest.mark.parametrize("shape", [(100, 3), (100, 2, 4)])
+@pytest.mark.parametrize("shape", [(100, 3), (100, 2, 4), (100, 90)])
 @pytest.mark.parametrize("order", "CF")
 def test_rows_are_added_as_often_as_they_are_named(shape, order):
     rng = np.random.default_rng(0)

@@ -16,9 +16,9 @@ from adgen.analysis.liveness import Liveness, Point
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Operand, Var, free_variables, variables, walk
 from adgen.rules.registry import PRIMITIVES
-from adgen.runtime import helpers
+from adgen.runtime import helpers, shortcuts
 
-_KEEPS_OPERANDS = (setattr, intrinsics.push, intrinsics.pause, helpers.rebuild)
+_KEEPS_OPERANDS = (setattr, intrinsics.push, intrinsics.pause, helpers.rebuild, shortcuts.add_outer_later)
 _WRITABLE = (np.reshape, np.ravel, np.asarray, helpers.unbroadcast, helpers.cast)
 Transfer = tuple[list[Operand], list[Var], Point, Node]
 

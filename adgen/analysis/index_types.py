@@ -40,6 +40,14 @@ def expand_ellipsis(index: Operand, ndim: int) -> list[Operand] | None:
     return [*parts[:at], *[slice(None)] * missing, *parts[at + 1 :]]
 
 
+def new_axes(index: Operand, ndim: int) -> list[int]:
+    """Where an index adds axes, if that is all that it does."""
+    parts = expand_ellipsis(index, ndim) or []
+    if not all(part is None or (type(part) is slice and part == slice(None)) for part in parts):
+        return []
+    return [axis for axis, part in enumerate(parts) if part is None]
+
+
 def is_integer_array(part: Operand) -> bool:
     own = type_of(part)
     return own.is_array and own.is_known and own.has_dtype("iu")

@@ -55,6 +55,7 @@ _always(
     BOOL, bool, operator.not_, operator.is_, operator.is_not, operator.contains, np.isscalar, np.iscomplexobj
 )
 _always(BOOL, np.allclose, np.array_equal, helpers.fits, helpers.overlaps)
+_always(BOOL, helpers.are_floats, helpers.are_plain)
 _always(INT, int, np.ndim)
 _always(FLOAT, float)
 _always(COMPLEX, complex)
@@ -209,7 +210,7 @@ def _cast(_: Callee, value: Operand, x: Operand) -> Type:
     return computed(type_of(x).dtype, type_of(value).shape)
 
 
-_types(helpers.check_seed, helpers.mirror)(lambda _, seed, x: type_of(x))
+_types(helpers.check_seed, helpers.copy_like)(lambda _, seed, x: type_of(x))
 _types(helpers.last_writes)(lambda _, x, index: indexed_type(x, index))
 
 
@@ -291,6 +292,13 @@ def _moved(function: Callee, a: Operand, *args: Operand, **kwargs: Operand) -> T
     return array(own.dtype, tuple(1 if axis is None else own.dims[axis] for axis in order))
 
 
+@_types(np.roll, np.flip, np.fliplr, np.flipud)
+def _rearranged(_: Callee, a: Operand, *args: Operand, **kwargs: Operand) -> Type:
+    if not (type_of(a).is_array and type_of(a).ndim):
+        raise TypeError
+    return array(type_of(a).dtype, type_of(a).shape)
+
+
 @_types(np.diag)
 def _diag(_: Callee, v: Operand) -> Type:
     own = _nested(v)
@@ -349,7 +357,7 @@ def result_alias(
 
 
 _MAKE_NEW = {
-    helpers.mirror,
+    helpers.copy_like,
     helpers.last_writes,
     np.full_like,
     np.hstack,

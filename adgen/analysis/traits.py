@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Callee, Op, Operand, Var, type_of, variables
+from adgen.ir.nodes import Callee, Op, Operand, Var, made_by, type_of, variables
 from adgen.ir.types import Kind
 from adgen.rules.registry import PRIMITIVES
-from adgen.runtime import helpers
+from adgen.runtime import helpers, shortcuts
 
 ADDITIONS: set[Callee] = {intrinsics.add_to, intrinsics.subtract_from, helpers.scatter_add}
 STORES: set[Callee] = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
@@ -44,12 +44,17 @@ SHAPE_ONLY: dict[Callee, int] = {
     **dict.fromkeys((len, np.shape, np.ndim, np.size, np.result_type, intrinsics.dim), 0),
     **dict.fromkeys((np.zeros_like, np.ones_like, np.empty_like, helpers.zeros_for, helpers.outline), 0),
     **dict.fromkeys((helpers.unbroadcast, helpers.unbroadcast_stored, helpers.spread, helpers.cast), 1),
-    **dict.fromkeys((helpers.check_seed, helpers.mirror), 1),
+    **dict.fromkeys((helpers.check_seed, helpers.copy_like), 1),
 }
 
 _EFFECTS = {print, setattr, intrinsics.call_method, intrinsics.throw, intrinsics.push, intrinsics.pop}
 _EFFECTS |= {helpers.check_scalar, helpers.check_seed, intrinsics.unpack, intrinsics.pause}
-_EFFECTS |= {helpers.global_generator, helpers.copy_generators}
+_EFFECTS |= {
+    helpers.global_generator,
+    helpers.copy_generators,
+    shortcuts.add_outer_later,
+    shortcuts.add_outers,
+}
 _PURE_LIBRARIES = ["numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft", "scipy.signal"]
 _PURE_LIBRARIES += ["scipy.ndimage", "scipy.spatial.distance"]
 _IMPURE = """at copyto put place putmask fill_diagonal put_along_axis shuffle nditer nested_iters
@@ -118,6 +123,15 @@ def may_raise(op: Op) -> bool:
     if op.function in (operator.truediv, operator.floordiv, operator.mod, operator.pow):
         return all(Kind.PYTHON in type_of(arg).kind for arg in op.args)
     return is_math(op.function) or not is_elementwise(op.function)
+
+
+def is_inexact(operand: Operand, depth: int = 4) -> bool:
+    """Whether it is sure to hold floats or complex numbers, though its dtype may be unknown."""
+    if type_of(operand).dtype is not None or not depth:
+        return type_of(operand).has_dtype("fc")
+    if op := made_by(operand, operator.mul, operator.neg, operator.truediv, helpers.chain):
+        return any(is_inexact(arg, depth - 1) for arg in op.args)
+    return made_by(operand, helpers.check_seed) is not None
 
 
 def index_parts(index: Operand) -> tuple[Operand, ...]:

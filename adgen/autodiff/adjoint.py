@@ -12,11 +12,11 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
-from adgen.analysis.index_types import indexed_type
+from adgen.analysis.index_types import indexed_type, new_axes
 from adgen.analysis.tapes import TAPING, tapes_in
 from adgen.autodiff.adjoint_table import AdjointTable, never_repeats
 from adgen.autodiff.admission import admit
-from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel
+from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel, twin
 from adgen.autodiff.checkpoints import BinomialReverse, reverse_call
 from adgen.autodiff.fixed_points import LastPass
 from adgen.autodiff.rerun import Rerun, count_passes
@@ -133,7 +133,7 @@ class Adjoint(AdjointTable):
         return [var for var in outer if self._anchor(var) not in self.buffers]
 
     def _twin(self, x: Var) -> Var:
-        return Var(derivative_type(x.type), f"{x.name}_b" if x.name else "", named=True)
+        return twin(x, "_b", named=True)
 
     def _has_work(self, node: Node) -> bool:
         ops = list(all_ops(Block([node])))
@@ -186,7 +186,8 @@ class Adjoint(AdjointTable):
         sources = [node.initial[i] if type(node.initial[i]) is Var else node.outs[i] for i in positions]
         outs = list(map(self._twin, sources + scalars))
         for out, param in zip(outs, block.params, strict=True):
-            out.name, out.type = param.name, out.type if out.type.same_dtype(param.type) else param.type
+            out.name, out.namesake = param.name, param.namesake
+            out.type = out.type if out.type.same_dtype(param.type) else param.type
         index = Var(INT, node.index.name, node.index.named)
         reverse = Loop(index, None, initial, block, outs, self.builder.context, backwards=not node.backwards)
         self.values.update(zip(scalars, block.params[len(positions) :], strict=True))
@@ -307,7 +308,7 @@ class Adjoint(AdjointTable):
         self.builder.span = op.span
         if op.function is operator.getitem:
             if self._is_active(op.args[0]):
-                self._add_into(op.args[0], self._as_it_was(op, op.args[1]), adjoints[0])
+                self._item(op, adjoints[0])
             return
         primitive = PRIMITIVES.get(op.function)
         if primitive is None or (bound := primitive.bind(op.args, op.kwargs)) is None:
@@ -324,9 +325,11 @@ class Adjoint(AdjointTable):
             x = bound.arguments[name]
             if rule := primitive.partials.get(name):
                 operands = dict(zip(primitive.partials, args, strict=True), out=outs[0])
-                self.contribute(
-                    x, self._elementwise(adjoints[0], self.algebra.partial(rule, operands), op.out, x)
-                )
+                partial = self.algebra.partial(rule, operands)
+                # An adjoint that two operands share is computed anyway, and a minus sign alone may vanish.
+                times = self.algebra.rescaled if len(moving) == 1 else self.algebra.times
+                term = times(peel(adjoints[0]), partial)
+                self.contribute(x, self._unbroadcast(term, adjoints[0], op.out, x))
             elif name in primitive.adjoints:
                 self.contribute(x, self._by_hand(op, primitive, name, x, adjoints, (outs, args, kwargs)))
             else:
@@ -334,16 +337,23 @@ class Adjoint(AdjointTable):
                     primitive.tangents[name], x, adjoints, outs if op.unpacks else outs[0], args, kwargs
                 )
 
-    def _elementwise(self, adjoint: Operand, partial: Operand, out: Var, x: Var) -> Operand:
+    def _item(self, op: Op, adjoint: Operand) -> None:
+        x, index = op.args
+        axes = new_axes(index, x.type.ndim) if x.type.is_array and x.type.ndim else []
+        if axes and peel(adjoint) is adjoint and type_of(adjoint).ndim == op.out.type.ndim:
+            self.contribute(x, self.algebra.without_axes(adjoint, axes))
+        else:
+            self._add_into(x, self._as_it_was(op, index), adjoint)
+
+    def _unbroadcast(self, term: Operand, adjoint: Operand, out: Var, x: Var) -> Operand:
+        """What `x` gets of a term, which is the peeled adjoint of `out` times a partial."""
         algebra = self.algebra
-        term = algebra.times(peel(adjoint), partial)
         if peel(adjoint) is not adjoint:
             own, whole = type_of(term).shape, out.type.shape
-            if not (fills(own, whole) or fills(x.type.shape, whole)) and fills(
-                broadcast([own, x.type.shape]), whole
-            ):
+            x_is_whole = fills(x.type.shape, whole)
+            if not (fills(own, whole) or x_is_whole) and fills(broadcast([own, x.type.shape]), whole):
                 return self.emit(helpers.unbroadcast, term, x)
-            term = algebra.fill(term, x if fills(x.type.shape, out.type.shape) else out)
+            term = algebra.fill(term, x if x_is_whole else out)
         return algebra.reduce_to(term, out.type, x)
 
     def _by_hand(

@@ -18,6 +18,7 @@ from adgen.autodiff.rerun import anchor
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
+    Namesake,
     Node,
     Op,
     Operand,
@@ -135,4 +136,5 @@ class AdjointTable:
                 ):
                     copies[var] = self.emit(helpers.preserve if exposed else helpers.snapshot, var)
                 copies[var].name = f"{var.name}_old" if var.name else ""
+                copies[var].namesake = Namesake(var, "{}_old")
         return substitute(operand, copies) if copies else operand

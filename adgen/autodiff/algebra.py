@@ -11,9 +11,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from adgen.analysis.traits import is_inexact
 from adgen.errors import NoRule, NotStatic
 from adgen.frontend.lowering import Lowering
-from adgen.ir.nodes import Alias, Callee, Op, Operand, Var, made_by, type_of
+from adgen.ir.nodes import Alias, Callee, Namesake, Op, Operand, Var, made_by, type_of
 from adgen.ir.types import Kind, Type, fills, stretches
 from adgen.runtime import helpers
 
@@ -41,6 +42,22 @@ def split_sign(derivative: Operand) -> tuple[Operand, bool]:
 
 def _is(operand: Operand, number: int) -> bool:
     return type(operand) in (int, float) and operand == number
+
+
+def _is_constant(operand: Operand) -> bool:
+    return type(operand) in (int, float)
+
+
+def _is_moderate(constant: float) -> bool:
+    """Whether it may change places with another factor, with no fear of overflow or underflow."""
+    return 1e-6 < abs(constant) < 1e6
+
+
+def _is_smaller(part: Type, whole: Type) -> bool:
+    """Whether it is stretched when the two meet."""
+    if part.ndim is None or whole.ndim is None:
+        return part.is_scalar
+    return part.is_scalar or sum(dim != 1 for dim in part.dims) < sum(dim != 1 for dim in whole.dims)
 
 
 class Algebra:
@@ -96,39 +113,68 @@ class Algebra:
     def times(self, derivative: Operand, partial: Operand) -> Operand:
         if op := _derived(partial, operator.pow):
             partial = op.args[0] if _is(op.args[1], 1) else partial
-        for signed, other in ((derivative, partial), (partial, derivative)):
-            magnitude, negative = split_sign(signed)
-            if negative:
-                pair = (magnitude, other) if signed is derivative else (other, magnitude)
-                if (
-                    type_of(other).is_scalar
-                    and not type_of(magnitude).is_scalar
-                    and not isinstance(other, Var)
-                ):
-                    return (
-                        self.times(magnitude, -other)
-                        if signed is derivative
-                        else self.times(-other, magnitude)
-                    )
-                if not type_of(magnitude).is_scalar or type_of(other).is_scalar:
-                    return self.negate(self.times(*pair))
+        if (signed := self._signed_product(derivative, partial)) is not None:
+            return signed
         if _is(partial, 1) or _is(partial, -1):
             return derivative if partial == 1 else self.negate(derivative)
         if not isinstance(derivative, Var) and not isinstance(partial, Var):
             return derivative * partial
+        if _is_constant(partial) and (merged := self._merged_constants(derivative, partial)) is not None:
+            return merged
         if op := _derived(partial, operator.truediv):
             numerator, divisor = op.args
             if not isinstance(numerator, Var) and type_of(derivative).is_scalar:
                 return self.emit(helpers.chain_over, self.times(derivative, numerator), divisor)
             return self.times(self.emit(helpers.chain_over, derivative, divisor), numerator)
         op = _derived(partial, operator.mul, helpers.chain)
-        if op and type_of(derivative).is_scalar and type_of(op.args[0]).is_scalar:
+        if op and type_of(op.args[0]).is_scalar and _is_smaller(type_of(derivative), op.out.type):
             return self.times(self.times(derivative, op.args[0]), op.args[1])
-        if _is(derivative, 1) and type_of(partial).has_dtype("fc"):
-            return partial
+        if (_is(derivative, 1) or _is(derivative, -1)) and type_of(partial).has_dtype("fc"):
+            return partial if derivative == 1 else self.negate(partial)
         if not isinstance(partial, Var) or (type_of(partial).is_scalar and not type_of(derivative).is_scalar):
             return self.emit(helpers.chain, partial, derivative)
         return self.emit(helpers.chain, derivative, partial)
+
+    def _signed_product(self, derivative: Operand, partial: Operand) -> Operand:
+        """A minus sign on either factor goes into a constant, or else out to where a sum can absorb it."""
+        for position, (signed, other) in enumerate([(derivative, partial), (partial, derivative)]):
+            magnitude, negative = split_sign(signed)
+            is_array, other_is_scalar = not type_of(magnitude).is_scalar, type_of(other).is_scalar
+            if negative and (is_array or other_is_scalar):
+                is_absorbed = is_array and other_is_scalar and not isinstance(other, Var)
+                other = -other if is_absorbed else other
+                product = self.times(other, magnitude) if position else self.times(magnitude, other)
+                return product if is_absorbed else self.negate(product)
+        return None
+
+    def _merged_constants(self, derivative: Operand, constant: float) -> Operand:
+        """The product, if the derivative is a number that has a constant factor already."""
+        op = _derived(derivative, helpers.chain, operator.truediv)
+        if op is None or derivative.named or not derivative.type.is_scalar:
+            return None
+        first, second = op.args
+        if not _is_constant(first):
+            merged = self._merged_constants(first, constant) if op.function is operator.truediv else None
+            return None if merged is None else self.emit(operator.truediv, merged, second)
+        if not _is_moderate(factor := first * constant):
+            return None
+        if op.function is helpers.chain and is_inexact(second):
+            return self.times(second, factor)
+        return self.emit(op.function, float(factor), second)
+
+    def rescaled(self, derivative: Operand, partial: Operand) -> Operand:
+        """Like `times`, but a scalar joins one that the derivative holds, whose array is then read again."""
+        op = _derived(derivative, helpers.chain)
+        if op and not derivative.named and not derivative.type.is_scalar:
+            scale, array = op.args
+            constants = [x for x in (scale, partial) if _is_constant(x) and _is_moderate(x)]
+            are_scalars = all(
+                type_of(x).is_scalar and (_is_constant(x) or is_inexact(x)) for x in (scale, partial)
+            )
+            if constants and are_scalars and not (_is(partial, 1) or _derived(partial, operator.truediv)):
+                factor = self.times(partial, scale) if _is_constant(scale) else self.times(scale, partial)
+                return self.emit(helpers.chain, factor, array)
+        return self.times(derivative, partial)
 
     def without_sign(self, term: Operand) -> tuple[Operand, bool]:
         """Like `split_sign`, and takes the sign from a constant factor too."""
@@ -199,6 +245,17 @@ class Algebra:
                 return self.emit(np.sum, derivative, axis=_axes(list(range(extra)))) if extra else derivative
         return self.emit(helpers.unbroadcast, derivative, x)
 
+    def without_axes(self, derivative: Operand, axes: list[int]) -> Operand:
+        """Drops these axes, which have length 1."""
+        magnitude, negative = split_sign(derivative)
+        if negative:
+            return self.negate(self.without_axes(magnitude, axes))
+        total = _derived(derivative, np.sum)
+        if total and len(total.args) == 1 and total.kwargs == {"axis": _axes(axes), "keepdims": True}:
+            return self.emit(np.sum, total.args[0], axis=_axes(axes))
+        index = tuple(0 if axis in axes else slice(None) for axis in range(axes[-1] + 1))
+        return self.emit(operator.getitem, derivative, index)
+
     def zeros(self, x: Operand) -> Operand:
         if type(x) in (list, tuple):
             return type(x)(map(self.zeros, x))
@@ -216,7 +273,7 @@ class Algebra:
         """A derivative as the caller gets it: in the dtype of `x`, and in memory of its own."""
         own = type_of(x)
         if not own.is_known or (own.is_array and not own.ndim):
-            return self.emit(helpers.mirror, derivative, x)
+            return self.emit(helpers.copy_like, derivative, x)
         derivative = self.convert(derivative, x)
         if not type_of(derivative).same_dtype(own) and (own.is_array or own.dtype != float):
             derivative = self.emit(helpers.cast, derivative, x)
@@ -253,13 +310,21 @@ def derivative_type(own: Type) -> Type:
     return own if own.is_array and own.ndim else replace(own, kind=Kind.NUMERIC)
 
 
+def twin(x: Var, suffix: str, *, named: bool) -> Var:
+    """A variable for the derivative of `x`, in a branch or a loop."""
+    return Var(
+        derivative_type(x.type), x.name and x.name + suffix, named, namesake=Namesake(x, "{}" + suffix)
+    )
+
+
 def name_after(derivative: Operand, x: Var, suffix: str, *, keeps_statement: bool = False) -> None:
     op = derivative.op if isinstance(derivative, Var) and not derivative.named else None
-    if (
-        op
-        and x.name
-        and op.context.derivative
-        and not op.context.settled
-        and op.function is not helpers.spread
-    ):
+    if op is None or not op.context.derivative or op.context.settled:
+        return
+    if x.name and op.function is not helpers.spread:
         derivative.name, derivative.named = x.name + suffix, x.named or keeps_statement
+    derivative.namesake = derivative.namesake or Namesake(x, "{}" + suffix)
+    magnitude, negative = split_sign(derivative)
+    if negative and not x.type.is_scalar and magnitude.op and magnitude.op.context.derivative:
+        # What reads the derivative takes its sign apart, so this is the value that gets a statement.
+        magnitude.namesake = magnitude.namesake or Namesake(x, "minus_{}" + suffix)

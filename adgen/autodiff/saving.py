@@ -11,6 +11,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
+from adgen.analysis.describing import Describer
 from adgen.frontend.builder import Builder
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -19,6 +20,7 @@ from adgen.ir.nodes import (
     Context,
     Function,
     Loop,
+    Namesake,
     Node,
     Op,
     Operand,
@@ -72,7 +74,7 @@ class _Saver:
         self.memory = Memory(function.body)
         self.fused, self.sharing = fused, sharing
         self.tapes = Builder(Block(), Context(derivative=True))
-        self.count = 0
+        self.describer = Describer(function.body)
         # Where the sweep runs later, the caller may by then have changed the inputs and the results.
         pauses = [op for op in function.body.nodes if isinstance(op, Op) and op.function is intrinsics.pause]
         exposed = [var for pause in pauses for var in (*function.body.params, *pause.operands())]
@@ -146,10 +148,10 @@ class _Saver:
                 assert var.op
                 for operand in var.op.operands():
                     recompute(operand)
-                known[var] = again = start.repeat(
-                    var.op, *substitute((var.op.args, var.op.kwargs), known)
-                ).out
+                args, kwargs = substitute((var.op.args, var.op.kwargs), known)
+                known[var] = again = start.repeat(var.op, args, kwargs).out
                 again.name, again.named = var.name, var.named
+                again.namesake = Namesake(var, "{}")
 
         for var in sorted(wanted, key=order.__getitem__):
             recompute(var)
@@ -162,9 +164,7 @@ class _Saver:
         tape = self.tapes.append(intrinsics.new_tape, (), {}, [other(list)]).out
         end = Builder(forward, replace(start.context, origin=None))
         for var in saved:
-            if not var.name:
-                self.count += 1
-                var.name = f"s{self.count}"
+            var.name = self.describer.name(var)
         holds_nothing = [var in contents or var.type.is_scalar for var in saved]
         pushed = [
             var if plain else end.emit(helpers.outline, var)

@@ -9,7 +9,7 @@ import operator
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.analysis.tapes import tapes_in
-from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel
+from adgen.autodiff.algebra import Algebra, name_after, peel, twin
 from adgen.autodiff.fixed_points import LastPass, check_forgotten
 from adgen.autodiff.rerun import Passes, Rerun, count_passes
 from adgen.ir import intrinsics
@@ -85,8 +85,8 @@ class Tangent:
                             self.define(out, None)
 
     def _twin(self, x: Var) -> Var:
-        self.tangents[x] = Var(derivative_type(x.type), f"{x.name}_d" if x.name else "", x.named)
-        return self.tangents[x]  # type: ignore[no-any-return]
+        self.tangents[x] = tangent = twin(x, "_d", named=x.named)
+        return tangent
 
     def _passed(self, source: Operand, destination: Var) -> Operand:
         tangent = self.of(source)

@@ -254,7 +254,7 @@ class Vectoriser:
             return [self._repeated(first, rest[0])]
         if function in _TAKE_WIDER_MODEL:
             return [self.emit(function, self._now(first), self._room(rest[0]))]
-        if function is helpers.mirror:
+        if function is helpers.copy_like:
             return [
                 self.emit(helpers.snapshot, self.emit(helpers.cast, self._now(first), self._now(rest[0])))
             ]

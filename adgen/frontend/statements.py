@@ -117,7 +117,8 @@ class Statements(Expressions):
 
     def assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
-            give_name(value, target.id, keeps_statement=not self.internal)
+            if not self.internal or len(target.id) > 1:  # a rule's `a` or `x` means nothing to the user
+                give_name(value, target.id, keeps_statement=not self.internal)
             self.write(self._cell(target.id), value)
         elif isinstance(target, ast.Subscript):
             place = self.evaluate(target.value), self.evaluate(target.slice)

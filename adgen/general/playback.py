@@ -389,7 +389,7 @@ class Playback:
         return self.call(np.conj)(x) if np.iscomplexobj(x) else x
 
     def _delivered(self, derivative: Any, like: Any) -> Any:
-        return self.call(helpers.mirror)(_or_zeros(derivative, like), like)
+        return self.call(helpers.copy_like)(_or_zeros(derivative, like), like)
 
     def _in_each_direction(
         self, sweep: Callable[..., list[Any]], seeds: list[Any], count: int | None

@@ -177,7 +177,7 @@ class _Leaf:
         found = self.shadow and self.shadow.peek()
         if found is None and is_array(self.like):
             return self.helpers.zeros_for(self.like)
-        return self.helpers.mirror(0.0 if found is None else found, self.like)
+        return self.helpers.copy_like(0.0 if found is None else found, self.like)
 
 
 def _outline(trace: CallTrace, tree: Any) -> Any:

@@ -6,7 +6,7 @@ from adgen.ir.nodes import Block, If, Loop, Node, Op, Operand, Var, substitute
 
 
 def copy_variable(var: Var, mapping: dict[Var, Operand]) -> Var:
-    mapping[var] = new = Var(var.type, var.name, var.named)
+    mapping[var] = new = Var(var.type, var.name, var.named, namesake=var.namesake)
     return new
 
 

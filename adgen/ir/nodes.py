@@ -12,7 +12,7 @@ import ast
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from adgen.ir.directives import Checkpoint, Directive
 from adgen.ir.origin import Origin
@@ -30,9 +30,15 @@ class Var:
     name: str = ""
     named: bool = False  # it keeps a statement of its own, where a mere hint may be folded away
     op: Op | None = None
+    namesake: Namesake | None = None  # if it has no name, it is printed under one made from another's
 
     def __repr__(self) -> str:
         return f"<{self.name or 'var'}: {self.type}>"
+
+
+class Namesake(NamedTuple):
+    var: Var
+    pattern: str  # such as "{}_b"
 
 
 class Alias(enum.Enum):

@@ -141,9 +141,14 @@ class EntryWriter:
 
     def _conditions(self, form: StaticForm) -> list[str]:
         conditions = []
+        simple = [each for each in form.assumptions if each.pattern is ...]
+        for test, floating in ((helpers.are_floats, True), (helpers.are_plain, False)):
+            if paths := [each.path for each in simple if each.floating == floating]:
+                conditions.append(self._call(test, *paths))
         for each in form.assumptions:
-            dtypes = ['"f"'] * each.floating
-            conditions.append(self._call(helpers.fits, each.path, self._text(each.pattern), *dtypes))
+            if each.pattern is not ...:
+                dtypes = ['"f"'] * each.floating
+                conditions.append(self._call(helpers.fits, each.path, self._text(each.pattern), *dtypes))
             if each.kind is Kind.SCALAR:
                 conditions.append(self._call(np.isscalar, each.path))
             elif each.kind is Kind.ARRAY:

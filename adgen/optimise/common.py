@@ -7,13 +7,31 @@ A_b = -np.outer(t, x)
 
 import operator
 from collections import ChainMap
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Alias, Block, Function, Op, Operand, Var, substitute, substitute_operands
+from adgen.ir.nodes import (
+    Alias,
+    Block,
+    Function,
+    If,
+    Loop,
+    Op,
+    Operand,
+    Var,
+    all_blocks,
+    free_variables,
+    substitute,
+    substitute_all,
+    substitute_operands,
+)
+from adgen.ir.types import Kind
 from adgen.runtime import helpers
+
+_COMMUTING = (operator.mul, operator.add, helpers.chain)
+_NEVER_SHARED = (intrinsics.new_tape, helpers.copy_like, helpers.rebuild)
 
 
 def _frozen(operand: Operand) -> Hashable:
@@ -34,20 +52,29 @@ def _forget_exposed(seen: ChainMap[Hashable, Op], memory: Memory) -> None:
             del seen[key]
 
 
-def share_common(function: Function) -> None:
-    memory = Memory(function.body)
-    replaced: dict[Var, Operand] = {}
+def _is_plain_number(op: Op) -> bool:
+    """Whether it gives one number from numbers and arrays, which no later store or call can change."""
+    if len(op.outs) != 1 or op.function is intrinsics.same:
+        return False
+    is_number = op.out.type.is_scalar and op.out.type.may_be_inexact
+    return is_number and all(Kind.OTHER not in var.type.kind for var in op.operands())
 
-    def key_of(op: Op, stores: int) -> Hashable:
-        if (
-            not op.outs
-            or traits.has_effect(op)
-            or op.function in (intrinsics.new_tape, helpers.mirror, helpers.rebuild)
-        ):
+
+class _Sharing:
+    def __init__(self, body: Block) -> None:
+        self.memory = Memory(body)
+        self.replaced: dict[Var, Operand] = {}
+        self.firsts: dict[Var, Operand] = {}  # for each number that the user's code computes again
+        self.read: set[Var] = set()  # by derivative code
+        self.seen_in: dict[Block, Mapping[Hashable, Op]] = {}
+
+    def _key(self, op: Op, stores: object) -> Hashable:
+        """Equal for operations that give the same result, and None for one that must run."""
+        memory = self.memory
+        if not op.outs or traits.has_effect(op) or op.function in _NEVER_SHARED:
             return None
-        operands = _frozen((op.args, op.kwargs))
-        if op.function in (operator.mul, operator.add, helpers.chain):
-            operands = frozenset(map(_frozen, op.args))
+        args = substitute(op.args, self.firsts) if self.firsts else op.args
+        operands = frozenset(map(_frozen, args)) if op.function in _COMMUTING else _frozen((args, op.kwargs))
         if op.alias is Alias.VIEW:
             return op.function, operands
         if any(map(memory.writes, op.outs)) and op.alias is Alias.FRESH:
@@ -56,22 +83,56 @@ def share_common(function: Function) -> None:
             return None
         return op.function, operands, any(map(memory.writes, traits.values_read(op))) and stores
 
-    def visit(block: Block, seen: ChainMap[Hashable, Op]) -> None:
+    def _saved_anyway(self, forward: Block, reverse: Block) -> dict[Hashable, Op]:
+        """The numbers of a loop body or a branch that its reverse reads."""
+        numbers = {key: op for key, op in self.seen_in.get(forward, {}).items() if _is_plain_number(op)}
+        read = set(free_variables(reverse)) if numbers else set()
+        return {key: op for key, op in numbers.items() if op.out in read}
+
+    def _visit_blocks(self, node: If | Loop, seen: ChainMap[Hashable, Op]) -> None:
+        for position, block in enumerate(node.blocks()):
+            known = self._saved_anyway(node.reverses.blocks()[position], block) if node.reverses else {}
+            self.visit(block, seen.new_child(known))
+
+    def visit(self, block: Block, seen: ChainMap[Hashable, Op]) -> None:
         kept, stores = [], object()  # a value read from written memory holds only until the next store
         for node in block.nodes:
-            substitute_operands(node, replaced)
-            if isinstance(node, Op) and (key := key_of(node, stores)) is not None:  # type: ignore[arg-type]
-                if key in seen and node.context.derivative:
-                    replaced.update(zip(node.outs, seen[key].outs, strict=True))
-                    continue
-                seen[key] = node
-            elif isinstance(node, Op) and node.function is intrinsics.pause:
-                _forget_exposed(seen, memory)
-            elif not isinstance(node, Op) or node.function in traits.STORES:
+            substitute_operands(node, self.replaced)
+            if not isinstance(node, Op):
+                self._visit_blocks(node, seen)
                 stores = object()
-            for inner in node.blocks():
-                visit(inner, seen.new_child())
+            elif self._is_redundant(node, seen, stores):
+                continue
+            elif node.function is intrinsics.pause:
+                _forget_exposed(seen, self.memory)
+            elif node.function in traits.STORES:
+                stores = object()
             kept.append(node)
-        block.nodes, block.results = kept, substitute(block.results, replaced)
+        block.nodes, block.results = kept, substitute(block.results, self.replaced)
+        self.seen_in[block] = seen.maps[0]
 
-    visit(function.body, ChainMap())
+    def _is_redundant(self, op: Op, seen: ChainMap[Hashable, Op], stores: object) -> bool:
+        if op.context.derivative:
+            substitute_operands(op, self.firsts)
+            self.read.update(traits.values_read(op))
+        if (key := self._key(op, stores)) is None:
+            return False
+        first = seen.get(key)
+        if first and op.context.derivative:
+            self.replaced.update(zip(op.outs, first.outs, strict=True))
+            return True
+        if first and _is_plain_number(op) and not (op.out.named or first.context.derivative):
+            self.firsts[op.out] = first.out
+        else:
+            seen[key] = op
+        return False
+
+
+def share_common(function: Function) -> None:
+    sharing = _Sharing(function.body)
+    sharing.visit(function.body, ChainMap())
+    # The user's own repetitions stay, unless derivative code needs a variable for the number anyway.
+    if repeats := {var: first for var, first in sharing.firsts.items() if first in sharing.read}:
+        for block in all_blocks(function.body):
+            block.nodes = [node for node in block.nodes if not (node.outs and node.outs[0] in repeats)]
+        substitute_all(function.body, repeats)

@@ -9,6 +9,7 @@ has passed a selection, which may hide an input that is not finite.
 import cmath
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -35,17 +36,39 @@ from adgen.runtime import helpers
 
 _REGULAR = {operator.add, operator.sub, operator.mul, operator.neg, operator.pos, float, abs, helpers.chain}
 _REGULAR |= {np.add, np.subtract, np.multiply, np.negative, np.positive, np.square, np.abs, np.sign, np.conj}
-_REGULAR |= {operator.iadd, operator.isub}
+_REGULAR |= {operator.iadd, operator.isub, operator.imul}
 _REGULAR |= {np.sin, np.cos, np.tanh, np.arctan, *traits.COMPARISONS}
 _DIVISIONS = (operator.truediv, np.divide, helpers.divide, helpers.chain_over)
+_ANY_MAGNITUDE = (0.0, cmath.inf)
+_COUNTS = (1.0, 2.0**63)
 QUIET = (("all", "ignore"),)
+
+
+def _magnitudes(operand: Operand, depth: int = 4) -> tuple[float, float]:
+    """Bounds on the absolute value of a number that is made of constants and counts."""
+    if type(operand) in (int, float, complex):
+        return (abs(operand), abs(operand)) if cmath.isfinite(operand) else _ANY_MAGNITUDE
+    op = made_by(operand, max, operator.neg, operator.mul, operator.truediv, helpers.chain)
+    if op is None or not depth or op.out.type.kind is not Kind.PYTHON:
+        return _ANY_MAGNITUDE
+    if op.function is max:
+        is_count = op.out.type.is_integer and any(type(arg) is int and arg > 0 for arg in op.args)
+        return _COUNTS if is_count else _ANY_MAGNITUDE
+    low, high = _magnitudes(op.args[0], depth - 1)
+    if op.function is operator.neg:
+        return low, high
+    least, most = _magnitudes(op.args[1], depth - 1)
+    if op.function is not operator.truediv:
+        return low * least, high * most
+    if not least and type_of(op.args[1]).is_integer and not op.context.derivative:
+        least, most = _COUNTS  # the function itself would have raised at zero
+    return (low / most, high / least) if least else _ANY_MAGNITUDE
 
 
 def _is_harmless(operand: Operand) -> bool:
     """Whether it is sure to be finite and not zero."""
-    if (op := made_by(operand, max)) and op.out.type.is_integer:
-        return any(type(arg) is int and arg > 0 for arg in op.args)
-    return type(operand) in (int, float, complex) and operand != 0 and cmath.isfinite(operand)
+    low, high = _magnitudes(operand)
+    return low > 0 and high < cmath.inf
 
 
 def _holds_infinity(operand: Operand) -> bool:
@@ -81,39 +104,39 @@ def _is_hazard(op: Op) -> bool:
     )
 
 
-def _hazardous(function: Function, memory: Memory) -> set[object]:
-    groups = memory.groups
-    flows: defaultdict[object, list[object]] = defaultdict(list)
-    found: set[object] = set()
+def _flows(function: Function, memory: Memory) -> Iterator[tuple[list[Var], list[Var], bool]]:
+    """Each step that values take: from where, to where, and whether the step is a hazard itself."""
+    sharers: defaultdict[object, list[Var]] = defaultdict(list)
+    for var in memory.liveness.defined:
+        if memory.writes(var):
+            sharers[memory.groups.find(var)].append(var)
+    for members in sharers.values():  # a store reaches every variable that may share its target's memory
+        yield members, members[:1], False
+        yield members[:1], members, False
     for node in walk(function.body):
         if isinstance(node, Op):
             outs = [node.args[0]] if node.function in traits.STORES else node.outs
-            links = [
-                (traits.values_read(node), [out for out in outs if out.type.may_be_inexact], _is_hazard(node))
-            ]
+            yield traits.values_read(node), [out for out in outs if out.type.may_be_inexact], _is_hazard(node)
         else:
-            links = [
-                (variables(source), [destination], _holds_infinity(source))
-                for source, destination in edges(node)
-            ]
-        for sources, destinations, is_hazard in links:
-            targets = [groups.find(var) for var in destinations]
-            found.update(targets if is_hazard else ())
-            for source in sources:
-                flows[groups.find(source)] += targets
+            for source, destination in edges(node):
+                yield variables(source), [destination], _holds_infinity(source)
     for pushed, popped in taped_pairs(function.body):
-        flows[groups.find(pushed)].append(groups.find(popped))
+        yield [pushed], [popped], False
+
+
+def _hazardous(function: Function, memory: Memory) -> set[Var]:
+    flows: defaultdict[Var, list[Var]] = defaultdict(list)
+    found: set[Var] = set()
+    for sources, destinations, is_hazard in _flows(function, memory):
+        found.update(destinations if is_hazard else ())
+        for source in sources:
+            flows[source] += destinations
     pending = list(found)
     while pending:
         fresh = set(flows.pop(pending.pop(), ())) - found
         found |= fresh
         pending += fresh
-    return {
-        var
-        for node in walk(function.body)
-        for var in node.operands()
-        if groups.find(var) in found and var.type.may_be_inexact
-    }
+    return {var for var in found if var.type.may_be_inexact}
 
 
 def relax_constant_guards(function: Function) -> None:
@@ -136,7 +159,7 @@ def relax_guards(function: Function) -> None:
         if not op.context.derivative:
             continue
         if op.function is helpers.chain:
-            if not _is_hazard(op) and not any(var in hazardous for var in op.operands()):
+            if not _is_hazard(op) and hazardous.isdisjoint(op.operands()):
                 op.function = operator.mul
         elif op.function is helpers.chain_over and made_by(op.args[1], len, np.size, intrinsics.dim):
             op.function = operator.truediv

@@ -23,7 +23,6 @@ from adgen.ir.nodes import (
     Op,
     Operand,
     Var,
-    made_by,
     substitute,
     substitute_operands,
     type_of,
@@ -99,55 +98,90 @@ def _new_axis_at(axis: int) -> Operand:
     return (*[slice(None)] * axis, None) if axis >= 0 else (..., None, *[slice(None)] * (-1 - axis))
 
 
-def _rewrite(op: Op) -> Operand:
-    """Changes an operation in place, or returns the operand that can stand for it."""
-    function, args = op.function, op.args
-    position = traits.SHAPE_ONLY.get(function)
-    if position is not None and isinstance(args[position], Var):
-        if function is intrinsics.dim and args[0].type.ndim:
-            op.args = _earliest_dim(*args)
-        else:
-            op.args = (*args[:position], _earliest_like(args[position], function), *args[position + 1 :])
-    if op.context.settled:  # it may be a copy of the user's own code, whose results may be written to
-        return None
-    ndim = type_of(args[0]).ndim if args and type_of(args[0]).is_array else None
-    if function is np.expand_dims and ndim is not None and not variables((args[1:], op.kwargs)):
-        order = axis_order(function, ndim, *args[1:], **op.kwargs)
+def _read_earliest_shape(op: Op, position: int) -> None:
+    if op.function is intrinsics.dim and op.args[0].type.ndim:
+        op.args = _earliest_dim(*op.args)
+    else:
+        earliest = _earliest_like(op.args[position], op.function)
+        op.args = (*op.args[:position], earliest, *op.args[position + 1 :])
+
+
+def _index_for_new_axes(op: Op) -> None:
+    a, *rest = op.args
+    ndim = type_of(a).ndim if type_of(a).is_array else None
+    if ndim is not None and not variables((rest, op.kwargs)):
+        order = axis_order(np.expand_dims, ndim, *rest, **op.kwargs)
         index = tuple(None if axis is None else slice(None) for axis in order)
-        op.function, op.args, op.kwargs = operator.getitem, (args[0], _shortest_index(index, ndim)), {}
-    elif function is np.expand_dims and len(args) == 2 and type(args[1]) is int and _has_any_rank(args[0]):
-        op.function, op.args = operator.getitem, (args[0], _new_axis_at(args[1]))
-    if (
-        function is operator.getitem
-        and (ndim := type_of(args[0]).ndim)
-        and traits.is_basic(args[1])
-        and op.out.type.ndim
-    ):
-        op.args = args[0], _shortest_index(args[1], ndim)
-    if (
-        function is np.transpose
-        and len(args) == 1
-        and not op.kwargs
-        and (inner := made_by(args[0], np.transpose))
-    ):
-        return (
-            inner.args[0]
-            if len(inner.args) == 1 and not inner.kwargs and type_of(inner.args[0]).is_array
-            else None
-        )
+        op.function, op.args, op.kwargs = operator.getitem, (a, _shortest_index(index, ndim)), {}
+    elif len(rest) == 1 and type(rest[0]) is int and _has_any_rank(a):
+        op.function, op.args = operator.getitem, (a, _new_axis_at(rest[0]))
+
+
+def _respell(op: Op) -> None:
+    if op.function is np.expand_dims and op.args:
+        _index_for_new_axes(op)
+    is_view = op.function is operator.getitem and op.out.type.ndim and traits.is_basic(op.args[1])
+    if is_view and (ndim := type_of(op.args[0]).ndim):
+        op.args = op.args[0], _shortest_index(op.args[1], ndim)
+    if op.function is np.sum and op.kwargs.get("keepdims") is False:
+        op.kwargs = {name: value for name, value in op.kwargs.items() if name != "keepdims"}
+
+
+def _is_number(operand: Operand, number: int) -> bool:
+    return type(operand) in (int, float) and operand == number
+
+
+def _transposed_array(op: Op | None) -> Operand:
+    is_plain = op and op.function is np.transpose and len(op.args) == 1 and not op.kwargs
+    return op.args[0] if op and is_plain and type_of(op.args[0]).is_array else None
+
+
+def _stand_in(op: Op) -> Operand:
+    """The operand or constant that equals the operation's result, if there is one."""
+    function, args, result = op.function, op.args, op.out.type
     if function in _FOLDED and all(type(arg) in (int, float) for arg in args):
         return function(*args)
-    if function is helpers.chain and (
-        others := [arg for arg in args if type(arg) not in (int, float) or arg != 1]
-    ) != list(args):
-        return others[0] if others and type_of(others[0]).same_dtype(op.out.type) else None
-    if function is operator.pow and type(args[1]) in (int, float) and args[1] == 1:
+    if function is helpers.chain:
+        others = [arg for arg in args if not _is_number(arg, 1)]
+        return others[0] if len(others) == 1 and type_of(others[0]).same_dtype(result) else None
+    if function is operator.pow and _is_number(args[1], 1):
         return args[0]
-    if function is helpers.spread and fills(type_of(args[0]).shape, op.out.type.shape):
-        return args[0] if type_of(args[0]).same_dtype(op.out.type) else None
-    if function is helpers.unbroadcast and type_of(args[0]).shape == op.out.type.shape:
+    if function is helpers.spread and fills(type_of(args[0]).shape, result.shape):
+        return args[0] if type_of(args[0]).same_dtype(result) else None
+    if function is helpers.unbroadcast and type_of(args[0]).shape == result.shape:
         return args[0]
-    return None
+    turned = _transposed_array(op)
+    return _transposed_array(turned.op) if turned else None
+
+
+def _rewrite(op: Op) -> Operand:
+    """Changes an operation in place, or returns the operand that can stand for it."""
+    position = traits.SHAPE_ONLY.get(op.function)
+    if position is not None and isinstance(op.args[position], Var):
+        _read_earliest_shape(op, position)
+    if op.context.settled:  # it may be a copy of the user's own code, whose results may be written to
+        return None
+    _respell(op)
+    return _stand_in(op)
+
+
+def _forward_unchanged(loop: Loop, replaced: dict[Var, Operand]) -> None:
+    carried = zip(loop.initial, loop.body.params, loop.body.results, loop.outs, strict=True)
+    for initial, param, result, out in carried:
+        if result is param and param is not loop.running and (isinstance(initial, Var) or loop.reverses):
+            replaced[param] = replaced[out] = initial
+
+
+def _forward_known_results(branch: If, replaced: dict[Var, Operand], before: list[Node]) -> None:
+    for first, second, out in zip(branch.then.results, branch.otherwise.results, branch.outs, strict=True):
+        if same(first, second):
+            replaced[out] = first
+        elif first is True and second is False:
+            replaced[out] = branch.condition
+        elif first is False and second is True:
+            before.append(negation := Op(operator.not_, (branch.condition,), {}, [], branch.context))
+            negation.outs = [Var(BOOL, op=negation)]
+            replaced[out] = negation.out
 
 
 def _simplify(block: Block, replaced: dict[Var, Operand], is_final: bool) -> None:
@@ -159,27 +193,11 @@ def _simplify(block: Block, replaced: dict[Var, Operand], is_final: bool) -> Non
                 replaced[node.out] = simpler
                 continue
         elif isinstance(node, Loop):
-            for initial, param, result, out in zip(
-                node.initial, node.body.params, node.body.results, node.outs, strict=True
-            ):
-                if (
-                    result is param
-                    and param is not node.running
-                    and (isinstance(initial, Var) or node.reverses)
-                ):
-                    replaced[param] = replaced[out] = initial
+            _forward_unchanged(node, replaced)
         for inner in node.blocks():
             _simplify(inner, replaced, is_final)
         if isinstance(node, If) and is_final:
-            for first, second, out in zip(node.then.results, node.otherwise.results, node.outs, strict=True):
-                if same(first, second):
-                    replaced[out] = first
-                elif first is True and second is False:
-                    replaced[out] = node.condition
-                elif first is False and second is True:
-                    kept.append(negation := Op(operator.not_, (node.condition,), {}, [], node.context))
-                    negation.outs = [Var(BOOL, op=negation)]
-                    replaced[out] = negation.out
+            _forward_known_results(node, replaced, kept)
         kept.append(node)
     block.nodes, block.results = kept, substitute(block.results, replaced)
 

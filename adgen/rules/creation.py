@@ -94,8 +94,8 @@ def cast_transpose(g: Array, value: Array, x: Array) -> Array:
     return g
 
 
-@linear(helpers.mirror, ignores=("x",))
-def mirror_transpose(g: Array, x_b: Array, x: Array) -> Array:
+@linear(helpers.copy_like, ignores=("x",))
+def copy_like_transpose(g: Array, x_b: Array, x: Array) -> Array:
     return g
 
 

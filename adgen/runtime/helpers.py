@@ -11,19 +11,29 @@ def chain(derivative: Any, partial: Any) -> Any:
     result = derivative * partial
     if isinstance(result, float):
         return result if derivative and partial else type(result)(0)
-    if isinstance(derivative, float) and 0 < abs(derivative) < np.inf:
+    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
         return result
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | (partial == 0), 0, result)[()]
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def chain_over(derivative: Any, divisor: Any) -> Any:
     """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+        return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
         return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    probe = np.vdot(result, result)
-    return result if probe == probe else np.where((derivative == 0) | np.isinf(divisor), 0, result)[()]
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
+
+
+def has_nan(x: Any) -> Any:
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray:
+        x = x.ravel("K")
+        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    else:
+        probe = np.vdot(x, x)
+    return probe != probe
 
 
 def divide(a: Any, b: Any) -> Any:
@@ -83,8 +93,10 @@ def preserve(x: Any) -> Any:
 
 
 def outline(x: Any) -> Any:
-    """A stand-in with the shape and dtype of `x`, which takes no memory."""
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim) if isinstance(x, np.ndarray) else x
+    """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
+    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+        return x
+    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
 
 def zeros_for(x: Any) -> Any:
@@ -101,12 +113,12 @@ def zeros_for(x: Any) -> Any:
     return np.zeros(np.shape(x), np.result_type(x, 0.0))
 
 
-def mirror(x_b: Any, x: Any) -> Any:
-    """A derivative of its own, with the containers and dtypes of `x`."""
+def copy_like(x_b: Any, x: Any) -> Any:
+    """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)([mirror(x_b[i], item) for i, item in enumerate(x)])
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
 
 
@@ -200,15 +212,31 @@ def with_new_numbers(x: Any, copied: set[int]) -> Any:
     return x
 
 
+def are_floats(*values: Any) -> bool:
+    """Whether each is a float or an array of floats."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind == "f" if is_from_numpy else type(x) is float):
+            return False
+    return True
+
+
+def are_plain(*values: Any) -> bool:
+    """Whether each is a real number, an array of them, a string or None."""
+    for x in values:
+        is_from_numpy = type(x) is np.ndarray or isinstance(x, np.generic)
+        if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
+            return False
+    return True
+
+
 def fits(x: Any, pattern: Any, dtypes: str = "biuf") -> bool:
     """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
-    if type(x) is np.ndarray or isinstance(x, np.generic):
-        return x.dtype.kind in dtypes
     if type(x) in (list, tuple):
         return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
     if type(x) is dict:
         return isinstance(pattern, dict) and all(fits(x[key], pattern.get(key, ...), dtypes) for key in x)
-    return type(x) is float or (dtypes != "f" and type(x) in (int, bool, str, type(None)))
+    return are_floats(x) if dtypes == "f" else are_plain(x)
 
 
 def overlaps(written: Any, *others: Any) -> bool:

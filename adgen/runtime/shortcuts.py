@@ -6,19 +6,45 @@ from typing import Any
 
 import numpy as np
 
-from adgen.runtime.helpers import chain, chain_over, scatter_add, unbroadcast
+from adgen.runtime.helpers import chain, chain_over, has_nan, scatter_add, unbroadcast
+
+
+def add_outer_later(x_b: Any, pairs: list[Any], left: Any, right: Any) -> None:
+    """`x_b += np.outer(left, right)`, put off until there are enough pairs for a matrix product."""
+    if (len(left), len(right)) == x_b.shape:
+        pairs.append((left, right))
+    else:
+        x_b += np.outer(left, right)
+    if len(pairs) == 32:
+        add_outers(x_b, pairs)
+
+
+def add_outers(x_b: Any, pairs: list[Any]) -> None:
+    """Adds the outer products that were put off."""
+    if pairs:
+        lefts, rights = zip(*pairs, strict=True)
+        x_b += np.array(lefts).T @ np.array(rights)
+        pairs.clear()
 
 
 def add_rows(x_b: Any, rows: Any, y_b: Any) -> None:
-    """`scatter_add`. Many rows of floats go through flat positions, which is several times faster."""
+    """`scatter_add`. Many rows of floats are added as single elements, which is several times faster."""
     width = math.prod(x_b.shape[1:]) if isinstance(x_b, np.ndarray) and x_b.dtype.kind == "f" else 0
-    is_many = isinstance(rows, np.ndarray) and rows.dtype.kind in "iu" and rows.size * width >= 512
-    if is_many and width > 1 and x_b.flags.c_contiguous:
-        positions = rows.astype(np.intp).reshape(-1, 1) * width + np.arange(width)
-        terms = np.broadcast_to(y_b, rows.shape + x_b.shape[1:])
-        np.add.at(x_b.reshape(-1), positions.ravel(), terms.ravel())
-    else:
-        scatter_add(x_b, rows, y_b)
+    is_many = isinstance(rows, np.ndarray) and rows.dtype.kind in "iu" and rows.size * width >= 256
+    if not (is_many and width > 1 and x_b.flags.c_contiguous):
+        return scatter_add(x_b, rows, y_b)
+    if np.shape(y_b) != rows.shape + x_b.shape[1:]:
+        y_b = np.broadcast_to(y_b, rows.shape + x_b.shape[1:])
+    table, terms, rows = x_b.reshape(-1, width), y_b.reshape(-1, width), rows.ravel()
+    step = 16384 // width + 1  # so many stay in the cache
+    for start in range(0, len(rows), step):
+        some_rows, some_terms = rows[start : start + step].astype(np.intp), terms[start : start + step]
+        if width <= 4:
+            for column in range(width):
+                np.add.at(table[:, column], some_rows, some_terms[:, column])
+        else:
+            positions = some_rows[:, None] * width + np.arange(width)
+            np.add.at(table.ravel(), positions.ravel(), some_terms.ravel())
 
 
 def chain_all(derivative: Any, *partials: Any, over: Any = None) -> Any:
@@ -26,8 +52,7 @@ def chain_all(derivative: Any, *partials: Any, over: Any = None) -> Any:
     result = derivative if over is None else derivative / over
     for partial in partials:
         result = result * partial
-    probe = np.vdot(result, result)
-    if probe == probe:
+    if not has_nan(result):
         return result
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))
 

@@ -57,7 +57,13 @@ def _rule(*functions: Callee) -> Callable[[Rule], Rule]:
 
 @_rule(np.copy, np.array, np.asarray, np.asanyarray, np.real, np.imag, np.conj, np.nan_to_num, np.full)
 @_rule(
-    np.float32, np.float64, helpers.snapshot, helpers.preserve, helpers.cast, helpers.mirror, helpers.spread
+    np.float32,
+    np.float64,
+    helpers.snapshot,
+    helpers.preserve,
+    helpers.cast,
+    helpers.copy_like,
+    helpers.spread,
 )
 def _elementwise(use: Use) -> Nodes:
     return use.union(list(use.nodes.values()))

@@ -1,6 +1,6 @@
 import numpy as np
 
-from adgen.runtime.helpers import last_writes, mirror, unbroadcast_stored
+from adgen.runtime.helpers import copy_like, last_writes, unbroadcast_stored
 from rules.samples import EMPTY, M32, MASK, STRIDED, V3, V6, WITH_NAN, ZM, ZV, M, N, T, V, W
 from rules.table import case
 
@@ -92,5 +92,5 @@ CASES = [
     # Helpers in derivative code, which higher orders differentiate
     case(lambda x: (last_writes(x, np.array([2, 0, 2])), last_writes(x, 1), last_writes(x, np.s_[:, 1:])), M),
     case(lambda x, y: [unbroadcast_stored(x, like) for like in (y[0], y[:, :1], y[None], 0.5)], M, N),
-    case(lambda x, y: (mirror(x, y), mirror(x[0, 0], y[0, 0])), M, N),
+    case(lambda x, y: (copy_like(x, y), copy_like(x[0, 0], y[0, 0])), M, N),
 ]

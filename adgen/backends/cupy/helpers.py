@@ -95,12 +95,12 @@ def outline(x: Any) -> Any:
     return cp.broadcast_to(cp.empty((), x.dtype), x.shape) if isinstance(x, cp.ndarray) else x
 
 
-def mirror(x_b: Any, x: Any) -> Any:
+def copy_like(x_b: Any, x: Any) -> Any:
     """A derivative of its own, with the containers and dtypes of `x`."""
     if isinstance(x, dict):
-        return {key: mirror(x_b[key], item) for key, item in x.items()}
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        return type(x)(mirror(x_b[i], item) for i, item in enumerate(x))
+        return type(x)(copy_like(x_b[i], item) for i, item in enumerate(x))
     return cp.array(x_b, cp.result_type(x))
 
 

@@ -16,7 +16,7 @@ from adgen.backends.cupy.placement import Place, Placement, may_return_a_view
 from adgen.backends.python.expressions import Code, string
 from adgen.backends.python.statements import indented
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Alias, Function, Node, Op, Var, all_blocks
+from adgen.ir.nodes import Alias, Function, Namesake, Node, Op, Var, all_blocks
 from adgen.ir.types import array, unknown_shape
 
 _LONGEST_EXPRESSION = 70
@@ -62,6 +62,7 @@ class Kernel(intrinsics.Generated):
             self, tuple(group.inputs), options, group.outputs, root.context, unpacks=len(group.outputs) > 1
         )
         for out in group.outputs:
+            out.namesake = out.namesake or Namesake(Var(out.type, op=out.op), "{}")  # for what it holds
             out.op = call
         if root.function not in UPDATES:
             return [call]

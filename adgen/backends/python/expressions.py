@@ -19,9 +19,9 @@ from adgen.runtime import helpers
 class Level(enum.IntEnum):
     """Python's precedence, loosest first."""
 
-    CHOICE, OR, AND, NOT, COMPARE, BIT_OR, BIT_XOR, BIT_AND, SHIFT, SUM, PRODUCT, UNARY, POWER, ATOM = range(
-        14
-    )
+    CHOICE, OR, AND, NOT, COMPARE = range(5)
+    BIT_OR, BIT_XOR, BIT_AND, SHIFT = range(5, 9)
+    SUM, PRODUCT, UNARY, POWER, ATOM = range(9, 14)
 
 
 class Code(NamedTuple):
@@ -33,29 +33,25 @@ class Code(NamedTuple):
 
 
 SYMBOLS: dict[Callee, tuple[str, Level]] = {
-    **{operator.add: ("+", Level.SUM), operator.sub: ("-", Level.SUM), operator.pow: ("**", Level.POWER)},
-    **{
-        operator.mul: ("*", Level.PRODUCT),
-        operator.truediv: ("/", Level.PRODUCT),
-        operator.mod: ("%", Level.PRODUCT),
-    },
-    **{operator.floordiv: ("//", Level.PRODUCT), operator.matmul: ("@", Level.PRODUCT)},
-    **{
-        operator.and_: ("&", Level.BIT_AND),
-        operator.or_: ("|", Level.BIT_OR),
-        operator.xor: ("^", Level.BIT_XOR),
-    },
-    **{operator.lshift: ("<<", Level.SHIFT), operator.rshift: (">>", Level.SHIFT)},
-    **{
-        operator.lt: ("<", Level.COMPARE),
-        operator.le: ("<=", Level.COMPARE),
-        operator.eq: ("==", Level.COMPARE),
-    },
-    **{
-        operator.gt: (">", Level.COMPARE),
-        operator.ge: (">=", Level.COMPARE),
-        operator.ne: ("!=", Level.COMPARE),
-    },
+    operator.add: ("+", Level.SUM),
+    operator.sub: ("-", Level.SUM),
+    operator.mul: ("*", Level.PRODUCT),
+    operator.truediv: ("/", Level.PRODUCT),
+    operator.floordiv: ("//", Level.PRODUCT),
+    operator.mod: ("%", Level.PRODUCT),
+    operator.matmul: ("@", Level.PRODUCT),
+    operator.pow: ("**", Level.POWER),
+    operator.and_: ("&", Level.BIT_AND),
+    operator.or_: ("|", Level.BIT_OR),
+    operator.xor: ("^", Level.BIT_XOR),
+    operator.lshift: ("<<", Level.SHIFT),
+    operator.rshift: (">>", Level.SHIFT),
+    operator.lt: ("<", Level.COMPARE),
+    operator.le: ("<=", Level.COMPARE),
+    operator.eq: ("==", Level.COMPARE),
+    operator.gt: (">", Level.COMPARE),
+    operator.ge: (">=", Level.COMPARE),
+    operator.ne: ("!=", Level.COMPARE),
     operator.is_: ("is", Level.COMPARE),
 }
 _PREFIXES: dict[Callee, str] = {operator.neg: "-", operator.pos: "+", operator.invert: "~"}
@@ -66,8 +62,11 @@ _ATTRIBUTES: dict[Callee, str] = {
     np.ndim: "ndim",
     np.size: "size",
     np.result_type: "dtype",
+    np.transpose: "T",
+    np.real: "real",
+    np.imag: "imag",
 }
-_ATTRIBUTES |= {np.transpose: "T", np.real: "real", np.imag: "imag"}
+_USUAL_NAMES = {"absolute": "abs", "conjugate": "conj"}
 
 
 def binary(function: Callee, left: Code, right: Code) -> Code:
@@ -97,7 +96,10 @@ class ExpressionPrinter:
         return self.module.alias(top, self.hidden) + dot + rest if top in self.hidden else spelling
 
     def reference(self, thing: object) -> str:
-        return self.visible(self.module.reference(thing))
+        spelling = self.module.reference(thing)
+        if isinstance(thing, np.ufunc) and thing.__name__ in _USUAL_NAMES:
+            spelling = spelling.replace(thing.__name__, _USUAL_NAMES[thing.__name__])
+        return self.visible(spelling)
 
     def library(self, dotted: str) -> str:
         return self.visible(self.module.library(dotted))
@@ -253,6 +255,8 @@ class ExpressionPrinter:
             function is helpers.snapshot or (function is np.copy and kwargs == {"order": "C"})
         ):
             tail = "copy()"
+        elif function is np.reshape and len(args) == 2 and not kwargs and type(args[1]) is tuple and args[1]:
+            tail = f"reshape({self._whole_shape(args[1]) or self.listed(args[1])})"
         elif function in _METHODS and "shape" not in kwargs:
             tail = f"{function.__name__}({self.arguments(args[1:], kwargs)})"
         else:

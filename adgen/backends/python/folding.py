@@ -7,7 +7,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Var, all_blocks, variables
+from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Var, all_blocks, type_of, variables
 
 # The most operations in one statement. The user's are left whole, short of what Python cannot parse.
 _LARGEST_DERIVATIVE_STATEMENT = 7
@@ -87,7 +87,9 @@ class Folding:
         if op.function in _QUERIES or (op.function is np.transpose and is_view):
             return True
         if op.function is operator.getitem:
-            return is_view and (op.context.derivative or isinstance(op.out.type.items, tuple))
+            return is_view and (
+                op.context.derivative or isinstance(op.out.type.items, tuple) or _only_slices(op)
+            )
         return op.context.derivative and op.function in _INDEX_ARITHMETIC and op.out.type.is_integer
 
     def _visit(self, block: Block, is_function: bool = False) -> None:
@@ -131,14 +133,33 @@ class Folding:
         """Folds those that fit into an expression of this size, and gives its new size."""
         for node in candidates:
             largest = _LARGEST_DERIVATIVE_STATEMENT if node.context.derivative else _LARGEST_USER_STATEMENT
+            if size + self._size[node.outs[0]] > largest:
+                self._split(node)
             if size + self._size[node.outs[0]] <= largest:
                 self.folded[node.outs[0]] = node
                 size += self._size[node.outs[0]]
         return size
 
+    def _split(self, node: Op | If) -> None:
+        """An operand that is some variable's derivative makes a better statement than a nameless term."""
+        out = node.outs[0]
+        if isinstance(node, Op) and not (out.name or out.namesake):
+            for var in node.operands():
+                if (var.name or var.namesake) and self._size.get(var, 0) > 1 and self.folded.pop(var, None):
+                    self._size[out] -= self._size[var]
+
     def _size_of_branches(self, node: Node) -> int:
         results = [var for block in node.blocks() for var in variables(block.results)]
         return sum(self._size.get(var, 0) for var in results if var in self.folded)
+
+
+def _only_slices(item: Op) -> bool:
+    """Whether it takes slices of an array, which cannot fail."""
+    array, index = item.args
+    parts = [part for part in traits.index_parts(index) if part is not None]
+    are_slices = all(type(part) is slice and not variables(part.step) for part in parts)
+    are_integers = all(var.type.is_integer for var in variables(index))
+    return are_slices and are_integers and type_of(array).is_array and len(parts) <= (array.type.ndim or 0)
 
 
 def _needs_no_name(node: Op | If) -> bool:

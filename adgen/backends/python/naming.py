@@ -1,12 +1,15 @@
 """Gives each variable the user's name for it, with a number only where two would be live at once."""
 
+import itertools
 import keyword
 from collections import defaultdict
+from collections.abc import Iterator
 
 from adgen.analysis.aliasing import Partition
+from adgen.analysis.describing import Describer
 from adgen.backends.python.folding import Folding
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, If, Loop, Op, Var, edges, free_variables, variables, walk
+from adgen.ir.nodes import Block, If, Loop, Op, Var, edges, free_variables, made_by, variables, walk
 
 # Finding which variables may share a name takes quadratic time, so past this many they share none.
 _MOST_SHARING = 3000
@@ -20,27 +23,30 @@ class _Interference:
         self.conflicts: defaultdict[object, set[object]] = defaultdict(set)
         self.order: list[Var] = []
         self.is_crowded = sum(len(node.outs) for node in walk(body)) > _MOST_SHARING
-        count = 0
+        self.describer = Describer(body)
         for node in walk(body):
             if not isinstance(node, Op):
-                for out in node.outs:
-                    count += not out.name
-                    self.hints[out] = out.name or f"v{count}"
-                if isinstance(node, Loop):
-                    if not node.index.name and folding.uses[node.index]:
-                        self.hints[node.index] = "i"
-                    for param, out in zip(node.body.params, node.outs, strict=True):
-                        self.same.join(param, out)
-                        self.hints[param] = self.hints[out]
-                for source, destination in edges(node):
-                    if (
-                        isinstance(source, Var)
-                        and source.op
-                        and (not source.named or source.op.context.derivative)
-                    ):
-                        self.hints.setdefault(source, self.hints[destination])
+                self._hint_carried(node)
+        for var in (*body.params, *(out for node in walk(body) for out in node.outs)):
+            is_needed = folding.uses[var] or made_by(var, intrinsics.pause)  # its parameters must all differ
+            if is_needed and not self.hint(var) and var not in folding.folded:
+                self.hints[var] = self.describer.name(var)
         live = self._block(body, set())
         self._define(body.params, live)
+
+    def _hint_carried(self, node: If | Loop) -> None:
+        """A temporary that ends up in a variable of a branch or a loop may as well be made there."""
+        for out in node.outs:
+            self.hints[out] = out.name or ("" if out in self.folding.folded else self.describer.name(out))
+        if isinstance(node, Loop):
+            if not node.index.name and self.folding.uses[node.index]:
+                self.hints[node.index] = "i"
+            for param, out in zip(node.body.params, node.outs, strict=True):
+                self.same.join(param, out)
+                self.hints[param] = self.hints[out]
+        for source, destination in edges(node):
+            if isinstance(source, Var) and source.op and (not source.named or source.op.context.derivative):
+                self.hints.setdefault(source, self.hints[destination])
 
     def hint(self, var: Var) -> str:
         return self.hints.get(var, var.name)
@@ -75,35 +81,31 @@ class _Interference:
         return live
 
 
+def _numbered(hint: str, start: int) -> Iterator[tuple[int, str]]:
+    yield start, hint
+    for number in itertools.count(start + 1):
+        yield number, f"{hint}{'_' * hint[-1].isdigit()}{number}"
+
+
 def assign_names(body: Block, folding: Folding, fixed: dict[Var, str], reserved: set[str]) -> dict[Var, str]:
     """`fixed` holds the function's own parameters, and `reserved` every other name that is taken."""
     graph = _Interference(body, folding)
     names: dict[object, str] = {graph.same.find(var): name for var, name in fixed.items()}
     hints = {graph.hint(var) for var in graph.order}
-    owners = {name: graph.hint(var) for var, name in fixed.items()}
-    temporaries = 0
+    owners = {name: graph.hint(var) for var, name in fixed.items()}  # only variables of one hint share a name
     last_numbers: dict[str, int] = {}
     for var in reversed(graph.order):
         if (own := graph.same.find(var)) in names:
             continue
-        is_parameter = var.op is not None and var.op.function is intrinsics.pause  # these must all differ
-        if not (graph.hint(var) or folding.uses[var] or is_parameter):
+        if not (hint := graph.hint(var)):
             names[own] = "_"
             continue
-        hint = graph.hint(var)
-        number = last_numbers.get(hint, 1) if graph.is_crowded else 1
         rivals = owners if graph.is_crowded else {names.get(other) for other in graph.conflicts[own]}
-        name = hint
-        while (
-            not name
-            or name in reserved
-            or name in rivals
-            or keyword.iskeyword(name)
-            or owners.get(name, hint) != hint
-            or (name != hint and name in hints)
-        ):
-            number += 1
-            temporaries += not hint
-            name = f"{hint}{'_' * hint[-1].isdigit()}{number}" if hint else f"t{temporaries}"
-        names[own], owners[name], last_numbers[hint] = name, hint or name, number
+        for number, name in _numbered(hint, last_numbers.get(hint, 1) if graph.is_crowded else 1):
+            last_numbers[hint] = number
+            is_taken = name in reserved or name in rivals or keyword.iskeyword(name)
+            is_for_another = owners.get(name, hint) != hint or (name in hints and name != hint)
+            if not (is_taken or is_for_another):
+                break
+        names[own], owners[name] = name, hint
     return {var: names[graph.same.find(var)] for var in graph.order}

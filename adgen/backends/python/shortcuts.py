@@ -9,8 +9,8 @@ import operator
 import numpy as np
 
 from adgen.backends.python.expressions import Code, Level, binary
-from adgen.backends.python.statements import FunctionPrinter
-from adgen.ir.nodes import Callee, Op, Operand, Var, type_of
+from adgen.backends.python.statements import Errstate, FunctionPrinter
+from adgen.ir.nodes import Callee, Loop, Node, Op, Operand, Var, made_by, type_of
 from adgen.ir.types import Kind, fills
 from adgen.runtime import helpers, shortcuts
 
@@ -26,7 +26,23 @@ def _may_pick_rows(target: Operand, index: Operand) -> bool:
     return may_be_integers and Kind.ARRAY in index.type.kind and type_of(target).ndim != 1
 
 
+def _is_slice(operand: Var) -> bool:
+    """Whether it may skip part of each row of its memory, in which case `dot` would copy it."""
+    while turned := made_by(operand, np.transpose):
+        operand = turned.args[0]
+    item = made_by(operand, operator.getitem)
+    return bool(item and operand.type.ndim == 2 and type(item.args[1]) is tuple)
+
+
 class ShortcutPrinter(FunctionPrinter):
+    _depth = 0  # of loops, where the overhead of each call counts
+
+    def statement(self, node: Node, errstate: Errstate) -> list[str]:
+        self._depth += isinstance(node, Loop)
+        lines = super().statement(node, errstate)
+        self._depth -= isinstance(node, Loop)
+        return lines
+
     def operation(self, op: Op) -> Code:
         shorter = None
         if op.context.derivative and op.function is helpers.chain:
@@ -35,6 +51,8 @@ class ShortcutPrinter(FunctionPrinter):
             shorter = self._contraction(op) or self._sum(op)
         elif op.context.derivative and op.function is helpers.unbroadcast:
             shorter = self._stacked_product(op)
+        elif op.context.derivative and op.function is operator.matmul and self._depth:
+            shorter = None if op.context.settled else self._dot(*op.args)
         return shorter or super().operation(op)
 
     def simple_statement(self, op: Op) -> list[str]:
@@ -83,6 +101,11 @@ class ShortcutPrinter(FunctionPrinter):
         if inner and type(inner.args[0]) is int and inner.args[0] and _is_real_array(inner.args[1]):
             return inner.args[0], inner.args[1]
         return None, factor
+
+    def _dot(self, a: Operand, b: Operand) -> Code | None:
+        if not all(_is_real_array(x) and x.type.ndim <= 2 and not _is_slice(x) for x in (a, b)):
+            return None
+        return Code(f"{self.code(a).at(Level.ATOM)}.dot({self.text(b)})")
 
     def _stacked_product(self, op: Op) -> Code | None:
         product = self._nested_in(op.args[0], operator.matmul)

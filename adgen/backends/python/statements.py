@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
 from dataclasses import field, replace
 
 import numpy as np
@@ -129,50 +128,21 @@ class FunctionPrinter(ExpressionPrinter):
         ]
 
     def statements(self, nodes: list[Node], errstate: Errstate, top: bool = False) -> list[str]:
+        nodes = _with_unpacking(nodes)
+        sweep = _start_of_sweep(nodes) if top and self.quotes else None
         lines: list[str] = []
         for wanted, group in itertools.groupby(nodes, lambda node: node.context.errstate or errstate):
             inner: list[str] = []
-            for node in self._with_unpacking(list(group)):
-                starts_sweep = top and self.quotes and self._quoted is None
-                printed = self._remarks(node) + self.statement(node, wanted)
-                printed = self._tagged(printed, [node], node.operands())
-                if starts_sweep and self._quoted is not None:
+            for node in group:
+                if node is sweep:
                     (inner if inner or wanted == errstate else lines).append("")
-                inner += printed
+                printed = self._remarks(node) + self.statement(node, wanted)
+                inner += self._tagged(printed, [node], node.operands())
             if wanted != errstate and inner:
                 settings = ", ".join(f"{name}={string(action)}" for name, action in wanted)
                 inner = [f"with {self.library('numpy.errstate')}({settings}):", *indented(inner)]
             lines += inner
         return lines
-
-    def _with_unpacking(self, nodes: list[Node]) -> Iterator[Node]:
-        """Reads of each item of a sequence in turn become one statement again."""
-        while nodes:
-            first = nodes[0]
-            is_checked = isinstance(first, Op) and first.function is intrinsics.unpack
-            sequence = first.args[0] if isinstance(first, Op) and first.args else None
-            items = type_of(sequence).items
-            count = (
-                first.args[1]
-                if isinstance(first, Op) and is_checked
-                else len(items)
-                if isinstance(items, tuple)
-                else 0
-            )
-            reads = [
-                node
-                for node in nodes[is_checked : is_checked + count]
-                if isinstance(node, Op) and node.function is operator.getitem
-            ]
-            if count > 1 and [(op.args[0] is sequence, op.args[1]) for op in reads] == [
-                (True, i) for i in range(count)
-            ]:
-                first = replace(
-                    reads[0], function=intrinsics.unpack, outs=[op.out for op in reads], unpacks=True
-                )
-                del nodes[: is_checked + count - 1]
-            del nodes[0]
-            yield first
 
     def _comments(self, origin: Origin | None) -> list[str]:
         """Those that are not yet printed, of a statement and of the inlined calls that led to it."""
@@ -214,7 +184,8 @@ class FunctionPrinter(ExpressionPrinter):
 
     def _assignment(self, name: str, op: Op) -> str:
         function = traits.IN_PLACE.get(op.function, op.function)
-        may_update = op.function in traits.IN_PLACE or (op.args and type_of(op.args[0]).is_scalar)
+        is_on_scalars = all(type_of(arg).is_scalar for arg in op.args)
+        may_update = op.function in traits.IN_PLACE or is_on_scalars
         if function in traits.IN_PLACE.values() and may_update and self.text(op.args[0]) == name:
             return f"{name} {SYMBOLS[function][0]}= {self.text(op.args[1])}"
         return f"{name} = {self.operation(op).text}"
@@ -300,6 +271,49 @@ class FunctionPrinter(ExpressionPrinter):
         if op.unpacks:
             return [f"{self.listed(op.outs)}{',' * (len(op.outs) == 1)} = {self.operation(op).text}"]
         return [self._assignment(self.names[op.out], op)]
+
+
+def _start_of_sweep(nodes: list[Node]) -> Node | None:
+    """The first derivative statement that quotes the user's, or the first of those that prepare for it."""
+    start = next((i for i, n in enumerate(nodes) if n.context.derivative and n.context.origin), None)
+    while start and (before := nodes[start - 1]).context.derivative:
+        if not isinstance(before, Op) or traits.has_effect(before):
+            break
+        start -= 1
+    return nodes[start] if start else None
+
+
+def _item_reads(nodes: list[Node], start: int) -> tuple[list[Op], int]:
+    """The reads of each item of a sequence in turn that begin here, if any, and where they end."""
+    first = nodes[start]
+    if not isinstance(first, Op) or first.function not in (intrinsics.unpack, operator.getitem):
+        return [], start
+    sequence, items = first.args[0], type_of(first.args[0]).items
+    count = len(items) if isinstance(items, tuple) else 0
+    if first.function is intrinsics.unpack:
+        start, count = start + 1, first.args[1]
+    reads = [
+        op
+        for i, op in enumerate(nodes[start : start + count])
+        if isinstance(op, Op) and op.function is operator.getitem and op.args[0] is sequence
+        if _is_literal(op.args[1], i) and op.context.errstate == first.context.errstate
+    ]
+    return (reads if len(reads) == count > 1 else []), start + count
+
+
+def _with_unpacking(nodes: list[Node]) -> list[Node]:
+    """Reads of each item of a sequence in turn become one statement again."""
+    merged: list[Node] = []
+    position = 0
+    while position < len(nodes):
+        reads, end = _item_reads(nodes, position)
+        if reads:
+            outs = [op.out for op in reads]
+            merged.append(replace(reads[0], function=intrinsics.unpack, outs=outs, unpacks=True))
+        else:
+            merged.append(nodes[position])
+        position = end if reads else position + 1
+    return merged
 
 
 def _starts_shared_tape(op: Op) -> bool:

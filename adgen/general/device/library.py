@@ -10,7 +10,7 @@ from adgen.backends.cupy.module import CupyModule
 from adgen.runtime import helpers
 
 _USED = (
-    *(helpers.outline, helpers.mirror, helpers.check_seed, helpers.zeros_for, helpers.unbroadcast_stored),
+    *(helpers.outline, helpers.copy_like, helpers.check_seed, helpers.zeros_for, helpers.unbroadcast_stored),
     *(helpers.scatter_add, helpers.last_writes, helpers.snapshot),
     *(device.to_device, device.to_host, device.require_device, device.device_array, device.device_stack),
     *(device.store_in_order, checks.check_index, checks.raise_failure),

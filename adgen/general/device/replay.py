@@ -51,7 +51,7 @@ class DeviceRecording(Backward):
 def _derivative_at(place: Shadow | None, like: Any) -> Any:
     found = place.peek() if place else None
     if not is_device_array(like):
-        return helpers.mirror(np.zeros_like(like) if found is None else found, like)
+        return helpers.copy_like(np.zeros_like(like) if found is None else found, like)
     return on_device().zeros_for(like) if found is None else found.copy()
 
 

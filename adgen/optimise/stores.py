@@ -1,0 +1,101 @@
+"""Makes the stores of derivative code cheaper.
+
+x_b = np.zeros(x.shape)                     x_b = np.zeros(x.shape)
+np.add.at(x_b, (np.arange(n), k), y_b)      x_b[np.arange(n), k] = y_b
+
+u_b[i] = 0
+u_b[i] += t                                 u_b[i] = t
+"""
+
+import operator
+
+import numpy as np
+
+from adgen.analysis import traits
+from adgen.analysis.aliasing import Memory
+from adgen.analysis.index_types import is_integer_array
+from adgen.frontend.builder import Builder
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Block, Function, Node, Op, Operand, Var, all_blocks, made_by, type_of, variables
+from adgen.ir.types import broadcast, fills
+from adgen.runtime import helpers
+
+
+def _counts_along(index: Operand) -> bool:
+    """Whether one of its arrays is a whole `np.arange`, so that no element is picked twice."""
+    arrays = [part for part in traits.index_parts(index) if not traits.is_basic(part)]
+    if not all(map(is_integer_array, arrays)):
+        return False
+    whole = broadcast(part.type.shape for part in arrays)
+    ranges = [op for part in arrays if (op := made_by(part, np.arange)) and len(op.args) == 1]
+    return any(not op.kwargs and fills(op.out.type.shape, whole) for op in ranges)
+
+
+def _could_assign(op: Op) -> bool:
+    """Whether it is an addition for which an assignment is cheaper, where the target holds zeros."""
+    if op.function not in (intrinsics.add_to, intrinsics.subtract_from):
+        return False
+    if not op.context.derivative or op.context.settled:  # a rerun must keep even the sign of a zero
+        return False
+    target, index, value = op.args
+    if op.function is intrinsics.subtract_from and not (
+        type_of(value).is_scalar and traits.is_inexact(value)
+    ):
+        return False
+    return index is not ... and target.type.is_array and target.type.has_dtype("fc")
+
+
+def _clears(node: Node, addition: Op) -> bool:
+    if not (isinstance(node, Op) and node.function is operator.setitem and node.context.derivative):
+        return False
+    target, index, value = node.args
+    is_same_place = target is addition.args[0] and traits.is_basic(index) and index == addition.args[1]
+    return is_same_place and type(value) is int and value == 0
+
+
+def _reads_no_array(node: Node) -> bool:
+    return isinstance(node, Op) and bool(node.outs) and all(var.type.is_scalar for var in node.operands())
+
+
+def _meets_zeros(addition: Op, untouched: set[Var], nodes: list[Node]) -> bool:
+    """Whether it adds to a new array of zeros, or to a place just cleared. The clearing is then removed."""
+    if addition.args[0] in untouched:
+        return True
+    for position in reversed(range(len(nodes))):
+        if _clears(nodes[position], addition):
+            del nodes[position]
+            return True
+        if not _reads_no_array(nodes[position]):
+            break
+    return False
+
+
+def _assign_to_zeros(block: Block) -> None:
+    nodes, block.nodes = block.nodes, []
+    untouched: set[Var] = set()
+    for node in nodes:
+        if isinstance(node, Op) and _could_assign(node) and _meets_zeros(node, untouched, block.nodes):
+            target, index, value = node.args
+            if node.function is intrinsics.subtract_from:
+                value = Builder(block, node.context).emit(operator.neg, value)
+            node.function, node.args = operator.setitem, (target, index, value)
+        if not isinstance(node, Op) or node.function is intrinsics.pause:
+            untouched.clear()
+        elif node.function is np.zeros_like:
+            untouched.add(node.out)
+        else:
+            untouched.difference_update(node.operands())
+        block.nodes.append(node)
+
+
+def simplify_stores(function: Function) -> None:
+    blocks = all_blocks(function.body)
+    ops = [node for block in blocks for node in block.nodes if isinstance(node, Op)]
+    scatters = [op for op in ops if op.function is helpers.scatter_add and op.context.derivative]
+    if scatters := [op for op in scatters if _counts_along(op.args[1])]:
+        memory = Memory(function.body)
+        for op in scatters:
+            if not any(map(memory.writes, variables(op.args[1]))):
+                op.function = intrinsics.add_to
+    for block in blocks:
+        _assign_to_zeros(block)

@@ -1,0 +1,124 @@
+"""Each rewrite shows in the generated code where it is safe, and the derivative is right where it is not."""
+
+import numpy as np
+import pytest
+from harness import verify
+
+import adgen
+
+RNG = np.random.default_rng(0)
+VECTOR, MATRIX = RNG.normal(size=3), 0.4 * RNG.normal(size=(3, 3))
+
+
+def checked_source(function, wrt, **arguments):
+    """The gradient's own text, without the helpers, once the derivatives have been verified."""
+    verify(function, arguments, wrt)
+    definitions = adgen.source(adgen.grad(function, wrt), **arguments).split("\n\n\n")
+    return next(text for text in definitions if text.startswith(f"def {function.__name__}_b"))
+
+
+def layer(A, v, y):
+    return 0.5 * np.sum((y - np.tanh(A @ y + v)) ** 2)
+
+
+def test_constants_cancel_and_temporaries_are_named_for_their_role():
+    source = checked_source(layer, ("A", "v"), A=MATRIX, v=VECTOR, y=2 * VECTOR)
+    assert source.count("chain(") == 1 and "2 *" not in source
+    assert "tanh_input = A @ y + v" in source
+
+
+def test_a_saturated_slope_still_stops_infinity():
+    def saturated(w, x):
+        return np.sum(np.tanh(w * x))
+
+    def root_of_saturated(w):
+        return np.sum(np.sqrt(1.0 - np.tanh(w)))
+
+    assert adgen.grad(saturated)(np.ones(2), np.array([np.inf, 0.0])).tolist() == [0.0, 0.0]
+    assert adgen.tangent(saturated)(np.ones(1), np.array([np.inf]), w_d=np.ones(1)) == (1.0, 0.0)
+    assert adgen.grad(root_of_saturated)(np.array([800.0])).tolist() == [0.0]
+
+
+def test_a_hazard_stored_through_one_view_guards_the_others():
+    def stored(w, x):
+        scale = np.ones(2)
+        seen = scale[::-1]
+        scale[:] = 1.0 / x
+        return (w * seen)[0]
+
+    with np.errstate(divide="ignore"):
+        assert adgen.grad(stored)(np.ones(2), np.array([0.0, 2.0])).tolist() == [0.5, 0.0]
+
+
+def iterated(A, x, steps):
+    for _ in range(steps):
+        x = np.sin(A @ x)
+    return x @ x
+
+
+def iterated_in_place(A, x, steps):
+    x, A = x.copy(), A.copy()
+    for _ in range(steps):
+        x[:] = np.sin(A @ x + 1.0)
+        A[0] = x
+    return x @ x
+
+
+@pytest.mark.parametrize("steps", [0, 3, 70])
+def test_outer_products_are_added_together(steps):
+    assert "add_outer_later(" in checked_source(iterated, "A", A=2.5 * MATRIX, x=VECTOR, steps=steps)
+
+
+def test_outer_products_do_not_wait_if_their_sum_is_read():
+    assert "add_outer_later(" not in checked_source(iterated_in_place, "A", A=MATRIX, x=VECTOR, steps=4)
+
+
+def picked(scores, labels):
+    return np.sum(np.sin(scores[np.arange(len(labels)), labels]))
+
+
+def picked_from_one_row(scores, labels):
+    return np.sum(np.sin(scores[np.arange(1), labels]))
+
+
+def picked_twice(scores, labels):
+    rows = np.arange(len(labels))
+    rows[1] = 0
+    return np.sum(np.sin(scores[rows, labels]))
+
+
+@pytest.mark.parametrize("function", [picked, picked_from_one_row, picked_twice])
+def test_an_index_that_cannot_repeat_needs_no_scatter(function):
+    source = checked_source(function, "scores", scores=MATRIX, labels=np.array([1, 1, 2]))
+    assert ("add.at" in source) == (function is not picked)
+
+
+def relaxed(u):
+    u = u.copy()
+    for i in range(1, len(u)):
+        u[i] = u[i - 1] + u[i] * u[i]
+    return u @ u
+
+
+def test_an_element_is_read_and_saved_once():
+    source = checked_source(relaxed, "u", u=VECTOR)
+    assert "u[i] = u[i - 1] + u_i * u_i" in source and "tape.append(u_i)" in source
+    assert "u_b[i] = 0" not in source
+
+
+def distances(x):
+    return np.sum(np.exp(-np.sum((x[:, None, :] - x[None, :, :]) ** 2, axis=2)))
+
+
+def test_a_new_axis_needs_no_array_of_zeros():
+    assert "zeros" not in checked_source(distances, "x", x=MATRIX)
+
+
+def namesakes(exp_x, x):
+    difference = np.exp(x) * exp_x
+    return np.sum((np.sin(x) - np.cos(x)) ** 2 * difference)
+
+
+def test_descriptions_leave_the_users_names_alone():
+    source = checked_source(namesakes, ("exp_x", "x"), exp_x=VECTOR, x=2 * VECTOR)
+    assert "exp_x2 = np.exp(x)" in source and "difference = exp_x2 * exp_x" in source
