@@ -25,7 +25,7 @@ def filled(tree: Any, parts: Any, keep_others: bool = False) -> Any:
 
 
 def _picked(result: Any, like: Leaves) -> list[Any]:
-    return [helpers.mirror(np.asarray(follow(result, route)), x) for route, x in like.items()]
+    return [helpers.copy_like(np.asarray(follow(result, route)), x) for route, x in like.items()]
 
 
 def tangent_part(definition: Any, call: Any, seed_names: Any, wrt: Any, outputs: Leaves) -> Part:

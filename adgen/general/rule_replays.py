@@ -24,7 +24,7 @@ TRANSPARENT.update((follow, filled))
 
 
 def _zeros(values: Any) -> list[Any]:
-    return [helpers.mirror(np.zeros(np.shape(x)), x) for x in values]
+    return [helpers.copy_like(np.zeros(np.shape(x)), x) for x in values]
 
 
 class RuleReplay:
