@@ -1,12 +1,14 @@
 """Nested parameters as the one real vector that SciPy's optimisers take."""
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adgen.frontend.inputs import is_device_array
 from adgen.structures import integers_as_floats, is_float, leaves, map_tree
 
 Vector = NDArray[np.float64]
@@ -20,9 +22,13 @@ def _moves(leaf: Any) -> bool:
     return is_float(leaf.data if _is_sparse(leaf) else leaf)
 
 
+def on_host(leaf: Any) -> Any:
+    return leaf.get() if is_device_array(leaf) else leaf
+
+
 def _entries(leaf: Any) -> Vector:
     """A complex number takes two places: its real part, then its imaginary part."""
-    values = np.ravel(leaf.data if _is_sparse(leaf) else leaf)
+    values = np.ravel(leaf.data if _is_sparse(leaf) else on_host(leaf))
     return values.astype(complex).view(float) if values.dtype.kind == "c" else values.astype(float)
 
 
@@ -33,6 +39,8 @@ def _refilled(leaf: Any, entries: Vector) -> Any:
         return twin
     values = entries.view(complex) if np.iscomplexobj(leaf) else entries
     values = values.astype(np.result_type(leaf)).reshape(np.shape(leaf))
+    if is_device_array(leaf):
+        return sys.modules["cupy"].asarray(values)
     if isinstance(leaf, np.ndarray):
         return values
     return values[()] if isinstance(leaf, np.generic) else values.item()
@@ -53,6 +61,7 @@ def flatten(tree: Any) -> tuple[Vector, Callable[[ArrayLike], Any]]:
     """The floats of `tree` as a float64 vector, and a function that makes such a tree from a vector.
 
     A gradient flattens in the same order as its argument. Other leaves are carried over unchanged.
+    The vector is on the host, and CuPy arrays go back to the device.
     """
     if not any(map(_moves, leaves(tree))):
         tree = integers_as_floats(tree, "tree")

@@ -24,7 +24,6 @@ from adgen.general.rule_replays import RuleReplay
 from adgen.general.steps import compile_step
 from adgen.general.surroundings import Surroundings
 from adgen.rules.registry import HOOKS, F, load_library_rules
-from adgen.runtime import helpers
 from adgen.signatures import Wrt, resolve_names, seed_names
 from adgen.structures import follow, is_float
 
@@ -39,7 +38,7 @@ def _conjugates(parts: Any) -> list[Any]:
 
 
 def _real_product(left: Any, right: Any) -> Any:
-    return np.array([np.vdot(a, b).real for a, b in zip(left, right, strict=True)])
+    return np.array([float(np.vdot(a, b).real) for a, b in zip(left, right, strict=True)])
 
 
 @dataclass
@@ -62,8 +61,9 @@ class Rule:
 class RuleCall:
     """One call of a function, served by one of its rules."""
 
-    def __init__(self, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self.rule, self.args, self.kwargs = rule, args, kwargs
+    def __init__(self, trace: CallTrace, rule: Rule, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.trace, self.rule, self.args, self.kwargs = trace, rule, args, kwargs
+        self.definition = functools.partial(trace.untraced, rule.definition)
         given = rule.signature.bind(*args, **kwargs)
         given.apply_defaults()
         self.wrt = tuple(given.arguments[name] for name in rule.names)
@@ -120,8 +120,9 @@ class RuleCall:
         """The adjoint of the rule's linear part, which takes values like `like`."""
         other = "tangent" if self.rule.mode == "adjoint" else "adjoint"
         remedy = f'Give it a rule with mode="{other}" too.'
-        trace, random = CallTrace(mode := Backward()), np.random.default_rng(0)
-        points = [helpers.copy_like(3 * random.normal(size=np.shape(x)), x) for x in like]
+        trace, random = self.trace.for_rule(), np.random.default_rng(0)
+        seeds = list(map(trace.new_array, seeds))
+        points = [trace.helpers.copy_like(3 * random.normal(size=np.shape(x)), x) for x in like]
         marked = [detached(x) for x in points]
         shadows = [trace.shadows.add(x) for x in marked]
         token = _transposing.set((*_transposing.get(), self.rule))
@@ -135,7 +136,8 @@ class RuleCall:
         for result, seed in zip(results, seeds, strict=True):
             if shadow := trace.shadows.find(result):
                 shadow.add(seed if shadow.is_complex else np.real(seed))
-        mode.sweep()
+        assert isinstance(trace.mode, Backward)
+        trace.mode.sweep()
         adjoints = [shadow.get() for shadow in shadows]
         there, back = _real_product(seeds, results), _real_product(adjoints, points)
         size = _real_product(map(np.abs, [*seeds, *adjoints]), map(np.abs, [*results, *points])).sum()
@@ -147,10 +149,10 @@ class RuleCall:
     def tangents_later(self, before: Surroundings, outputs: Leaves, *tangents: Any) -> list[Any]:
         """For a recorded call, which is swept afterwards."""
         with before.revisited(), quietly():
-            return self.parts(self.run_tangent(self.rule.definition, map(detached, tangents))[1], outputs)
+            return self.parts(self.run_tangent(self.definition, map(detached, tangents))[1], outputs)
 
-    def by_adjoint_rule(self, trace: CallTrace, before: Surroundings) -> Any:
-        value, pullback = self.pair(self.rule.definition(*self.args, **self.kwargs))
+    def by_adjoint_rule(self, before: Surroundings) -> Any:
+        value, pullback = self.pair(self.definition(*self.args, **self.kwargs))
         if not callable(pullback):
             self.refuse("must return `(value, pullback)`")
         state, outputs = Surroundings(pullback), list(floats_in(value).values())
@@ -158,7 +160,8 @@ class RuleCall:
 
         def backward(*seeds: Any) -> list[Any]:
             with state.revisited():
-                return _conjugates(self.gradients(pullback(filled(outline, _conjugates(seeds)))))
+                found = self.trace.untraced(pullback, filled(outline, _conjugates(seeds)))
+                return _conjugates(self.gradients(found))
 
         def linear(inner: CallTrace, seeds: list[Any]) -> list[Any]:
             return self.gradients(inner.callee(pullback)(filled(outline, seeds)))
@@ -169,18 +172,19 @@ class RuleCall:
             with state.revisited():
                 return self.transposed(linear, outputs, tangents)
 
-        return self._attached(trace, before, value, forward, backward)
+        return self._attached(before, value, forward, backward)
 
-    def by_tangent_rule(self, trace: CallTrace, state: Surroundings) -> Any:
-        inputs = list(self.inputs.values())
+    def by_tangent_rule(self, state: Surroundings) -> Any:
+        trace, inputs = self.trace, list(self.inputs.values())
         if not isinstance(trace.mode, Backward):
             found = [(x, trace.shadows.find(x)) for x in inputs]
             tangents = [
-                helpers.copy_like(shadow.get() if shadow else np.zeros_like(x), x) for x, shadow in found
+                trace.helpers.copy_like(shadow.get() if shadow else np.zeros_like(x), x)
+                for x, shadow in found
             ]
-            value, tangent = self.run_tangent(self.rule.definition, tangents)
-            return self._attached(trace, state, value, lambda *_: self.parts(tangent, floats_in(value)), list)
-        value = self.rule.function(*self.args, **self.kwargs)
+            value, tangent = self.run_tangent(self.definition, tangents)
+            return self._attached(state, value, lambda *_: self.parts(tangent, floats_in(value)), list)
+        value = trace.untraced(self.rule.function, *self.args, **self.kwargs)
         outputs = floats_in(value)
 
         def linear(inner: CallTrace, tangents: list[Any]) -> list[Any]:
@@ -190,18 +194,16 @@ class RuleCall:
             with state.revisited():
                 return _conjugates(self.transposed(linear, inputs, _conjugates(seeds)))
 
-        return self._attached(
-            trace, state, value, functools.partial(self.tangents_later, state, outputs), backward
-        )
+        return self._attached(state, value, functools.partial(self.tangents_later, state, outputs), backward)
 
-    def _attached(
-        self, trace: CallTrace, before: Surroundings, value: Any, forward: Any, backward: Any
-    ) -> Any:
-        outputs = list(floats_in(value).values())
+    def _attached(self, before: Surroundings, value: Any, forward: Any, backward: Any) -> Any:
+        trace, outputs = self.trace, list(floats_in(value).values())
         if {id(x) for x in reachable(value) if is_float(x)} - set(map(id, outputs)):
             self.refuse("returns numbers inside an object that adgen cannot take apart", "Return arrays.")
         replay = RuleReplay(trace, self, before, value) if trace.order > 1 else None
         results = attach_all(trace, outputs, list(self.inputs.values()), forward, backward, replay=replay)
+        for result, output in zip(results, outputs, strict=True):
+            trace.note_copy(result, output)
         return filled(value, results, keep_others=True)
 
 
@@ -212,14 +214,16 @@ def _title(function: Any) -> str:
 class _Rules(dict[str, Rule]):
     """The hook for one function: its rule for each mode that has one."""
 
+    is_users = True
+
     def __call__(self, trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         state = Surroundings(function, args, kwargs)
         if not state.active_in(trace):
-            return function(*args, **kwargs)
+            return trace.untraced(function, *args, **kwargs)
         title, own = _title(function), "adjoint" if isinstance(trace.mode, Backward) else "tangent"
         try:
             for mode in sorted(self, key=lambda mode: mode != own):
-                call = RuleCall(self[mode], args, kwargs)
+                call = RuleCall(trace, self[mode], args, kwargs)
                 if Surroundings(function, call.others).active_in(trace):
                     continue
                 if {id(x) for x in state.active_in(trace)} - set(map(id, call.inputs.values())):
@@ -227,16 +231,17 @@ class _Rules(dict[str, Rule]):
                 others = (
                     rule for rule in self.values() if rule.mode != mode and rule.names == call.rule.names
                 )
-                call.alike |= {rule.mode: RuleCall(rule, args, kwargs) for rule in others}
+                call.alike |= {rule.mode: RuleCall(trace, rule, args, kwargs) for rule in others}
                 if observer := rule_observer.get():
                     observer(call.rule, call.args, call.kwargs)
                 if mode == "adjoint":
-                    return call.by_adjoint_rule(trace, state)
+                    return call.by_adjoint_rule(state)
                 if any(rule is call.rule for rule in _transposing.get()):
                     call.refuse("calls the function itself on a tangent")
-                return call.by_tangent_rule(trace, state)
+                return call.by_tangent_rule(state)
             cause = f"`{title}` depends on `wrt` through something that its rule does not cover"
-            return spoilt(trace, function(*args, **kwargs), fault_here(cause, "Name it in the rule's `wrt`."))
+            value = trace.untraced(function, *args, **kwargs)
+            return spoilt(trace, value, fault_here(cause, "Name it in the rule's `wrt`."))
         finally:
             state.spoil_changes(
                 trace, fault_here(f"`{title}` wrote this value, which its rule does not cover")

@@ -934,7 +934,7 @@ def copy_like(x_b, x):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.result_type(x).type(x_b)
+    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.array(x_b, np.result_type(x))[()]
 
 
 def check_seed(seed, x):
@@ -953,8 +953,11 @@ def check_seed(seed, x):
         raise ValueError(
             f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
         )
-    seed = np.asarray(seed, np.result_type(x, 0.0))
-    return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
+    dtype = np.result_type(x, 0.0)
+    if isinstance(x, np.ndarray):
+        return np.asarray(seed, dtype)
+    seed = dtype.type(seed.item() if isinstance(seed, np.ndarray) else seed)
+    return seed if isinstance(x, np.generic) else seed.item()
 
 
 def zeros_for(x):

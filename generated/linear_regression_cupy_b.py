@@ -60,27 +60,26 @@ def to_device(x):
     return cp.asarray(x)
 
 
-def to_host(x):
-    """A NumPy array or scalar. This waits for the device."""
-    return x.get()[()] if isinstance(x, cp.ndarray) else x
-
-
 def check_seed(seed, x):
-    """The seed in the dtype and place of the value that it belongs to, whose shape it must have."""
+    """The seed in the dtype of the value that it belongs to, whose shape it must have."""
+    if isinstance(x, float) and isinstance(seed, float):
+        return type(x)(seed)
+    if type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+        return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
+        if cp.isscalar(seed) or len(seed) != len(x):
+            raise ValueError(f"the seed must have {len(x)} items, as the value it belongs to has")
         return [check_seed(seed[i], item) for i, item in enumerate(x)]
-    if np.shape(seed) != np.shape(x):
+    if cp.shape(seed) != cp.shape(x):
         raise ValueError(
             f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
         )
     dtype = cp.result_type(x, 0.0)
-    if isinstance(x, cp.ndarray):
+    if isinstance(x, (cp.ndarray, np.ndarray)):
         return cp.asarray(seed, dtype)
-    seed = dtype.type(to_host(seed))
+    seed = dtype.type(seed.item() if isinstance(seed, (cp.ndarray, np.ndarray)) else seed)
     return seed if isinstance(x, np.generic) else seed.item()
 
 

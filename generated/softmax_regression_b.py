@@ -71,8 +71,11 @@ def check_seed(seed, x):
         raise ValueError(
             f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
         )
-    seed = np.asarray(seed, np.result_type(x, 0.0))
-    return seed if isinstance(x, np.ndarray) else seed[()] if isinstance(x, np.generic) else seed.item()
+    dtype = np.result_type(x, 0.0)
+    if isinstance(x, np.ndarray):
+        return np.asarray(seed, dtype)
+    seed = dtype.type(seed.item() if isinstance(seed, np.ndarray) else seed)
+    return seed if isinstance(x, np.generic) else seed.item()
 
 
 def unbroadcast(x_b, x):

@@ -122,8 +122,40 @@ def test_the_general_form_keeps_arrays_on_the_device(device):
 
     x = np.array([0.5, -1.0])
     gradient = adgen.grad(f, form="general")(to_device(x))
-    assert device.wait_reasons == ["get", "__bool__"]  # the sum, and whether `x` is unchanged
+    assert device.waits == 0
     np.testing.assert_allclose(to_host(gradient), sum(k * np.cos(k * x) for k in range(1, 4)))
+
+
+@pytest.mark.parametrize("name", ["regression", "rosenbrock", "mixture", "kalman", "heat", "seidel"])
+def test_the_general_form_keeps_floats_on_the_device(name, device):
+    f, args = getattr(workloads, name), small_inputs(name)
+    value, _ = adgen.value_and_grad(f, form="general")(*to_device(args))
+    assert device.waits == 0
+    assert float(value) == pytest.approx(f(*args))
+
+
+def test_the_general_form_waits_for_each_branch_and_nothing_else(device):
+    def f(k, x):
+        for step in x:
+            if step > 0:
+                k = k * np.clip(np.exp(step * k), 0.0, np.sum(x**2))
+        return k
+
+    x = np.array([0.5, -1.0, 2.0])
+    gradient = adgen.grad(f, form="general")(0.3, to_device(x))
+    assert device.waits == 3
+    assert float(gradient) == pytest.approx(adgen.grad(f)(0.3, x))
+
+
+def test_the_general_form_refuses_a_write_to_wrt_under_another_name():
+    def f(x, other):
+        other[0] = 2.0
+        return np.sum(x * x)
+
+    whole = to_device(np.arange(4.0))
+    assert adgen.grad(f, form="general")(whole[::2], whole[1::2]).tolist() == [0, 4]
+    with pytest.raises(adgen.DifferentiationError, match="shares with another array"):
+        adgen.grad(f, form="general")(whole[1:], whole[2:])
 
 
 def test_the_general_form_does_not_write_to_a_copy():

@@ -1,11 +1,15 @@
 """The harness judges the CuPy backend as it does NumPy's: on the double, or with `--gpu` on a device."""
 
 import contextlib
+import copy
 import inspect
+import json
+import math
 
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 import workloads
 from cupy_source import record_modules
 from harness import derivatives, is_refusal, verify, verify_call
@@ -217,6 +221,12 @@ def windows(x):
     return np.sum(np.prod(np.lib.stride_tricks.sliding_window_view(np.exp(x[::-1]), 2), axis=1))
 
 
+def adds_to_a_diagonal(x):
+    table = np.outer(x, x)
+    table.flat[::4] += np.sin(x)
+    return np.sum(table**2)
+
+
 def guards_a_root(x):
     return np.sum(np.where(x > 0, np.sqrt(x), x * x))
 
@@ -225,7 +235,7 @@ def guards_a_root(x):
     "f",
     [
         *(swaps_elements, accumulates, shifts, repeats_indices, gathers_complex),
-        *(mixes_numbers_and_elements, draws, guards_a_root),
+        *(mixes_numbers_and_elements, draws, guards_a_root, adds_to_a_diagonal),
         *(writes_to_a_reshaped_scalar, unpacks_then_writes, writes_through_chosen_row),
         *(reads_before_a_store, updates_from_itself, shuffles, asks_for_types, adds_at_repeats, windows),
     ],
@@ -233,6 +243,62 @@ def guards_a_root(x):
 @pytest.mark.parametrize("options", [{}, {"way": "cli"}, {"form": "general"}], ids=str)
 def test_numpys_meaning_is_kept(f, options):
     verify_call(f, np.array([0.3, -0.7, 1.1]), backend="cupy", **options)
+
+
+def keys_by_floats(x):
+    low, high = adgen.constant(x[1]), np.max(TABLE * adgen.constant(x))
+    weights = {low: 2.0, (high, 1): 3.0} | {v: 5.0 * v for v in adgen.constant(x)[:1]}
+    more = dict(zip([high], [x[2]], strict=True))
+    return x[0] * weights[low] * weights.get((high, 1)) * len({low, high}) + more[high] * (low in weights)
+
+
+def rounds_and_shows(x):
+    total = np.sum(x**2)
+    text = f"{total!r} {total:.2f} {[total]}" + json.dumps({"total": adgen.constant(total)})
+    return total * round(total, 1) * len(text) + math.trunc(total) * x[0] * (1 + total.is_integer())
+
+
+def asks_what_a_float_is(x):
+    total = x @ x
+    match total:
+        case float():
+            total = total * x[0]
+    answers = np.isscalar(total), type(total) is np.float64, hasattr(total, "__len__"), np.ndim(total)
+    return total * sum(2**k * answer for k, answer in enumerate(answers))
+
+
+def copies_floats(x):
+    total = np.sum(x**2)
+    same, real, boxed = copy.deepcopy(total), total.real, np.asarray(total)
+    alias = same
+    same += x[0]
+    real *= 2.0
+    boxed += x[1]
+    return total * same * alias * real * boxed + total[None][0]
+
+
+def gathers_many_floats(x):
+    terms = [np.sin(k * x[k % 3]) for k in range(70)]
+    return np.sum(np.array(terms) ** 2) + np.mean(terms) + max(terms) * math.fsum(terms) + sorted(terms)[9]
+
+
+def leaves_a_float_to_the_host(x):
+    total = np.sum(x**2)
+    return scipy.special.ellipe(total / 4) + math.exp(total) + np.pad(x, 1, constant_values=total)[0]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        *(keys_by_floats, rounds_and_shows, asks_what_a_float_is),
+        *(copies_floats, gathers_many_floats, leaves_a_float_to_the_host),
+    ],
+)
+def test_a_float_on_the_device_behaves_as_numpys(f):
+    x = np.array([0.3, -0.7, 1.1])
+    for make, seeds in [(adgen.adjoint, {}), (adgen.tangent, {"x_d": TABLE})]:
+        derivative = make(f, form="general")
+        expect_same("the result", OnDevice(derivative)(x=x, **seeds), derivative(x=x, **seeds), 1e-9)
 
 
 def puts(x, slots):

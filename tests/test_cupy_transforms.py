@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 import workloads
 from cupy_source import record_modules
 from harness.trees import expect_same
@@ -149,6 +150,21 @@ def test_a_gradient_inside_a_function():
 def test_a_hessian_of_several_arrays():
     params, X = small_inputs("mixture")
     expect_numpys(adgen.hessian(workloads.mixture), params=params, X=X)
+
+
+def test_scipy_minimises_over_device_arrays(cp):
+    def misfit(model, target):
+        return np.sum((model["w"] - target) ** 2) + (model["b"] - 2.0) ** 2
+
+    derivative, target = adgen.value_and_grad(misfit), cp.asarray(X)
+    start, unflatten = adgen.flatten({"w": cp.zeros(3), "b": 0.0})
+
+    def objective(vector):
+        value, gradient = derivative(unflatten(vector), target)
+        return float(value), adgen.flatten(gradient)[0]
+
+    best = unflatten(scipy.optimize.minimize(objective, start, jac=True).x)
+    np.testing.assert_allclose([*best["w"].get(), best["b"]], [*X, 2.0], 1e-6)
 
 
 def test_what_needs_the_host_is_refused(cp):

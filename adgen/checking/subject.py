@@ -10,7 +10,7 @@ import numpy as np
 from adgen import api
 from adgen.checking.replay import checkpoint
 from adgen.errors import DifferentiationError
-from adgen.flattening import Vector, flatten, float_leaves, to_vector
+from adgen.flattening import Vector, flatten, float_leaves, on_host, to_vector
 from adgen.frontend.inputs import is_array
 from adgen.frontend.source import undecorated
 from adgen.signatures import Wrt
@@ -19,8 +19,7 @@ from adgen.structures import follow, integers_as_floats, is_float, map_tree
 
 def _widened(leaf: Any, _: object) -> Any:
     """Differences in float32 keep too few digits to tell a wrong derivative from a right one."""
-    if is_array(leaf) and not isinstance(leaf, np.ndarray):
-        raise TypeError("adgen.check takes NumPy arrays: pass `array.get()`")
+    leaf = on_host(leaf)
     is_narrow = is_float(leaf) and isinstance(leaf, np.ndarray | np.generic) and _epsilon(leaf) > 1e-15
     return leaf.astype(np.result_type(leaf, np.float64)) if is_narrow else leaf
 
@@ -122,6 +121,17 @@ class Subject:
         return {name: _like(x_b, self.arguments[name]) for name, x_b in zip(self.names, found, strict=True)}
 
 
+def _through_the_device(derivative: Callable[..., Any]) -> Callable[..., Any]:
+    """The function itself is NumPy code, so only its derivatives are given CuPy arrays."""
+    from adgen.general.device.arrays import moved
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = map_tree(lambda leaf, _: moved(leaf), (args, kwargs), {})
+        return map_tree(lambda leaf, _: on_host(leaf), derivative(*args, **kwargs), {})
+
+    return run
+
+
 def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Wrt) -> Subject:
     """A call, with the derivatives that adgen makes for it."""
     own = api.tangent(f, wrt).__signature__.parameters
@@ -138,4 +148,6 @@ def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if missing := [name for name in request.wrt_names if name not in call.arguments]:
         raise TypeError(f"{title_of(f)}() is missing the argument {missing[0]!r}")
     derivatives = Derivatives(tangent, tangent.request.seeds, adjoint, adjoint.request.seeds[0])
+    if tangent.backend_for(list(call.arguments.values())) == "cupy":
+        derivatives.tangent, derivatives.adjoint = map(_through_the_device, (tangent, adjoint))
     return Subject(undecorated(f), call, request.wrt_names, derivatives, request.out)

@@ -79,6 +79,17 @@ class CallTrace(LibraryTrace):
             return _bind(self._construct, function)
         return self._callable_object(function)
 
+    def untraced(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs a user's rule, or the function that it is for."""
+        return function(*args, **kwargs)
+
+    def for_rule(self) -> CallTrace:
+        """A new trace, in reverse mode, that can follow a user's rule."""
+        return CallTrace(Backward())
+
+    def note_copy(self, copy: Any, original: Any) -> None:
+        """A trace on a device must know which of its arrays stand for scalars."""
+
     def _function(self, function: FunctionType) -> Callable[..., Any]:
         module, code = function.__module__ or "", function.__code__
         if original := original_of(function):

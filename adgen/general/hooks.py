@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import ArrayTrace, fault_here, renewed
 from adgen.general.steps import Step
 from adgen.rules.registry import HOOKS, F, load_library_rules
@@ -63,6 +64,8 @@ def detached(x: Any) -> Any:
 
 
 def _fitted(derivative: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    if is_device_array(derivative):
+        return (derivative if dtype.kind == "c" else derivative.real).astype(dtype).reshape(shape)
     derivative = np.asarray(derivative)
     return np.asarray(derivative if dtype.kind == "c" else derivative.real, dtype).reshape(shape)[()]
 

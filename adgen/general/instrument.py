@@ -132,7 +132,21 @@ class _Rewriter:
 
     def _visit_Dict(self, node: ast.Dict) -> Any:
         pairs = zip(node.keys, self.visit(node.values), strict=True)
-        return self._copy(node, values=[v if key else _hook("mapping", v, at=node) for key, v in pairs])
+        values = [v if key else _hook("mapping", v, at=node) for key, v in pairs]
+        return self._copy(node, keys=[key and self._hashed(key) for key in node.keys], values=values)
+
+    def _hashed(self, node: ast.expr) -> Any:
+        is_plain = isinstance(node, ast.Constant | ast.Starred)
+        return self.visit(node) if is_plain else _hook("hashed", self.visit(node), at=node)
+
+    def _visit_DictComp(self, node: ast.DictComp) -> Any:
+        return self._copy(node, key=self._hashed(node.key))
+
+    def _visit_Set(self, node: ast.Set) -> Any:
+        return self._copy(node, elts=list(map(self._hashed, node.elts)))
+
+    def _visit_SetComp(self, node: ast.SetComp) -> Any:
+        return self._copy(node, elt=self._hashed(node.elt))
 
     def _visit_Match(self, node: ast.Match) -> Any:
         patterns = [part for case in node.cases for part in ast.walk(case.pattern)]

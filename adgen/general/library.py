@@ -39,6 +39,10 @@ def _output_of(ufunc: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     return kwargs["out"][0] if type(kwargs["out"]) is tuple else kwargs["out"]
 
 
+def _is_data(x: Any) -> bool:
+    return type(x) in DATA or isinstance(x, tuple) or is_device_array(x)
+
+
 def _is_foreign_array(x: Any) -> bool:
     return hasattr(x, "__array__") and type(x) not in DATA and not is_device_array(x)
 
@@ -117,7 +121,7 @@ class LibraryTrace(OpaqueTrace):
         if function is np.concatenate or not isinstance(x, list | tuple | range | deque):
             return x
         items = list(x)
-        is_numeric = all(type(item) in DATA or isinstance(item, tuple) for item in reachable(items))
+        is_numeric = all(map(_is_data, reachable(items)))
         is_unusual = len(items) > 8 or type(x) is range or self.holds_active(items)
         return self.as_array(items) if is_numeric and is_unusual else x
 

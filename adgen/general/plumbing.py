@@ -73,7 +73,9 @@ _moves_items(functools.reduce, iterates=_SECOND, calls=_FIRST)
 _moves_items(defaultdict, iterates=slice(0), calls=_FIRST)
 _moves_items(tuple.__new__, list.__init__, list.extend, list.__iadd__, iterates=_SECOND)
 _moves_items(deque.__init__, deque.extend, deque.extendleft, deque.__iadd__, iterates=_SECOND)
-HANDLERS[dict.fromkeys] = lambda trace, keys, value=None: dict.fromkeys(trace.iterate(keys), value)
+HANDLERS[dict.fromkeys] = lambda trace, keys, value=None: dict.fromkeys(
+    map(trace.hashed, trace.iterate(keys)), value
+)
 
 
 def _implicit(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
@@ -112,10 +114,10 @@ def _mapping(function: Any, trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
     """The last argument may be a mapping or pairs. Any before it is the dict to be changed."""
     if len(args) > (not isinstance(function, type)):
         *first, source = args
-        args = (
-            *first,
-            trace.mapping(source) if hasattr(source, "keys") else trace.iterate(source, (None, None)),
-        )
+        if hasattr(source, "keys"):
+            args = *first, trace.mapping(source)
+        else:
+            args = *first, ((trace.hashed(key), value) for key, value in trace.iterate(source, (None, None)))
     return function(*args, **kwargs)
 
 

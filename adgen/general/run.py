@@ -83,32 +83,32 @@ class Inputs:
         self.arrays.append(new)
         self.regions.append(region)
         self.trace.on_passive_store = self._check_not_lent
-        self.unwritten[id(new)] = new, new.copy() if is_device_array(new) else new.tobytes()
+        if not is_device_array(new):  # on a device, nothing writes unseen
+            self.unwritten[id(new)] = new, new.tobytes()
         return new
 
     def _note_write(self, array: Any, region: Region) -> None:
         region.on_write = None
-        self.check_unchanged([self.unwritten.pop(id(array))])
-        if any(other is not array and np.shares_memory(other, array) for other in self.arrays):
+        if id(array) in self.unwritten:
+            self.check_unchanged([self.unwritten.pop(id(array))])
+        if any(other is not array and self.trace.shadows.overlap(other, array) for other in self.arrays):
             raise fault_here(*_SHARED)()
         self.written.append(array)
         self.trace.shadows.on_passive_array = self._check_apart
 
     def _check_apart(self, passive: Any) -> None:
-        alike = (array for array in self.written if is_device_array(array) == is_device_array(passive))
-        if passive.dtype.kind in "fc" and any(np.shares_memory(passive, array) for array in alike):
+        overlap = self.trace.shadows.overlap
+        if passive.dtype.kind in "fc" and any(overlap(passive, array) for array in self.written):
             raise fault_here(*_SHARED)()
 
     def _check_not_lent(self, passive: Any) -> None:
         """Comparing contents afterwards would miss a store of the values that were there."""
-        if not is_device_array(passive):
-            on_host = (array for array in self.arrays if not is_device_array(array))
-            if any(np.shares_memory(passive, array) for array in on_host):
-                raise fault_here(*_SHARED)()
+        if any(self.trace.shadows.overlap(passive, array) for array in self.arrays):
+            raise fault_here(*_SHARED)()
 
     def check_unchanged(self, pairs: Any) -> None:
         for array, before in pairs:
-            if _has_changed(array, before):
+            if array.tobytes() != before:
                 raise fault_here(*_SHARED)()
 
     def write_back(self) -> set[int]:
@@ -139,12 +139,6 @@ class Inputs:
         return self.originals.get(id(value), (None, value))[1]
 
 
-def _has_changed(array: Any, before: Any) -> bool:
-    if isinstance(before, bytes):
-        return bool(array.tobytes() != before)
-    return not np.array_equal(array, before, equal_nan=True)  # compared on the device
-
-
 def _identities(container: Any) -> list[Any]:
     return [(key, id(part)) for key, part in (children(container) or {}).items()]
 
@@ -170,14 +164,15 @@ class _Leaf:
     """Holds the place of a leaf in the structure that an argument had on entry."""
 
     def __init__(self, trace: CallTrace, value: Any) -> None:
-        self.helpers = trace.helpers if is_device_array(value) else helpers
+        self.helpers = trace.helpers
         self.like, self.shadow = self.helpers.outline(value), trace.shadows.find(value)
 
     def derivative(self) -> Any:
         found = self.shadow and self.shadow.peek()
+        own = self.helpers if is_device_array(self.like) or is_device_array(found) else helpers
         if found is None and is_array(self.like):
-            return self.helpers.zeros_for(self.like)
-        return self.helpers.copy_like(0.0 if found is None else found, self.like)
+            return own.zeros_for(self.like)
+        return own.copy_like(0.0 if found is None else found, self.like)
 
 
 def _outline(trace: CallTrace, tree: Any) -> Any:

@@ -261,6 +261,9 @@ class Shadows:
             self._prune()
         self.table[id(owner)] = owner, shadow
 
+    def overlap(self, a: Any, b: Any) -> bool:
+        return bool(np.shares_memory(a, b))
+
     def borrowed(self, x: Any) -> Any:
         """The array with a new owner, which makes it a separate input."""
         return x.copy() if overlaps_itself(x) else np.asarray(_Borrowed(x))

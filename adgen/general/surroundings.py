@@ -7,13 +7,13 @@ import contextlib
 import functools
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
-from adgen.frontend.inputs import attributes_of
+from adgen.frontend.inputs import attributes_of, is_device_array
 from adgen.general.arrays import ArrayTrace, is_installed, is_installed_file, reachable
 from adgen.general.shadows import Fault, region_of
 from adgen.general.steps import SCALARS
@@ -92,9 +92,14 @@ def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
     return items, scopes
 
 
+def reachable_from(*roots: Any) -> Iterable[Any]:
+    """What code that is given `roots` could come upon."""
+    return _walk(roots)[0].values()
+
+
 def reaches_active(trace: ArrayTrace, roots: Any) -> bool:
     """Whether code that is given `roots` could come upon an active value."""
-    return trace.holds_active(roots) or any(map(trace.shadows.has, _walk(roots)[0].values()))
+    return trace.holds_active(roots) or any(map(trace.shadows.has, reachable_from(roots)))
 
 
 def _contents(holder: Any) -> Any:
@@ -107,6 +112,8 @@ def _contents(holder: Any) -> Any:
         return holder.contents()
     if isinstance(holder, np.ndarray):
         return list(holder.flat) if holder.dtype.hasobject else np.array(holder)
+    if is_device_array(holder):
+        return holder.copy()
     if isinstance(holder, _COLLECTIONS):
         return list(holder)
     if isinstance(holder, dict):
@@ -124,6 +131,8 @@ def _contents(holder: Any) -> Any:
 def _is_same(old: Any, new: Any) -> bool:
     if isinstance(old, np.ndarray):
         return bool(old.tobytes() == new.tobytes())
+    if is_device_array(old):
+        return bool(np.array_equal(old, new, equal_nan=True))
     if isinstance(old, dict):
         return old.keys() == new.keys() and all(value is new[key] for key, value in old.items())
     return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
@@ -136,6 +145,8 @@ def _put_back(holder: Any, contents: Any) -> None:
                 holder.flat[i] = item
         elif not _is_same(contents, holder):
             holder[...] = contents
+    elif is_device_array(holder):
+        holder[...] = contents
     elif isinstance(holder, (*_COLLECTIONS, dict)):
         holder.clear()
         (holder.update if isinstance(holder, set | dict) else holder.extend)(contents)
@@ -189,7 +200,10 @@ class Surroundings:
     def spoil_changes(self, trace: ArrayTrace, fault: Fault) -> None:
         """Numbers that untraced code has left behind have derivatives that nobody knows."""
         for holder, _ in self.changes():
-            is_numeric = isinstance(holder, np.ndarray) and holder.dtype.kind in "fcV"
+            if is_device_array(holder) and trace.on_passive_store:  # `wrt` is not compared afterwards there
+                trace.on_passive_store(holder)
+            is_array = isinstance(holder, np.ndarray) or is_device_array(holder)
+            is_numeric = is_array and holder.dtype.kind in "fcV"
             left = (x for x in reachable(_contents(holder)) if id(x) not in self.items and is_float(x))
             for item in [holder] if is_numeric else left:
                 if not (trace.shadows.has(item) and item is not holder):

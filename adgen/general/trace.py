@@ -298,6 +298,10 @@ class Trace(ArrayTrace):
         else:
             delattr(x, name)
 
+    def hashed(self, key: Any) -> Any:
+        """What to put in a set or a dict for `key`. A trace on a device fetches it."""
+        return key
+
     def checked_key(self, key: Any) -> Any:
         if type(key) not in (int, str) and any(map(self.shadows.has, key if type(key) is tuple else (key,))):
             remedy = "Equal keys would share one derivative. Pass the key through adgen.constant."

@@ -122,6 +122,8 @@ class _Kernel:
 
 
 class ElementwiseKernel(_Kernel):
+    __module__ = "cupy"
+
     def __init__(self, in_params, out_params, operation, name="kernel", *, preamble="", options=()):
         super().__init__(in_params, out_params, name)
         self._source = f"""{preamble}
@@ -154,6 +156,8 @@ class ElementwiseKernel(_Kernel):
 
 
 class ReductionKernel(_Kernel):
+    __module__ = "cupy"
+
     def __init__(
         self,
         in_params,

@@ -23,6 +23,8 @@ def flush_denormals(array):
 
 
 class ufunc:
+    __module__ = "cupy"
+
     def __init__(self, dotted, function):
         self._dotted, self._function = dotted, function
         self.name = self.__name__ = dotted.rpartition(".")[2]

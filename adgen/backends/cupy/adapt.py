@@ -59,9 +59,9 @@ def _may_view_a_scalar(op: Op) -> bool:
 
 
 class Adapter:
-    def __init__(self, function: Function, *, fetches_scalars: bool = False) -> None:
-        """With `fetches_scalars`, the results that NumPy would give as scalars are brought to the host."""
-        self.function, self._fetches_scalars = function, fetches_scalars
+    def __init__(self, function: Function, *, fetches_integers: bool = False) -> None:
+        """With `fetches_integers`, results that are single integers or booleans are brought to the host."""
+        self.function, self._fetches_integers = function, fetches_integers
         self.placement = Placement(function)
         self.on_host: set[Op] = set()  # the library calls that NumPy and SciPy still make
         self._uses = Counter(var for node in walk(function.body) for var in node.operands())
@@ -283,7 +283,7 @@ class Adapter:
             if isinstance(node, Op) and node.context.derivative and node.function is helpers.rebuild:
                 self._context = node.context
                 node.args = (*node.args[:-1], map_leaves(self._result, node.args[-1]))
-            elif isinstance(node, Op) and node.function is intrinsics.pause and self._fetches_scalars:
+            elif isinstance(node, Op) and node.function is intrinsics.pause and self._fetches_integers:
                 self._context = node.context
                 node.args = map_leaves(self._result, node.args)
             self._nodes.append(node)
@@ -295,8 +295,8 @@ class Adapter:
         """What the caller gets: no 0-d array that something else holds."""
         if not isinstance(x, Var) or (x.op and x.op.function is helpers.rebuild):
             return x
-        if self._fetches_scalars and self.placement.may_be_device_scalar(x):
-            return self._emit(device.host_scalar, x, own=x.type, place=Place.GIVEN)
+        if self._fetches_integers and self.placement.may_be_device_scalar(x) and not x.type.has_dtype("fc"):
+            return self._emit(device.host_integer, x, own=x.type, place=Place.GIVEN)
         is_new = x.op and x.op.function is not helpers.check_seed and not may_return_a_view(x.op)
         is_shared = x in self._delivered or not is_new
         self._delivered.add(x)

@@ -32,9 +32,10 @@ def to_host(x: Any) -> Any:
     return x.get()[()] if isinstance(x, cp.ndarray) else x
 
 
-def host_scalar(x: Any) -> Any:
-    """The NumPy scalar that a 0-d array stands for. Other arrays stay on the device."""
-    return to_host(x) if getattr(x, "ndim", None) == 0 else x
+def host_integer(x: Any) -> Any:
+    """The NumPy integer or boolean that a 0-d array stands for. Anything else stays on the device."""
+    is_integer = getattr(x, "ndim", None) == 0 and x.dtype.kind in "biu"
+    return to_host(x) if is_integer else own_scalar(x)
 
 
 def require_device(x: Any, name: str) -> Any:
@@ -93,34 +94,6 @@ def cast(value: Any, x: Any) -> Any:
 def outline(x: Any) -> Any:
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
     return cp.broadcast_to(cp.empty((), x.dtype), x.shape) if isinstance(x, cp.ndarray) else x
-
-
-def copy_like(x_b: Any, x: Any) -> Any:
-    """A derivative of its own, with the containers and dtypes of `x`."""
-    if isinstance(x, dict):
-        return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)(copy_like(x_b[i], item) for i, item in enumerate(x))
-    return cp.array(x_b, cp.result_type(x))
-
-
-def check_seed(seed: Any, x: Any) -> Any:
-    """The seed in the dtype and place of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, dict):
-        return {key: check_seed(seed[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        if len(seed) != len(x):
-            raise ValueError(f"the seed has {len(seed)} items, but the value it belongs to has {len(x)}")
-        return [check_seed(seed[i], item) for i, item in enumerate(x)]
-    if np.shape(seed) != np.shape(x):
-        raise ValueError(
-            f"the seed has shape {np.shape(seed)}, but the value it belongs to has {np.shape(x)}"
-        )
-    dtype = cp.result_type(x, 0.0)
-    if isinstance(x, cp.ndarray):
-        return cp.asarray(seed, dtype)
-    seed = dtype.type(to_host(seed))
-    return seed if isinstance(x, np.generic) else seed.item()
 
 
 def index_arrays(index: Any) -> list[Any]:

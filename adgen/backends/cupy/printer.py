@@ -67,7 +67,7 @@ class CupyPrinter(FunctionPrinter):
         assert isinstance(module, CupyModule)
         loops = (node for node in walk(function.body) if isinstance(node, Loop))
         self._slow_loops = list(filter(slow_loops.is_slow, loops))
-        adapter = Adapter(function, fetches_scalars=is_step)
+        adapter = Adapter(function, fetches_integers=is_step)
         adapter.run()
         add_checks(function, adapter.placement, adapter.on_host, written)
         kernels = add_kernels(module, function, adapter.placement, adapter.on_host) if fuses else []

@@ -1,5 +1,5 @@
 """The general form on CuPy.
 
-Arrays stay on the device. What NumPy would give as a scalar is fetched, because the Python code around it may
-do anything with it. So scalars, and the errors that NumPy raises, behave just as they do on the host.
+Arrays and floats stay on the device. Integers and booleans are fetched, since Python counts and branches with
+them. Checks are made at once, so that the errors which NumPy raises can be caught as they can on the host.
 """

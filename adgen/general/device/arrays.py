@@ -1,5 +1,6 @@
 """Steps, reads and stores on device arrays. Every array that the function computes is one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -13,11 +14,11 @@ from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import fault_here, reachable, renewed, replaced
 from adgen.general.calls import CallTrace
 from adgen.general.device.library import on_device
-from adgen.general.device.shadows import DeviceShadows, allocation_of
+from adgen.general.device.shadows import DeviceShadows, Scalars, allocation_of
 from adgen.general.modes import Backward, Forward
 from adgen.general.shadows import Fault, Region, Shadow, overlaps_itself, region_of
-from adgen.general.steps import SCALARS, Step, compile_step, describe, fixes_integers_of
-from adgen.ir.nodes import Callee, map_leaves
+from adgen.general.steps import SCALARS, Step, compile_step, describe, fixes_integers_of, lower_step
+from adgen.ir.nodes import Callee, map_leaves, type_of
 from adgen.runtime import helpers
 from adgen.structures import follow, is_float
 
@@ -31,9 +32,9 @@ def is_numeric_array(x: Any) -> bool:
     return is_device_array(x) or is_host_array(x)
 
 
-def _moved(x: Any) -> Any:
+def moved(x: Any) -> Any:
     if isinstance(x, list | tuple):
-        return [*map(_moved, x)] if isinstance(x, list) else tuple(map(_moved, x))
+        return [*map(moved, x)] if isinstance(x, list) else tuple(map(moved, x))
     return on_device().to_device(x) if is_host_array(x) else x
 
 
@@ -69,12 +70,20 @@ def _checked_index(x: Any, index: Any) -> Any:
     return index
 
 
+@functools.lru_cache(maxsize=4096)
+def _gives_a_scalar(recipe: tuple[Any, ...], route: tuple[int, ...]) -> bool:
+    """Whether NumPy would, where a step gives a 0-d array."""
+    return not type_of(follow(lower_step(*recipe).result, route)).is_array
+
+
 class DeviceArrayTrace(CallTrace):
     backend = "cupy"
     shadows: DeviceShadows
 
-    def __init__(self, mode: Forward | Backward) -> None:
+    def __init__(self, mode: Forward | Backward, scalars: Scalars | None = None) -> None:
+        """A trace that runs within another shares its `scalars`."""
         super().__init__(mode)
+        self.scalars = Scalars() if scalars is None else scalars
         self.shadows = DeviceShadows()
         self.helpers = on_device()
         self.new_array = self.helpers.device_array
@@ -83,6 +92,14 @@ class DeviceArrayTrace(CallTrace):
         """The user's own `except` must not hide it, since NumPy would have raised nothing here."""
         self.refusal = self.refusal or error()
         raise self.refusal
+
+    def is_scalar(self, x: Any) -> bool:
+        """Whether it is a 0-d array that stands for one of NumPy's scalars."""
+        return id(x) in self.scalars
+
+    def as_scalar(self, x: Any) -> Any:
+        self.scalars[id(x)] = x
+        return x
 
     def is_active(self, value: Any) -> bool:
         return super().holds_active(value)
@@ -97,7 +114,7 @@ class DeviceArrayTrace(CallTrace):
         if not (self.holds_active((args, kwargs)) or function in CREATORS):
             describe((*args, *kwargs.values()), [], False)  # a callback or an object needs the opaque route
             return uploaded(plain(), (args, kwargs))
-        args, kwargs = _moved(args), {name: _moved(value) for name, value in kwargs.items()}
+        args, kwargs = moved(args), {name: moved(value) for name, value in kwargs.items()}
         return super().step(function, args, kwargs, lambda: self._passive_step(function, args, kwargs))
 
     def _passive_step(self, function: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -112,7 +129,14 @@ class DeviceArrayTrace(CallTrace):
         if isinstance(step, NotStatic):
             raise type(step)(step.cause, step.remedy)
         value, _ = step.run(*leaves)
+        self._note_scalars(step, value)
         return step.record(*value) if step.record else value
+
+    def _note_scalars(self, step: Step, value: Any) -> None:
+        for route in step.routes:
+            result = follow(value, route)
+            if is_device_array(result) and not result.ndim and _gives_a_scalar(step.recipe, route):
+                self.as_scalar(result)
 
     def _adopt(self, step: Step, value: Any) -> tuple[Any, list[Shadow | None]]:
         given = {allocation_of(leaf) for leaf in self._operands if is_device_array(leaf)}
@@ -128,6 +152,7 @@ class DeviceArrayTrace(CallTrace):
                 result = result.copy()
             value = replaced(value, route, result)
             results.append(self.shadows.add(result))
+        self._note_scalars(step, value)
         return step.record(*value) if step.record else value, results
 
     def read(self, x: Any, index: Any) -> Any:
@@ -140,9 +165,13 @@ class DeviceArrayTrace(CallTrace):
         index = _checked_index(x, index)
         result = x[index]
         if not result.ndim and not any(part is ... for part in traits.index_parts(index)):
-            result = self.helpers.to_host(result)
+            result = self.as_scalar(result.copy()) if is_float(result) else self.helpers.to_host(result)
         elif allocation_of(result) is allocation_of(x):
             return result
+        return self.derived(x, index, result)
+
+    def derived(self, x: Any, index: Any, result: Any) -> Any:
+        """Gives a new copy of `x[index]` its derivative."""
         if (source := self.shadows.find(x)) is None:
             return result
         if source.fault:
@@ -161,7 +190,7 @@ class DeviceArrayTrace(CallTrace):
 
     def _write(self, write: Callee, x: Any, index: Any, value: Any, adds: bool = False) -> None:
         index = _checked_index(x, index)
-        value = self.as_array(value) if isinstance(value, list | tuple | range) else _moved(value)
+        value = self.as_array(value) if isinstance(value, list | tuple | range) else moved(value)
         if not (type(value) in SCALARS or is_device_array(value)):
             self.refuse(fault_here(f"cannot store a {type(value).__name__} in a CuPy array", REMEDY))
         self.store(x, index, value, lambda: write(x, index, value), adds)
@@ -177,6 +206,8 @@ class DeviceArrayTrace(CallTrace):
         shadow = self.shadows.find(x)
         if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
             region.on_write()
+        elif shadow is None and self.on_passive_store:
+            self.on_passive_store(x)
         write()
         if shadow is not None or self.shadows.has(value):
             self._record_store(x, index, value, adds)

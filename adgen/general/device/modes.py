@@ -8,6 +8,7 @@ from adgen.general.shadows import Shadow, Slot, Window
 
 
 def add_term(shadow: Shadow, term: Any) -> None:
+    """A number on the host has its tangent there too."""
     term = term if shadow.is_complex else term.real
     shadow.add(on_device().to_host(term) if isinstance(shadow, Slot) else term)
 
@@ -54,4 +55,5 @@ def _reverse_store(target: Window, index: Any, source: Shadow | None, value: Any
     if not adds:
         shadow[index] = 0
     if source is not None:
-        add_term(source, device.unbroadcast_stored(adjoint, value))
+        term = device.unbroadcast_stored(adjoint, value)
+        source.add(term if source.is_complex else term.real)

@@ -9,6 +9,7 @@ import numpy as np
 from adgen.frontend.inputs import is_device_array
 from adgen.general.device.library import on_device
 from adgen.general.device.modes import DeviceBackward, DeviceForward, add_term, frozen
+from adgen.general.device.shadows import Scalars
 from adgen.general.modes import Adopt, Backward, Forward
 from adgen.general.playback import Place, as_tangent
 from adgen.general.plumbing import TRANSPARENT
@@ -31,7 +32,7 @@ class DeviceRecording(Backward):
         self.places += [*sources, *results]
 
         def repeat(mode: Forward | Backward) -> None:
-            own = as_tangent(step) if isinstance(mode, Forward) else step
+            own = as_tangent(step) if isinstance(mode, Forward) and step.is_generated else step
             mode.step(own, kept, sources, lambda _, again: (again, results))
 
         self.entries.append(repeat)
@@ -48,16 +49,12 @@ class DeviceRecording(Backward):
         self.entries.append(lambda mode: mode.store(target, index, source, value, adds))
 
 
-def _derivative_at(place: Shadow | None, like: Any) -> Any:
-    found = place.peek() if place else None
-    if not is_device_array(like):
-        return helpers.copy_like(np.zeros_like(like) if found is None else found, like)
-    return on_device().zeros_for(like) if found is None else found.copy()
-
-
 class Replay:
-    def __init__(self, recording: DeviceRecording, inputs: list[Place], outputs: list[Place]) -> None:
+    def __init__(
+        self, recording: DeviceRecording, inputs: list[Place], outputs: list[Place], scalars: Scalars
+    ) -> None:
         self.entries, self.inputs, self.outputs = recording.entries, inputs, outputs
+        self._scalars = scalars
         places = [*recording.places, *(place for place, _ in inputs + outputs)]
         self._regions = {region_of(place) for place in places if place}
         self._lock = threading.Lock()  # the sweeps share the shadows
@@ -72,12 +69,21 @@ class Replay:
             if place:
                 add_term(place, seed)
 
+    def _derivative_at(self, place: Shadow | None, like: Any) -> Any:
+        found = place.peek() if place else None
+        if not (is_device_array(like) or is_device_array(found)):
+            return helpers.copy_like(np.zeros_like(like) if found is None else found, like)
+        derivative = on_device().zeros_for(like) if found is None else on_device().copy_like(found, like)
+        if id(like) in self._scalars or np.isscalar(like):
+            self._scalars[id(derivative)] = derivative
+        return derivative
+
     def _tangents(self, seeds: list[Any]) -> list[Any]:
         self._seed(self.inputs, seeds)
         mode = DeviceForward()
         for entry in self.entries:
             entry(mode)
-        return [_derivative_at(*output) for output in self.outputs]
+        return [self._derivative_at(*output) for output in self.outputs]
 
     def _adjoints(self, seeds: list[Any]) -> list[Any]:
         self._seed(self.outputs, seeds)
@@ -85,7 +91,7 @@ class Replay:
         for entry in self.entries:
             entry(mode)
         mode.sweep()
-        return [_derivative_at(*each) for each in self.inputs]
+        return [self._derivative_at(*each) for each in self.inputs]
 
     def _in_each_direction(
         self, sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], count: int | None

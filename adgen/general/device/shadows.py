@@ -6,7 +6,9 @@ offset and strides in another allocation of that size.
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -14,9 +16,19 @@ from adgen.frontend.inputs import is_device_array
 from adgen.general.device.library import on_device
 from adgen.general.shadows import Region, Shadow, Shadows, Window, overlaps_itself
 
+Scalars = WeakValueDictionary[int, Any]  # by their ids, the 0-d arrays that stand for NumPy's scalars
+
 
 def allocation_of(x: Any) -> Any:
     return x.data.mem
+
+
+def _addresses(x: Any) -> Any:
+    """A NumPy array at the same addresses, which must never be read. CuPy's own test for overlap waits."""
+    layout = {"shape": x.shape, "strides": x.strides, "typestr": x.dtype.str, "data": (x.data.ptr, True)}
+    return (
+        np.asarray(SimpleNamespace(__array_interface__={**layout, "version": 3})) if x.size else np.empty(0)
+    )
 
 
 class DeviceRegion(Region):
@@ -94,6 +106,11 @@ class DeviceShadows(Shadows):
         region = self.table[id(allocation_of(x))][1]
         assert isinstance(region, DeviceRegion)
         return DeviceWindow(region, x)
+
+    def overlap(self, a: Any, b: Any) -> bool:
+        if is_device_array(a) and is_device_array(b):
+            return super().overlap(_addresses(a), _addresses(b))
+        return not (is_device_array(a) or is_device_array(b)) and super().overlap(a, b)
 
     def borrowed(self, x: Any) -> Any:
         device = on_device()
