@@ -33,43 +33,36 @@ def residual_jacobian(S, A, R, Q):
     if result:
         blocks = (matrix.shape[1] + 63) // 64
         width = (matrix.shape[1] + blocks - 1) // max(blocks, 1)
-        # riccati.py:12: return A.T @ S + S @ A - S @ R @ S + Q
-        room_for_directions_out = room_for_directions(value, width)
         for block in range(blocks):
             start = min(block * width, matrix.shape[1] - width)
-            unit_vectors_for_S = unit_vectors_for(S, start, width)
-            total2 = directions_times(
-                directions_times(unit_vectors_for_S, R), S
-            ) + times_directions(S_R, unit_vectors_for_S)
-            matrix[:, start : start + width] = as_columns(
-                cast(
-                    spread(
-                        times_directions(
-                            np.transpose(A), unit_vectors_for_S
-                        ) + directions_times(unit_vectors_for_S, A) - total2,
-                        room_for_directions_out
-                    ),
-                    value
-                )
+            S_d = unit_vectors_for(S, start, width)
+            # riccati.py:12: return A.T @ S + S @ A - S @ R @ S + Q
+            total2 = directions_times(directions_times(S_d, R), S) + times_directions(S_R, S_d)
+            term = cast(
+                spread(
+                    times_directions(np.transpose(A), S_d) + directions_times(S_d, A) - total2,
+                    room_for_directions(value, width)
+                ),
+                value
             )
+            matrix[:, start : start + width] = as_columns(term)
     else:
         blocks = (matrix.T.shape[1] + 63) // 64
         width = (matrix.T.shape[1] + blocks - 1) // max(blocks, 1)
-        room_for_directions_out2 = room_for_directions(difference, width)
-        room_for_directions_out3 = room_for_directions(total, width)
-        room_for_directions_out4 = room_for_directions(product, width)
-        room_for_directions_out5 = room_for_directions(A_T_S, width)
-        room_for_directions_out6 = room_for_directions(S_A, width)
         for block in range(blocks):
             start = min(block * width, matrix.T.shape[1] - width)
-            term = unbroadcast(unit_vectors_for(value, start, width), room_for_directions_out2)
-            negated = -unbroadcast(term, room_for_directions_out4)
+            value_b_term = unbroadcast(
+                unit_vectors_for(value, start, width), room_for_directions(difference, width)
+            )
+            negated = -unbroadcast(value_b_term, room_for_directions(product, width))
             S_b = matmul_right_directions(negated, S_R, S)
             S_b = S_b + matmul_left_directions(matmul_left_directions(negated, S_R, S), S, R)
-            term_term = unbroadcast(term, room_for_directions_out3)
-            S_b = S_b + matmul_left_directions(unbroadcast(term_term, room_for_directions_out6), S, A)
+            value_b_term_term = unbroadcast(value_b_term, room_for_directions(total, width))
+            S_b = S_b + matmul_left_directions(
+                unbroadcast(value_b_term_term, room_for_directions(S_A, width)), S, A
+            )
             S_b = S_b + matmul_right_directions(
-                unbroadcast(term_term, room_for_directions_out5), np.transpose(A), S
+                unbroadcast(value_b_term_term, room_for_directions(A_T_S, width)), np.transpose(A), S
             )
             matrix.T[:, start : start + width] = as_columns(cast(S_b, S))
     return block_of(matrix, value, S)
@@ -107,10 +100,6 @@ def block_of(matrix, y, x):
     return np.reshape(matrix, (*np.shape(y), *np.shape(x)))[()]
 
 
-def room_for_directions(x, count):
-    return np.empty((*np.shape(x), count), np.result_type(x))
-
-
 def directions_for(x, rows):
     """A seed for `x`, from a matrix that has a row for each of its elements."""
     rows = rows if rows.dtype == np.result_type(x) else np.asarray(rows, np.result_type(x))
@@ -139,12 +128,6 @@ def times_directions(a, b):
     return np.reshape(product, (*product.shape[:-1], *b.shape[-2:]))
 
 
-def as_columns(derivative):
-    if derivative.ndim == 2:
-        return derivative
-    return np.reshape(derivative, (derivative[..., 0].size, derivative.shape[-1]))
-
-
 def cast(value, x):
     """`value` in the dtype of `x`."""
     dtype = np.result_type(x)
@@ -154,6 +137,16 @@ def cast(value, x):
 def spread(value, x):
     """`value`, broadcast to the shape of `x`."""
     return np.full(np.shape(x), value, np.result_type(value, x))[()]
+
+
+def room_for_directions(x, count):
+    return np.empty((*np.shape(x), count), np.result_type(x))
+
+
+def as_columns(derivative):
+    if derivative.ndim == 2:
+        return derivative
+    return np.reshape(derivative, (derivative[..., 0].size, derivative.shape[-1]))
 
 
 def unbroadcast(x_b, x):

@@ -48,7 +48,7 @@ def _is_constant(operand: Operand) -> bool:
     return type(operand) in (int, float)
 
 
-def _is_moderate(constant: float) -> bool:
+def is_moderate(constant: float) -> bool:
     """Whether it may change places with another factor, with no fear of overflow or underflow."""
     return 1e-6 < abs(constant) < 1e6
 
@@ -156,7 +156,7 @@ class Algebra:
         if not _is_constant(first):
             merged = self._merged_constants(first, constant) if op.function is operator.truediv else None
             return None if merged is None else self.emit(operator.truediv, merged, second)
-        if not _is_moderate(factor := first * constant):
+        if not is_moderate(factor := first * constant):
             return None
         if op.function is helpers.chain and is_inexact(second):
             return self.times(second, factor)
@@ -167,7 +167,7 @@ class Algebra:
         op = _derived(derivative, helpers.chain)
         if op and not derivative.named and not derivative.type.is_scalar:
             scale, array = op.args
-            constants = [x for x in (scale, partial) if _is_constant(x) and _is_moderate(x)]
+            constants = [x for x in (scale, partial) if _is_constant(x) and is_moderate(x)]
             are_scalars = all(
                 type_of(x).is_scalar and (_is_constant(x) or is_inexact(x)) for x in (scale, partial)
             )

@@ -17,7 +17,7 @@ from adgen.analysis.aliasing import Memory
 from adgen.analysis.inference import dim_of
 from adgen.analysis.tapes import TAPING, taped_pairs, tapes_in
 from adgen.autodiff import vector_forms as forms
-from adgen.autodiff.algebra import Algebra
+from adgen.autodiff.algebra import Algebra, is_moderate
 from adgen.errors import NotStatic
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -243,6 +243,8 @@ class Vectoriser:
         function, first, rest = op.function, op.args[0], op.args[1:]
         if function is float:
             return [self.emit(operator.pos, self._now(first))]
+        if function is helpers.chain and (product := self._with_merged_factors(op)):
+            return [product]
         is_for_arrays = function not in (complex, max, min) and not traits.is_math(function)
         if traits.is_elementwise(function) and is_for_arrays and not op.kwargs:
             return [self.emit(function, *map(self._column, op.args))]
@@ -265,6 +267,18 @@ class Vectoriser:
         if function in (operator.getitem, helpers.last_writes) and not self._is_vector(rest):
             return [self.emit(function, self._now(first), _with_directions(self._now(rest[0])))]
         return self._picked_columns(op) or self._by_form(op) or self._one_by_one(op)
+
+    def _with_merged_factors(self, op: Op) -> Var | None:
+        """A constant joins a factor that all directions share, which saves a pass over them."""
+        constant, inner = op.args[0], made_by(op.args[1], helpers.chain)
+        if type(constant) not in (int, float) or not is_moderate(constant) or not inner or inner.out.named:
+            return None
+        vector, shared = inner.args
+        is_factor = isinstance(shared, Var) and shared.type.has_dtype("f") and not self._is_vector(shared)
+        if not is_factor or any(map(self.memory.writes, [*inner.operands(), inner.out])):
+            return None
+        factor = self.emit(operator.mul, constant, self._now(shared))
+        return self.emit(helpers.chain, self._now(vector), self._column(factor))
 
     def _picked_columns(self, op: Op) -> list[Var] | None:
         """A matrix times columns of the identity is those columns of the matrix."""

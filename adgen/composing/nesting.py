@@ -120,7 +120,7 @@ class Inner:
 
     def tangents(self, seeds: list[Operand], count: Operand = None) -> list[Operand]:
         """With a `count`, the seeds and the results have that many directions, along a last axis."""
-        block, singles = self.block, self._singles(self.inputs, seeds, count)
+        block, singles = self.block, self._singles(self.inputs, seeds, count, "_d")
         kept = [out for node in block.nodes for out in node.outs]
         with self._differentiating() as admitted:
             tangent = Tangent(self.algebra, block, admitted.memory, admitted.active)
@@ -135,7 +135,7 @@ class Inner:
 
     def adjoints(self, seeds: list[Operand], count: Operand = None) -> list[Operand]:
         """The transpose of `tangents`, with complex numbers as a gradient has them."""
-        block, algebra, singles = self.block, self.algebra, self._singles(self.outputs, seeds, count)
+        block, algebra, singles = self.block, self.algebra, self._singles(self.outputs, seeds, count, "_b")
         kept = [out for node in block.nodes for out in node.outs]
         with self._differentiating() as admitted:
             adjoint = Adjoint(algebra, block, admitted.memory, admitted.active)
@@ -148,9 +148,16 @@ class Inner:
             block.nodes += self.between + reverse.nodes
             return self._finish(kept, results, dict(zip(singles, seeds, strict=True)), count)
 
-    def _singles(self, values: list[Operand], seeds: list[Operand], count: Operand) -> list[Operand]:
+    def _singles(
+        self, values: list[Operand], seeds: list[Operand], count: Operand, suffix: str
+    ) -> list[Operand]:
         """Seeds for one direction: those that were given, or variables that stand in for them."""
-        return seeds if count is None else [Var(derivative_type(type_of(x)), "seed") for x in values]
+        if count is None:
+            return seeds
+        for x, seed in zip(values, seeds, strict=True):
+            if isinstance(x, Var) and x.name and seed.op and not seed.named:
+                seed.name = x.name + suffix
+        return [Var(derivative_type(type_of(x)), "seed") for x in values]
 
     def _finish(
         self, kept: list[Var], results: list[Operand], seeds: dict[Var, Operand], count: Operand

@@ -26,7 +26,7 @@ from adgen.analysis.traits import in_library
 from adgen.frontend.source import NoSource, undecorated
 from adgen.general.arrays import fault_here, is_installed, reachable
 from adgen.general.hooks import find_hook
-from adgen.general.instrument import instrumented
+from adgen.general.instrument import WITH_DIRECTIVES, instrumented
 from adgen.general.library import LibraryTrace
 from adgen.general.modes import Backward, Forward
 from adgen.general.opaque import DATA, READERS, WRITERS, Watched, is_opaque
@@ -50,6 +50,8 @@ def _compiled_method(cls: type, name: str) -> MethodDescriptorType | WrapperDesc
 
 
 class CallTrace(LibraryTrace):
+    root: Any = None  # the function that is differentiated, if those that it calls may get the static form
+
     def __init__(self, mode: Forward | Backward) -> None:
         super().__init__(mode)
         self._hook = CellType(self)
@@ -106,7 +108,14 @@ class CallTrace(LibraryTrace):
             return _bind(self._call_concurrently, function)
         if is_opaque(module):
             return _bind(self.call_opaque, function)
-        return _bind(self._call_installed, function) if is_installed(code) else self.followed(function)
+        if is_installed(code):
+            return _bind(self._call_installed, function)
+        twin = self.followed(function)
+        if id(getattr(twin, "__code__", None)) in WITH_DIRECTIVES and self.root not in (None, function):
+            from adgen.general.directed import call_directed
+
+            return _bind(call_directed, self, function)
+        return twin
 
     def followed(self, function: FunctionType) -> Callable[..., Any]:
         try:

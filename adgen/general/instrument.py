@@ -301,6 +301,7 @@ def _compile(node: FunctionNode, source: SourceFile, code: CodeType) -> CodeType
 
 
 _CODES: dict[tuple[CodeType, str], CodeType | NoSource] = {}
+WITH_DIRECTIVES: set[int] = set()  # the ids of those whose functions have any
 
 
 def instrumented_code(function: FunctionType) -> CodeType:
@@ -308,7 +309,10 @@ def instrumented_code(function: FunctionType) -> CodeType:
     code = function.__code__
     if (found := _CODES.get((code, code.co_filename))) is None:
         try:
-            found = _compile(*find_source(function), code)
+            node, source = find_source(function)
+            found = _compile(node, source, code)
+            if directives_in(source, node):
+                WITH_DIRECTIVES.add(id(found))
         except NoSource as error:
             if isinstance(error.__context__, RecursionError):  # it may be the caller that is deep
                 raise

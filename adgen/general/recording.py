@@ -112,6 +112,7 @@ def record(outer: CallTrace | None, f: Callable[[Any], Any], x: Any) -> tuple[An
 
 def record_alone(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any, Playback]:
     trace, wrt = CallTrace(recording := Recording()), leaves_of(x)  # `f` may add to `x`
+    trace.root = getattr(f, "function", None)
     value, extras, places, inputs = run_marked(trace, f, x)
     playback = Playback(recording.entries, _paired(places, wrt), _places_of(trace, value), None)
     return (

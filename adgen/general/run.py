@@ -237,6 +237,8 @@ def run_general(
 ) -> Any:
     trace = _new_trace(request)
     mode = trace.mode
+    if request.backend != "cupy" and not request.find_nan:
+        trace.root = function
     with marking(trace, named, request.wrt_names) as (marked, inputs):
         wrt = [marked[name] for name in request.wrt_names]
         if isinstance(mode, Forward):

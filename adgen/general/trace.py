@@ -106,7 +106,10 @@ class Trace(ArrayTrace):
         """Checks a fixed-point loop. The passes that ran may be too few for the derivative, or none."""
         if reaches_active(self, variables):
             cause = "this fixed-point loop needs the static form, and this derivative has the general one"
-            remedy = 'Pass form="static" to see why, or remove the directive to differentiate every pass.'
+            remedy = (
+                'Pass form="static" to see why, move the loop into a function that only returns its result, '
+                "or remove the directive to differentiate every pass."
+            )
             raise fault_here(cause, remedy)()
         return True
 

@@ -28,3 +28,5 @@ def update_in_place(function: Function) -> None:
         for op in candidates:
             if memory.can_take(op.args[0], op):
                 op.function = _UPDATES[op.function]
+                if op.context.settled and not op.out.name:  # it is printed as an update only under one name
+                    op.out.name = op.args[0].name

@@ -11,25 +11,29 @@ from typing import Any
 import numpy as np
 
 Nodes = Any  # an array of node numbers
+NODE = np.int32
 _ROWS_TOGETHER = 2**14  # few enough for their walk to stay in cache
 
 
 class Graph:
     def __init__(self, inputs: int) -> None:
         self.inputs, self.size = inputs, inputs + 1
-        self._counts: list[Any] = [np.zeros(self.size, np.intp)]  # of each node's parents
-        self._parents: list[Any] = [np.zeros(0, np.intp)]
-        self._has_cycles = False
+        self._counts: list[Any] = [np.broadcast_to(0, self.size)]  # of each node's parents
+        self._parents: list[Any] = [np.zeros(0, NODE)]
+        self._edges, self._has_cycles = 0, False
 
     def _add(self, counts: Any, parents: Nodes, shape: tuple[int, ...]) -> Nodes:
         self._counts.append(counts)
         self._parents.append(parents)
         self.size += len(counts)
-        return np.arange(self.size - len(counts), self.size).reshape(shape)
+        self._edges += len(parents)
+        if max(self.size, self._edges) > np.iinfo(NODE).max:
+            raise MemoryError("the function does too much arithmetic for its pattern to be found")
+        return np.arange(self.size - len(counts), self.size, dtype=NODE).reshape(shape)
 
     def union(self, parts: list[Nodes], shape: tuple[int, ...]) -> Nodes:
         """Each element depends on its own of each part, once they are broadcast."""
-        stacked = np.zeros((*shape, max(len(parts), 1)), np.intp)
+        stacked = np.zeros((*shape, max(len(parts), 1)), NODE)
         for i, part in enumerate(parts):
             stacked[..., i] = part
         if len(parts) < 2:
@@ -73,9 +77,9 @@ class Graph:
 
     def pattern(self, outputs: Nodes) -> tuple[Any, Any]:
         """The row and column of each entry, sorted."""
-        ends = np.concatenate([[0], *self._counts])  # node i has the parents from ends[i] to ends[i + 1]
-        np.cumsum(ends, out=ends)
-        parents, bits = np.concatenate(self._parents), self.size.bit_length()
+        ends = np.concatenate([[0], *self._counts], dtype=NODE)
+        np.cumsum(ends, out=ends)  # node i has the parents from ends[i] to ends[i + 1]
+        parents, bits = np.concatenate(self._parents, dtype=NODE), self.size.bit_length()
         pairs = (np.arange(len(outputs)) << bits) | outputs
         starts = range(0, max(len(pairs), 1), _ROWS_TOGETHER)
         walks = [self._inputs_behind(pairs[i : i + _ROWS_TOGETHER], bits, ends, parents) for i in starts]

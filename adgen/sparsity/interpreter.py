@@ -15,7 +15,7 @@ from adgen.ir.directives import FixedPoint
 from adgen.ir.nodes import Alias, Block, If, Loop, Op, Operand, Var, map_leaves, variables, walk
 from adgen.rules.registry import PRIMITIVES
 from adgen.sparsity.dependencies import Use, everything, rule_for, store
-from adgen.sparsity.graph import Graph, Nodes
+from adgen.sparsity.graph import NODE, Graph, Nodes
 
 
 class Interpreter:
@@ -57,7 +57,7 @@ class _Run:
             return list(map(self.nodes_of, operand))
         if isinstance(operand, Var) and operand in self.nodes:
             return self.nodes[operand]
-        nothing = np.zeros(np.shape(self.value_of(operand)), np.intp)
+        nothing = np.zeros(np.shape(self.value_of(operand)), NODE)
         return self.nodes.setdefault(operand, nothing) if self._is_active(operand) else nothing
 
     def _is_active(self, operand: Operand) -> bool:
@@ -147,7 +147,7 @@ class _Run:
     def _dependencies(self, op: Op) -> list[Nodes]:
         shapes = [np.shape(self.values[out]) for out in op.outs]
         if not (sources := [var for var in flowing_operands(op) if var in self.active]):
-            return [np.zeros(shape, np.intp) for shape in shapes]
+            return [np.zeros(shape, NODE) for shape in shapes]
         if op.function is operator.getitem:
             return [self.nodes_of(op.args[0])[self.value_of(op.args[1])]]
         primitive = PRIMITIVES.get(op.function)

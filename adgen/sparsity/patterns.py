@@ -14,7 +14,7 @@ from adgen.general.steps import lower_step
 from adgen.ir.nodes import Var, all_ops, type_of
 from adgen.pipeline import Derived
 from adgen.sparsity.dependencies import everything, store
-from adgen.sparsity.graph import Graph, Nodes
+from adgen.sparsity.graph import NODE, Graph, Nodes
 from adgen.sparsity.interpreter import Interpreter
 from adgen.sparsity.validity import deciding_inputs, is_draw
 from adgen.structures import follow
@@ -31,14 +31,14 @@ def _numbered(values: Sequence[Any]) -> tuple[Graph, list[Nodes]]:
     """A graph whose inputs are the elements of these values."""
     ends = list(itertools.accumulate(map(np.size, values), initial=0))
     nodes = [
-        np.arange(start, end).reshape(np.shape(x)) + 1
+        np.arange(start + 1, end + 1, dtype=NODE).reshape(np.shape(x))
         for x, (start, end) in zip(values, itertools.pairwise(ends), strict=True)
     ]
-    return Graph(ends[-1]), list(map(np.asarray, nodes))
+    return Graph(ends[-1]), nodes
 
 
 def _pattern(graph: Graph, outputs: list[Nodes]) -> Pattern:
-    flat = np.concatenate([np.zeros(0, np.intp), *map(np.ravel, outputs)])
+    flat = np.concatenate([np.zeros(0, NODE), *map(np.ravel, outputs)])
     return Pattern(*graph.pattern(flat), (len(flat), graph.inputs), graph.mean_batch)
 
 
@@ -105,7 +105,7 @@ class _RecordedRun:
 
     def _flat(self, place: Shadow) -> Nodes:
         if (region := region_of(place)) not in self.nodes:
-            self.nodes[region] = np.zeros(1 if isinstance(region, Slot) else element_count(region), np.intp)
+            self.nodes[region] = np.zeros(1 if isinstance(region, Slot) else element_count(region), NODE)
         return self.nodes[region]
 
     def get(self, place: Shadow | None, index: Any = ...) -> Nodes:

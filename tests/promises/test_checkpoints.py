@@ -82,6 +82,38 @@ def test_memory_is_bounded(f, size, arrays):
     assert peak < arrays * x.nbytes
 
 
+def through_general_code(x, size):
+    return sum(march(part, size) for part in iter([x * x]))
+
+
+def test_memory_is_bounded_when_the_general_form_calls_the_loop():
+    gradient, x = adgen.grad(through_general_code, form="general"), np.linspace(0, 1, 2000)
+    assert_allclose(gradient(x, 5), 2 * x * adgen.grad(march)(x * x, 5), rtol=1e-12)
+    tracemalloc.start()
+    gradient(x, 200)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 40 * x.nbytes
+
+
+def settle(z, steps):
+    # adgen: checkpoint
+    for _ in range(steps):
+        z = z * np.conj(z[::-1]) + 0.1j
+    return z
+
+
+def test_a_result_that_is_its_argument_stays_so():
+    def f(x, steps):
+        z = x + 1j * x[::-1]
+        settled = settle(z, steps)
+        settled *= x
+        return z + settled
+
+    for steps in (0, 2):
+        verify_call(f, X, steps, form="general")
+
+
 @pytest.mark.parametrize("f", [march, until_large, in_blocks])
 @pytest.mark.parametrize("count", [0, 1, 7])
 def test_any_trip_count(f, count):

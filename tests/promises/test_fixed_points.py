@@ -132,6 +132,39 @@ def test_the_general_form_refuses():
         adgen.adjoint(adgen.grad(warm_start))(P, out_b=P)
 
 
+def dynamic(p, solve):
+    parts = iter([p * p, p])
+    first = solve(squares := next(parts))
+    squares[0] = 0.0  # the derivative must see the array as it was
+    return first * solve(next(parts))
+
+
+@pytest.mark.parametrize("solve", [by_while, in_place])
+def test_the_general_form_gives_a_function_with_a_directive_the_static_form(solve):
+    verify_call(lambda p: dynamic(p, solve), P, form="general")
+    want = np.sum(np.sqrt(P)) + np.sum(P) * 0.5 / np.sqrt(P)
+    for mode in ("forward", "reverse"):
+        assert_allclose(adgen.jacobian(dynamic, mode=mode, form="general")(P, solve), want, rtol=1e-9)
+
+
+def scaled_root(p, scale, log):
+    x = np.ones_like(p)
+    # adgen: fixed-point
+    for _ in range(60):
+        x = 0.5 * (x + scale() * p / x)
+    if log is not None:
+        log[:] = x
+    return np.sum(x)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda p: scaled_root(p, lambda: p, None), lambda p: scaled_root(p, lambda: 1.0, np.zeros(3))]
+)
+def test_a_function_that_has_other_ways_in_or_out_keeps_the_general_form(f):
+    with pytest.raises(adgen.DifferentiationError, match="needs the static form"):
+        adgen.grad(f, form="general")(P)
+
+
 def test_the_general_form_runs_a_loop_that_has_no_derivative():
     assert adgen.grad(lambda t: t * by_while(P), form="general")(2.0) == pytest.approx(np.sum(np.sqrt(P)))
 
