@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
 import numpy as np
@@ -17,7 +17,6 @@ from adgen.errors import DifferentiationError
 from adgen.general.arrays import fault_here
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import detached, hook, quietly
-from adgen.general.jumps import Probe, Sample, has_jump, has_switch
 from adgen.general.modes import Forward
 from adgen.general.shadows import Fault
 from adgen.general.surroundings import Surroundings
@@ -53,9 +52,9 @@ class Replay:
         self.trace, self.name, self._state, self._changes = trace, name, state, changes
         self._inner = CallTrace(Forward())
         self._random = np.random.default_rng(0)
-        self._probe = Probe(notes_kinks=trace.order > 1)
+        self.moving = CallTrace(Forward())
         for item in filter(is_float, state.active_in(trace)):
-            self._probe.shadows.add(item).add(self.direction(item))
+            self.moving.shadows.add(item).add(self.direction(item))
 
     def direction(self, x: Any) -> Any:
         """A move of about the size of `x`, or of 1 if that is larger, in no special direction."""
@@ -96,31 +95,7 @@ class Replay:
 
         A mesh that resolves this tangent resolves the real one, which the adjoint never sees.
         """
-        self._probe.outcomes = []
-        return self.tangent(callback, x, x_d, self._probe)
-
-    def check_no_moving_jump(self, probe_at: Callable[[float], Any], points: Sequence[float]) -> None:
-        """`probe_at` gives the integrand and its tangent at a point, by way of `probe`."""
-        order = self.trace.order
-
-        def sample(at: float) -> Sample:
-            return at, np.array(probe_at(at)[:order]), self._probe.outcomes
-
-        if order > 1 and (has_jump(sample, points) if order == 2 else has_switch(sample, points)):
-            refuse(
-                f"the function given to `{self.name}` has a kink at a point that depends on `wrt`",
-                "Only the first derivative allows for that. Integrate each smooth part by itself.",
-            )
-        if order == 1 and has_jump(sample, points):
-            refuse(
-                f"the function given to `{self.name}` jumps at a point that depends on `wrt`",
-                "Split the range there, and integrate each part by itself.",
-            )
-
-    @property
-    def may_jump(self) -> bool:
-        """Whether any call of `probe` has made a decision on an active value."""
-        return self._probe.has_noted
+        return self.tangent(callback, x, x_d, self.moving)
 
 
 def spoilt(trace: CallTrace, result: Any, fault: Fault) -> Any:

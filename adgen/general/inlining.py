@@ -20,9 +20,9 @@ from adgen.frontend.lowering import Lowering
 from adgen.frontend.state import Raised
 from adgen.frontend.values import Bound, Value
 from adgen.general.arrays import ArrayTrace
-from adgen.general.jumps import may_jump
 from adgen.general.steps import Step
 from adgen.general.surroundings import reaches_active
+from adgen.general.switches import may_jump
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Callee, Function, all_ops
 from adgen.ir.types import other
@@ -102,7 +102,7 @@ class _Variant:
         wrt = tuple(name for name, moves in zip(names, active, strict=True) if moves)
         seeds = tuple(f"{name}_d" for name in wrt) if mode == "tangent" else ()
         request, paths = Request(mode, wrt, seeds, is_step=True), list(self._found.paths.values())
-        jumps = False
+        jumps, moving = False, {path for name, path in zip(names, paths, strict=True) if name in wrt}
 
         def make_call() -> Call:
             inputs = _Inputs([*self._names, *names, *seeds])
@@ -118,7 +118,9 @@ class _Variant:
             verify_in_tests(stage, function)
             if stage == "lowered":
                 _check_repeatable(function)
-                jumps = may_jump(function.body)
+                jumps = may_jump(
+                    function.body, [var for var, path in function.paths.items() if path in moving]
+                )
 
         derived = derive(make_call, request, observe)
         parameters = dict(zip((*paths, *seeds), (*names, *seeds), strict=True))

@@ -1,151 +1,235 @@
 """An integral moves with a jump in its integrand, which no derivative of the integrand shows.
 
-A `Probe` notes on which side of each possible jump a call is. Where two calls differ, bisection finds out
-whether the result really jumps between them.
+Two searches narrow down the points where there may be one. The first follows the gaps of every decision
+that a `Probe` notes, so it finds small jumps and narrow pulses. The second follows abrupt changes in the
+integrand itself, so it finds those of code that the probe cannot see into. A point is at fault if the
+integrand does jump there, and the operation that causes it switches at a point that moves.
 """
 
+import functools
 import itertools
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from adgen.analysis import traits
-from adgen.general.calls import CallTrace
-from adgen.general.modes import Forward
-from adgen.ir.nodes import Block, If, Op, type_of, walk
-from adgen.structures import dtype_kind, is_float
+from adgen.general.probe import Computation, Switch
+from adgen.rules.registry import Array
 
-Sample = tuple[float, Any, list[bytes]]  # a point, the result there, and the probe's notes
-_BISECTIONS, _MOST_SWITCHES = 45, 32
-_NEGLIGIBLE_JUMP = 1e-6
-
-
-def _signs(x: Any) -> Any:
-    return np.sign([np.real(x), np.imag(x)])
+_NEGLIGIBLE = 1e-7  # beside the integral of the tangent's size
+_ROUNDING = 32 * np.finfo(float).eps
+_NARROW = 1e-12  # of the range
+_UNEVEN = 0.47  # an even split would keep in step with a periodic gap
+_MISS, _PROGRESS = 1 / 64, 0.6  # fractions of an interval: see `_beside_first_zero`
+_SAFETY = 8  # a gap that bends this many times less than it is wide hides no zero
+_MOST_SAMPLES = 5000  # between two points of the mesh
+_ABRUPT, _STEEP, _HUGE = 4, 16, 1000  # ratios to what is usual
 
 
-def _by_name(*rows: tuple[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
-    return {name: side for names, side in rows for name in names.split()}
+@dataclass
+class Sample:
+    at: float
+    values: Array  # the integrand and its tangent, in two rows
+    switches: Sequence[Switch] = ()
+    computations: Sequence[Computation] = ()
+
+    @functools.cached_property
+    def pieces(self) -> list[bytes]:
+        return [switch.piece for switch in self.switches]
+
+    @functools.cached_property
+    def gaps(self) -> Array:
+        return np.concatenate([[], *[switch.gaps for switch in self.switches]])
 
 
-# From a call's result and arguments to something that changes at each of its jumps. `abs` and `arctan` are
-# here for `x / abs(x)` and `arctan(1 / x)`. Results that are integers or truth values need no entry.
-_SIDES = _by_name(
-    ("sign floor ceil trunc fix rint round around heaviside floordiv floor_divide", lambda out, *args: out),
-    ("copysign arctan atan arctan2 atan2 angle phase", lambda out, *args: _signs(out)),
-    ("abs absolute fabs", lambda out, x, *args: _signs(x)),
-    ("mod remainder fmod", lambda out, x, y, *args: np.rint(np.divide(np.subtract(x, out), y))),
-    ("divmod", lambda out, *args: out[0]),
-    ("modf", lambda out, *args: out[1]),
-    ("unwrap", lambda out, p, *args: out != p),
-    ("interp", lambda out, x, xp, *args: [np.less(x, xp[0]), np.greater(x, xp[-1])]),
-    ("pdf", lambda out, *args: out > 0),
-    ("logpdf", lambda out, *args: np.isfinite(out)),
-)
-# At a kink the slope jumps, which matters to higher derivatives.
-_SIDES_WITH_KINKS = _SIDES | _by_name(
-    ("maximum minimum fmax fmin max min amax amin nanmax nanmin clip", lambda out, x, *args: np.isin(x, out)),
-    ("sort partition median quantile percentile ptp", lambda out, x, *args: np.argsort(x, None)),
-    ("interp", lambda out, x, xp, *args: np.searchsorted(xp, x)),
-)
+class MovingJump(Exception):
+    """The argument says what the integrand does."""
 
 
-def _name(function: Any) -> str:
-    return str(getattr(function, "__name__", "")).strip("_")
+def excess(values: Sequence[Array], size: Array = 0) -> Array:
+    """How much more the middle two of four values differ than a continuous function would let them."""
+    before, left, right, after = values
+    smooth = 2 * (np.abs(left - before) + np.abs(after - right))
+    return np.maximum(np.abs(right - left) - smooth - _ROUNDING * (np.abs(left) + np.abs(right) + size), 0)
 
 
-def may_jump(body: Block) -> bool:
-    """Whether a `Probe` could find anything to note in this code."""
-    for node in walk(body):
-        if isinstance(node, If) and type_of(node.condition).may_be_inexact:
-            return True
-        if isinstance(node, Op) and any(var.type.may_be_inexact for var in traits.values_read(node)):
-            is_discrete = any(out.type.has_dtype("biu") for out in node.outs)
-            if is_discrete or _name(node.function) in _SIDES:
-                return True
-    return False
+def _aligned(notes: Sequence[Sequence[Switch | Computation]]) -> Iterator[tuple[Array, ...]]:
+    """The notes of each operation in turn, as long as all the calls go the same way."""
+    for alike in itertools.zip_longest(*notes):
+        yield alike
+        if len({note and id(note.function) for note in alike}) > 1:
+            return
 
 
-class Probe(CallTrace):
-    """A tangent trace that also notes the outcome of each decision on an active value."""
+def _is_sole_cause(alike: Sequence[Computation | None]) -> bool:
+    """Whether a call's result jumps though its operands do not."""
+    calls = [call for call in alike if call]
+    if len(calls) < len(alike) or len({(id(c.function), len(c.operands), len(c.results)) for c in calls}) > 1:
+        return False
+    operands, results = [call.operands for call in calls], [call.results for call in calls]
+    return bool(excess(results).any() and not excess(operands).any())
 
-    def __init__(self, notes_kinks: bool) -> None:
-        super().__init__(Forward())
-        self._sides = _SIDES_WITH_KINKS if notes_kinks else _SIDES
-        self.outcomes: list[bytes] = []
-        self.has_noted = False
 
-    def _note(self, outcome: Any) -> None:
-        self.has_noted = True
-        self.outcomes.append(np.asarray(outcome).tobytes())
+class Search:
+    """`sample(at, is_thorough)` calls the integrand under a probe, and `evaluate(at)` gives just its values.
 
-    def _noting(self, function: Any, given: Any, args: tuple[Any, ...], result: Any) -> Any:
-        side = self._sides.get(_name(function))
-        is_discrete = dtype_kind(result) in "biu" and function not in (len, np.size, np.ndim, isinstance)
-        if (side or is_discrete) and self.holds_active((given, getattr(function, "__self__", None))):
+    `points` are those of a mesh that resolves it, in rising order. `length` is the scale of the range.
+    """
+
+    def __init__(
+        self,
+        sample: Callable[[float, bool], Sample],
+        evaluate: Callable[[float], Array],
+        points: Array,
+        values: Array,
+        length: float,
+        order: int,
+    ) -> None:
+        self._sample, self._evaluate, self._points, self._values = sample, evaluate, points, values
+        self._length, self._order, self._ends = length, order, (points[0], points[-1])
+        self.breaks: list[float] = []  # on either side of each jump of the integrand or its tangent
+        sizes = np.nan_to_num(np.abs(values), posinf=0)
+        least = np.minimum(sizes[:-1], sizes[1:])
+        integrals = np.tensordot(np.diff(points), least, 1)
+        self._typical, self._negligible = integrals / length, _NEGLIGIBLE * integrals[1]
+
+    def _width(self, at: float) -> float:
+        return float(max(_NARROW * self._length, 64 * np.spacing(abs(at))))
+
+    def _near(self, at: float, away: float, is_thorough: bool) -> Sample:
+        try:
+            return self._sample(at, is_thorough)
+        except ZeroDivisionError:  # it is the very point of a pole
+            return self._sample(at + away / 8, is_thorough)
+
+    def follow_switches(self, points: Array) -> None:
+        self._ends = min(self._ends[0], points[0]), max(self._ends[1], points[-1])
+        samples = [self._near(at, self._width(at), False) for at in points.tolist()]
+        for i in range(0, len(samples) - 1, 2):
+            left, *middle, right = samples[i : i + 3]
+            self._follow_between(left, middle[0] if middle else None, right)
+
+    def _follow_between(self, first: Sample, middle: Sample | None, last: Sample) -> None:
+        pending = [(first, middle, last, True)]
+        for _ in range(_MOST_SAMPLES):
+            if not pending:
+                return
+            left, middle, right, may_aim = pending.pop()
+            step, width = right.at - left.at, self._width(left.at)
+            if step <= width:
+                self._judge(left.at, right.at)
+                continue
+            if middle is None:
+                fraction = _beside_first_zero(left, right) if may_aim else _UNEVEN
+                middle = self._near(left.at + fraction * step, width, False)
+            bend = _bend(left, middle, right)
+            for start, end in ((middle, right), (left, middle)):
+                if not _is_one_piece(start, end, bend):
+                    pending.append((start, None, end, end.at - start.at < _PROGRESS * step))
+        raise MovingJump("switches too often to rule out jumps")
+
+    def follow_changes(self) -> None:
+        changes = np.abs(np.diff(self._values, axis=0))
+        slopes = changes / np.diff(self._points)[:, None, None]
+        around = np.take(slopes, np.add.outer([-2, -1, 1, 2], np.arange(len(slopes))), 0, mode="wrap")
+        usual = np.sort(around, axis=0)[2]
+        noise = _ROUNDING * (np.abs(self._values[1:]) + self._typical)
+        is_abrupt = (slopes > _ABRUPT * usual) & (changes > _HUGE * noise)
+        ratios = np.where(is_abrupt, slopes / (usual + noise), 0)
+        for i, row in zip(*np.nonzero(is_abrupt.any(axis=2)), strict=True):
+            left, right = self._follow_change(i, row, int(np.argmax(ratios[i, row])))
+            is_steep = right - left < (self._points[i + 1] - self._points[i]) / _STEEP**2
+            if right - left <= self._width(left):
+                self.breaks += [left - self._width(left), right + self._width(left)]
+                if row < self._order:
+                    self._judge(left, right)
+            elif is_steep and 0 < row < self._order and not is_abrupt[i, 0].any():
+                raise MovingJump("all but has a kink")
+
+    def _follow_change(self, i: int, row: int, entry: int) -> tuple[float, float]:
+        """Bisects for as long as the change stays in one half."""
+        left, right = (Sample(float(self._points[j]), self._values[j, :, entry]) for j in (i, i + 1))
+
+        def change(a: Sample, b: Sample) -> float:
+            return float(abs(b.values[row] - a.values[row]))
+
+        whole, step = change(left, right), right.at - left.at
+        usual = np.abs(self._values[max(i - 1, 0) : i + 3, 1, entry]).max()
+        negligible = max(self._negligible[entry], _NARROW * whole * self._length)
+        while change(left, right) > whole / _ABRUPT and (width := right.at - left.at) > self._width(left.at):
+            at = left.at + _UNEVEN * width
             try:
-                self._note(side(result, *args) if side else result)
-            except (TypeError, ValueError, LookupError):  # the user's own function of that name, or keywords
-                self._note(is_float(result) and _signs(result))
-        return result
-
-    def truth(self, x: Any) -> bool:
-        return bool(self._noting(bool, x, (), super().truth(x)))
-
-    def tested(self, x: Any) -> Any:
-        if is_float(x) and self.shadows.has(x):
-            self._note(x != 0)
-        return super().tested(x)
-
-    def compare(self, name: str, a: Any, b: Any) -> Any:
-        return self._noting(None, (a, b), (), super().compare(name, a, b))
-
-    def step(
-        self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plain: Callable[[], Any]
-    ) -> Any:
-        return self._noting(function, (args, kwargs), args, super().step(function, args, kwargs, plain))
-
-    def callee(self, function: Any) -> Callable[..., Any]:
-        call = super().callee(function)
-        is_library = traits.in_library(traits.module_of(function), "adgen", "numpy", "scipy")
-        if function is eval or function is exec or (hasattr(function, "__code__") and not is_library):
-            return call  # what it decides is noted inside it
-        return lambda *args, **kwargs: self._noting(function, (args, kwargs), args, call(*args, **kwargs))
-
-
-def has_jump(sample: Callable[[float], Sample], points: Iterable[float]) -> bool:
-    """Whether the result jumps, between two of the points, where the probe's notes change."""
-    samples = [sample(at) for at in points]
-    try:
-        return _jumps_between(samples, sample)
-    except ZeroDivisionError:  # bisection has hit the very point, as in `x / abs(x)`
-        return True
-
-
-def _jumps_between(samples: list[Sample], sample: Callable[[float], Sample]) -> bool:
-    low, high = sorted((samples[0][0], samples[-1][0]))
-    size = np.median([np.abs(value) for _, value, _ in samples], axis=0)
-    for left, end in itertools.pairwise(samples):
-        negligible = _NEGLIGIBLE_JUMP * (size + np.abs(left[1]) + np.abs(end[1]))
-        for switches in itertools.count():
-            if left[2] == end[2]:
-                break
-            right = end
-            for _ in range(_BISECTIONS):
-                middle = sample((left[0] + right[0]) / 2)
-                left, right = (middle, right) if middle[2] == left[2] else (left, middle)
-            # At the very point, the result may belong to one side and the notes to the other.
-            margin = np.copysign(4 * np.spacing(abs(left[0])), right[0] - left[0])
-            before, after = (
-                sample(float(np.clip(at, low, high))) for at in (left[0] - margin, right[0] + margin)
+                middle = Sample(at, self._evaluate(at)[:, entry])
+            except ZeroDivisionError:
+                return at, at
+            # On the side of a steep step that moves, the tangent has a spike which the mesh has missed.
+            spike, is_on_side = (
+                abs(middle.values[1]),
+                change(left, middle) + change(middle, right) < 2 * whole,
             )
-            if switches > _MOST_SWITCHES or np.any(np.abs(before[1] - after[1]) > negligible):
-                return True
-            left = right
-    return False
+            stands_out = spike > usual * (_ABRUPT if width < step / _STEEP else _HUGE)
+            if row == 0 and is_on_side and stands_out and spike * width > negligible:
+                raise MovingJump("all but jumps")
+            left, right = (left, middle) if change(left, middle) > change(middle, right) else (middle, right)
+        return left.at, right.at
+
+    def _judge(self, left: float, right: float) -> None:
+        width = self._width(left)
+        places = np.array([left - 16 * width, left - width, right + width, right + 16 * width])
+        places = np.clip(places, *self._ends)
+        samples = [self._near(at, width, True) for at in places.tolist()]
+        jumps = excess([sample.values for sample in samples], self._typical)[: self._order]
+        if not (jumps.any() or self._order > 2):
+            return
+        speed = self._speed(samples)
+        if speed <= _HUGE * width:
+            return
+        if np.any(jumps[0] * speed > self._negligible):
+            raise MovingJump("jumps")
+        if self._order > 2 or np.any(jumps * speed > self._negligible):
+            raise MovingJump("has a kink")
+
+    def _speed(self, samples: list[Sample]) -> float:
+        """How fast the point between the middle two moves with the probe. It is 0 for a fixed one."""
+        if any(map(_is_sole_cause, _aligned([sample.computations for sample in samples]))):
+            return self._length
+        width = samples[-1].at - samples[0].at
+        speeds = [self._speed_of(alike, width) for alike in _aligned([s.switches for s in samples])]
+        return max(speeds, default=0.0)
+
+    def _speed_of(self, alike: Sequence[Switch | None], width: float) -> float:
+        switches = [switch for switch in alike if switch]
+        if len(switches) < len(alike) or len({(id(s.function), len(s.gaps)) for s in switches}) > 1:
+            return self._length if any(switch.function is Exception for switch in switches) else 0.0
+        gaps = np.array([switch.gaps for switch in switches])
+        travel = np.abs(np.diff(gaps, axis=0)).sum(axis=0)
+        is_closing = (np.abs(gaps).min(axis=0) <= travel) & (travel > 0)
+        tangents = [switch.gaps_d for switch in switches if switch.gaps_d is not None]
+        if not (is_closing.any() and tangents):
+            return self._length if len({switch.piece for switch in switches}) > 1 else 0.0
+        speeds = np.abs(tangents).max(axis=0)[is_closing] * width / travel[is_closing]
+        return float(np.nan_to_num(speeds, nan=self._length).max())
 
 
-def has_switch(sample: Callable[[float], Sample], points: Iterable[float]) -> bool:
-    """Whether the probe's notes change at all."""
-    return any(left[2] != right[2] for left, right in itertools.pairwise(map(sample, points)))
+def _beside_first_zero(left: Sample, right: Sample) -> float:
+    """The fraction of the way at which to split, so that a straight gap has its zero in the shorter part."""
+    if len(left.gaps) != len(right.gaps) or not (crosses := left.gaps * right.gaps < 0).any():
+        return _UNEVEN
+    zero = np.nan_to_num(left.gaps[crosses] / (left.gaps - right.gaps)[crosses]).min()
+    return float(zero + _MISS if zero < 0.5 else zero - _MISS)
+
+
+def _bend(left: Sample, middle: Sample, right: Sample) -> Array:
+    """How far each gap would stray from its chord if it were a parabola, or None if they do not match."""
+    if not (len(left.gaps) == len(middle.gaps) == len(right.gaps) and left.at < middle.at < right.at):
+        return None
+    fraction = (middle.at - left.at) / (right.at - left.at)
+    chord = left.gaps + fraction * (right.gaps - left.gaps)
+    return np.abs(middle.gaps - chord) / (4 * fraction * (1 - fraction))
+
+
+def _is_one_piece(left: Sample, right: Sample, bend: Array) -> bool:
+    """Whether no decision can change between the two."""
+    if bend is None or left.pieces != right.pieces:
+        return False
+    return not np.any(_SAFETY * bend > np.minimum(np.abs(left.gaps), np.abs(right.gaps)))

@@ -26,19 +26,23 @@ _COMPLEX = (complex, np.complexfloating)
 class Slot:
     """The derivative of a scalar."""
 
-    __slots__ = ("value", "fault", "is_complex")
+    __slots__ = ("value", "fault", "is_complex", "kind")
     nbytes = 0
 
     def __init__(self, x: Any) -> None:
         self.value: Any = None
         self.fault: Fault | None = None  # set if the derivative is not known
         self.is_complex = isinstance(x, _COMPLEX)
+        self.kind = type(x)
 
     def peek(self) -> Any:
         return self.value
 
     def get(self) -> Any:
-        return 0.0 if self.value is None else self.value
+        value = 0.0 if self.value is None else self.value
+        if type(value) is not self.kind and issubclass(self.kind, np.inexact) and not hasattr(value, "dtype"):
+            return self.kind(value)  # a step may call NumPy's methods on it
+        return value
 
     def add(self, term: Any) -> None:
         if type(term) is ndarray:

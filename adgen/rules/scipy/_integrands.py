@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,23 @@ from adgen.general.callbacks import Callback, Replay, evaluate, refuse
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import hook
 from adgen.general.inlining import inlined
+from adgen.general.jumps import MovingJump, Sample, Search
+from adgen.general.probe import Probe, unnoted
 from adgen.rules.registry import Array
 
 _NEARBY = 0.01
+FRACTIONS = np.linspace(0, 1, 33)
+_LANDMARKS = slice(2, None, 7)
+
+
+@dataclass
+class Path:
+    """Where an integrand has been integrated."""
+
+    state_at: Callable[[float], tuple[Array, Array]]  # gives the state and its tangent
+    mesh: Array
+    grid: Array  # the points at `FRACTIONS` of the way
+    length: float  # or a typical one, if the range is infinite
 
 
 def _called(time: float, state: Array, function: Any) -> Array:
@@ -58,10 +73,8 @@ class Integrand:
 
     @property
     def may_jump(self) -> bool:
-        """Known once `probe` has been called all over the range."""
-        if self._compiled:
-            return self._compiled.may_jump or self.replay.trace.order > 1
-        return self.replay.may_jump
+        """Whether its decisions must be followed. Only compiled code can be known to make none."""
+        return not self._compiled or self._compiled.may_jump or self.replay.trace.order > 1
 
     def _run(
         self, time: float, state: Array, state_d: Array, parameters_d: list[Any], parameters: list[Any]
@@ -85,25 +98,54 @@ class Integrand:
     def value(self, time: float, state: Array) -> Array:
         return self.tangent(time, state, None if state is None else np.zeros_like(state))[0]
 
+    def _moving(self, time: float, state: Array, state_d: Array) -> tuple[Array, Array]:
+        if self._compiled:
+            return self._run(time, state, state_d, self._direction, self._parameters)
+        return _like(state, *self.replay.probe(_at(self._function, time), state, state_d))
+
     def probe(self, time: float, state: Array, state_d: Array) -> tuple[Array, Array]:
         """See `Replay.probe`."""
-        if not self._compiled:
-            return _like(state, *self.replay.probe(_at(self._function, time), state, state_d))
-        value, value_d = self._run(time, state, state_d, self._direction, self._parameters)
-        if self.replay.trace.order > 1:
+        value, value_d = self._moving(time, state, state_d)
+        if self._compiled and self.replay.trace.order > 1:
             # A second derivative may vary where the first does not, so the tangent is taken nearby.
             with contextlib.suppress(ArithmeticError, ValueError):
                 nearby_d = self._run(time, state, state_d, self._direction, self._nearby)[1]
                 value_d = np.where(np.isfinite(nearby_d), nearby_d, value_d)
         return value, value_d
 
-    def check_no_moving_jump(self, state_at: Callable[[float], Array], times: list[float]) -> None:
-        """`state_at` gives the state and its tangent."""
+    def breaks(self, path: Path, probed: dict[float, Any]) -> list[float]:
+        """Points on either side of each kink and fixed jump. A jump that moves is refused.
 
-        def probe_at(time: float) -> tuple[Array, Array]:
-            return self.replay.probe(_at(self._function, time), *state_at(time))
+        `probed` has what `probe` gave, at points of a mesh that resolves it.
+        """
+        replay, order = self.replay, self.replay.trace.order
+        probe = Probe(replay.moving, order)
 
-        self.replay.check_no_moving_jump(probe_at, times)
+        def evaluate_at(time: float) -> Array:
+            return np.array(self._moving(time, *path.state_at(time)))
+
+        def sample(time: float, is_thorough: bool) -> Sample:
+            probe.start(is_thorough)
+            state, state_d = path.state_at(time)
+            values = _like(state, *replay.tangent(_at(self._function, time), state, state_d, probe))
+            return Sample(time, np.array(values), probe.switches, probe.computations)
+
+        points = sorted(probed)
+        values = [probed[time] if order == 1 else evaluate_at(time) for time in points]
+        search = Search(sample, evaluate_at, np.array(points), np.array(values), path.length, order)
+        try:
+            search.follow_changes()
+            if self.may_jump:
+                search.follow_switches(np.union1d(path.mesh, path.grid))
+        except MovingJump as found:
+            refuse(
+                f"the function given to `{replay.name}` {found} at a point that depends on `wrt`",
+                "Split the range there, and integrate a smooth function over each part.",
+            )
+        if self.may_jump and isinstance(replay.trace, Probe):  # it may jump along an outer integral
+            for time in path.grid[_LANDMARKS].tolist():
+                replay.trace.switches += sample(time, replay.trace.is_thorough).switches
+        return search.breaks
 
     def traced(self, loop: Callable[..., Array], *args: Any) -> Array:
         """`loop(function, *args)` under the trace. It is plain code that gives a new array."""
@@ -114,7 +156,8 @@ class Integrand:
             and inlined(trace, trace.mode.name, loop, function.args[0], (function, *args))
         )
         if not compiled:
-            return trace.callee(loop)(_Rerun(self.replay, function), *args)
+            with unnoted(trace):
+                return trace.callee(loop)(_Rerun(self.replay, function), *args)
         sources = [shadow for leaf in compiled.leaves if (shadow := trace.shadows.find(leaf)) is not None]
         try:
             return trace.mode.step(

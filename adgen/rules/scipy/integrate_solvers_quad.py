@@ -1,6 +1,6 @@
 """`quad` and `quad_vec`, by Leibniz's rule: the integrand's derivative is integrated on a mesh of its own."""
 
-from collections.abc import Callable
+import itertools
 from functools import partial
 from typing import Any
 
@@ -10,12 +10,12 @@ from scipy import integrate
 from adgen.general.callbacks import Replay, as_arguments, refuse, solver
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach, combination, detached
+from adgen.general.jumps import excess
 from adgen.rules.registry import Array
-from adgen.rules.scipy._integrands import Integrand
+from adgen.rules.scipy._integrands import FRACTIONS, Integrand, Path
+from adgen.rules.scipy._ranges import Range
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)  # of the same degree as the rule that chose the mesh
 _FINEST_TOLERANCE = 1e-13
-_MOST_INTERVALS = 500
 _AGREEMENT = 100  # in tolerances
 
 
@@ -30,44 +30,43 @@ def _heights(height: Any, points: Array, like: Array) -> Array:
     return heights
 
 
-def _substitution(low: float, high: float) -> Callable[[float], tuple[float, float]]:
-    """Gives `x` and `dx/du` for `u` in (0, 1). It is flat at both ends, which tames singularities there."""
-
-    def point(u: float) -> tuple[float, float]:
-        gone, left, rate = u * u * (3 - 2 * u), (1 - u) ** 2 * (1 + 2 * u), 6 * u * (1 - u)
-        if np.isinf(high):
-            return low + gone / left, rate / left**2
-        if np.isinf(low):
-            return high - left / gone, rate / gone**2
-        x = low + (high - low) * gone if u < 0.5 else high - (high - low) * left
-        return x, (high - low) * rate
-
-    return point
+def _height_at(integrand: Integrand, limit: float, whole: Range) -> Array:
+    """As seen from inside the range, if the integrand jumps at the limit itself."""
+    height = integrand.value(limit, None)
+    if not (whole.length and integrand.may_jump):
+        return height
+    inwards = whole.margin(limit) * (1 if limit == whole.low else -1)
+    near, further = (integrand.value(limit + steps * inwards, None) for steps in (1, 32))
+    return np.where(excess([height, height, near, further]) > 0, near, height)
 
 
-def _rule_for(
-    integrand: Integrand, low: float, high: float, tolerances: tuple[float, float]
-) -> list[tuple[float, float]]:
-    """Nodes and weights that suit both the integrand and its derivative."""
-    point = _substitution(low, high)
+def _rule_for(integrand: Integrand, limits: list[float], tolerances: tuple[float, float]) -> Array:
+    """Nodes and weights that suit both the integrand and its derivative, in two rows."""
+    probed: dict[float, Any] = {}
 
-    def both(u: float) -> Array:
-        x, rate = point(u)
-        return np.ravel(integrand.probe(x, None, None)) * rate
+    def heights(points: Array) -> Array:
+        found = np.array([integrand.probe(x, None, None) for x in points.tolist()])
+        probed.update(zip(points.tolist(), found, strict=True))
+        return found
 
-    *_, info = integrate.quad_vec(both, 0, 1, *tolerances, limit=_MOST_INTERVALS, full_output=True)
-    intervals = sorted(map(tuple, info.intervals))
-    nodes = [
-        (x, rate * weight * (b - a) / 2)
-        for a, b in intervals
-        for node, weight in zip(_NODES, _WEIGHTS, strict=True)
-        for x, rate in [point(float(a + (b - a) * (node + 1) / 2))]
-    ]
-    if info.status not in (0, 2):  # 2 is as accurate as rounding allows
-        refuse(
-            "the derivative of this integral did not converge", "Remove the singularity by a substitution."
+    def rule_on(meshes: list[Array]) -> Array:
+        rules = [part.rule(edges[:-1], edges[1:]) for part, edges in zip(parts, meshes, strict=True)]
+        return np.concatenate(rules, axis=1).reshape(2, -1)
+
+    parts, whole = [Range(*pair) for pair in itertools.pairwise(limits)], Range(limits[0], limits[-1])
+    if not parts:
+        return np.empty((2, 0))
+    meshes = [part.mesh_for(heights, *tolerances) for part in parts]
+    if any(edges is None for edges in meshes):
+        remedy = "Remove the singularity by a substitution."
+        refuse("the derivative of this integral did not converge", remedy)
+    rule = rule_on(meshes)
+    path = Path(lambda x: (None, None), rule[0], whole.grid(FRACTIONS), whole.length)
+    if breaks := integrand.breaks(path, probed):
+        return rule_on(
+            [part.cut_at(edges, np.array(breaks)) for part, edges in zip(parts, meshes, strict=True)]
         )
-    return nodes
+    return rule
 
 
 @solver(integrate.quad)
@@ -92,17 +91,10 @@ def _integral(replay: Replay, function: Any, given: dict[str, Any], result: Any)
     low, high = sorted((a, b))
     integrand = Integrand(replay, partial(_height, function, as_arguments(given["args"])), None)
     inside = () if given["points"] is None else given["points"]
-    breaks = sorted({low, high, *(float(x) for x in inside if low < x < high)})
-    breaks = [low, 0.0, high] if breaks == [-np.inf, np.inf] else breaks
+    limits = sorted({low, high, *(float(x) for x in inside if low < x < high)})
+    limits = [low, 0.0, high] if limits == [-np.inf, np.inf] else limits
     tolerances = min(given["epsabs"], tolerance), max(given["epsrel"], _FINEST_TOLERANCE)
-    nodes = [
-        node
-        for piece in zip(breaks, breaks[1:], strict=False)
-        for node in _rule_for(integrand, *piece, tolerances)
-    ]
-    points, weights = np.reshape(nodes, (-1, 2)).T.copy()
-    if nodes and integrand.may_jump:
-        integrand.check_no_moving_jump(lambda x: (None, None), points.tolist())
+    points, weights = _rule_for(integrand, limits, tolerances)
     heights = integrand.traced(_heights, points, np.ravel(detached(value)))
     weights = weights if a < b else -weights
     parts = weights[:, None] * heights
@@ -113,7 +105,8 @@ def _integral(replay: Replay, function: Any, given: dict[str, Any], result: Any)
     total = trace.binary("matmul", weights, heights)
     for limit, sign in ((given["a"], -1), (given["b"], 1)):
         if trace.shadows.has(limit) and np.isfinite(limit):
-            total = _moved_by_limit(trace, total, limit, sign * integrand.value(float(limit), None))
+            height = _height_at(integrand, float(limit), Range(low, high))
+            total = _moved_by_limit(trace, total, limit, sign * height)
     return combination(trace, [1], [total], value=value, is_exact=True), error, *details
 
 

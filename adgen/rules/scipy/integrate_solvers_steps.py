@@ -18,7 +18,7 @@ from adgen.general.callbacks import refuse
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import attach
 from adgen.rules.registry import Array
-from adgen.rules.scipy._integrands import Integrand
+from adgen.rules.scipy._integrands import FRACTIONS, Integrand, Path
 from adgen.rules.scipy.integrate_solvers_jacobians import Jacobians
 from adgen.rules.scipy.integrate_solvers_schemes import (
     EIGHTH_ORDER,
@@ -73,6 +73,14 @@ def _collocation_solver(weights: Array, jacobians: Array) -> Callable[[Array, bo
     return lambda rhs, transposed: factors.solve(rhs, "T" if transposed else "N")
 
 
+def _on_chords(part: Any, time: float) -> Array:
+    """The solution, taken to be straight within each step."""
+    sign = np.sign(part.t[-1] - part.t[0])
+    i = np.searchsorted(sign * part.t[1:-1], sign * time)
+    fraction = (time - part.t[i]) / (part.t[i + 1] - part.t[i])
+    return part.y[:, i] + fraction * (part.y[:, i + 1] - part.y[:, i])
+
+
 class _Mesh:
     """The first pass. `options` are the tolerances and limits for `solve_ivp`."""
 
@@ -111,11 +119,24 @@ class _Mesh:
         return part
 
     def _checked_part(self, span: tuple[float, float], start: Array) -> Any:
-        field = self._field
+        field, size = self._field, self._size
         part = self._part(span, start, **{"dense_output": True} if field.may_jump else {})
-        if field.may_jump:
-            solution = part.sol or self._part(span, start, dense_output=True).sol
-            field.check_no_moving_jump(lambda time: np.split(solution(time), 2), part.t.tolist())
+        if span[0] == span[1]:
+            return part
+        solution = part.sol or functools.partial(_on_chords, part)
+
+        def state_at(time: float) -> tuple[Array, Array]:
+            both = solution(time)
+            return both[:size], both[size:]
+
+        grid = np.interp(FRACTIONS, [0, 1], span)
+        probed = {
+            time: field.probe(time, both[:size], both[size:])
+            for time, both in zip(part.t.tolist(), part.y.T.copy(), strict=True)
+        }
+        breaks = field.breaks(Path(state_at, part.t, grid, abs(span[1] - span[0])), probed)
+        times = np.unique(np.clip([*part.t, *breaks], min(span), max(span)))
+        part.t = times if span[0] < span[1] else times[::-1]
         return part
 
 
