@@ -81,7 +81,7 @@ def probe_scalars(function: Callee, *operands: tuple[Any, bool]) -> Type:
     """The result for scalars, each given as (dtype, whether it is a Python number)."""
     samples = [dtype.type(1).item() if is_python else dtype.type(1) for dtype, is_python in operands]
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             return _describe(function(*samples))
     except (TypeError, ValueError, ArithmeticError):
         return Type()

@@ -6,6 +6,8 @@ y = np.sin(x)      y = np.sin(x)
 
 import operator
 
+import numpy as np
+
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.analysis.tapes import tapes_in
@@ -14,7 +16,7 @@ from adgen.autodiff.fixed_points import LastPass, check_forgotten
 from adgen.autodiff.rerun import Passes, Rerun, count_passes
 from adgen.ir import intrinsics
 from adgen.ir.directives import FixedPoint
-from adgen.ir.nodes import Alias, Block, If, Loop, Op, Operand, Var, all_ops, type_of, variables
+from adgen.ir.nodes import Alias, Block, If, Loop, Op, Operand, Var, all_ops, map_leaves, type_of, variables
 from adgen.ir.types import INT, fills
 from adgen.rules.registry import PRIMITIVES, Primitive
 
@@ -224,12 +226,19 @@ class Tangent:
             is_full |= peel(tangent) is tangent and fills(x.type.shape, op.out.type.shape)
         return total if is_full else algebra.fill(total, op.out)
 
+    def _real_part(self, tangent: Operand) -> Operand:
+        """NumPy's own cast would repeat the function's warning."""
+        return self.builder.emit(np.real, tangent) if type_of(tangent).has_dtype("c") else tangent
+
     def _term(self, op: Op, primitive: Primitive, name: str) -> list[Operand]:
         bound = primitive.bind(op.args, op.kwargs)
         assert bound
         x = bound.arguments[name]
         if name in primitive.linear:
             bound.arguments[name] = self.of(x)
+            is_cast = isinstance(op.function, type) or "dtype" in primitive.signature.parameters
+            if is_cast and op.out.type.has_dtype("f"):
+                bound.arguments[name] = map_leaves(self._real_part, bound.arguments[name])
             args = bound.args[: len(op.args)]
             kwargs = {key: bound.arguments.get(key, value) for key, value in op.kwargs.items()}
             if op.function is operator.matmul or op.unpacks:

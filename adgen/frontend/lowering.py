@@ -52,6 +52,10 @@ DEEPEST_CALLS = 64
 _IMPLICIT_RETURN = ast.Return(None, lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
 
 
+def _is_complex_number(value: Value) -> bool:
+    return isinstance(value, Var) and value.type.ndim == 0 and value.type.has_dtype("c")
+
+
 class Lowering(Statements):
     reached: Collection[
         object
@@ -100,6 +104,8 @@ class Lowering(Statements):
     def _call_library(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if callee in HOOKS:
             self.refuse(f"the rule for `{getattr(callee, '__name__', callee)}` applies only at run time")
+        if traits.is_math(callee):  # it keeps only the real part of NumPy's complex numbers
+            args = [self.apply(float, x) if _is_complex_number(x) else x for x in args]
         primitive = PRIMITIVES.get(callee)
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):

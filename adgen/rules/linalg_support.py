@@ -9,6 +9,11 @@ def hermitian_transpose(a: Array) -> Array:
     return np.conj(a.mT) if np.iscomplexobj(a) else a.mT
 
 
+def as_matrix(a: Array) -> Array:
+    """Some of SciPy's functions take a number or a vector for a matrix."""
+    return a if np.ndim(a) >= 2 else np.reshape(a, (1, -1))
+
+
 def main_diagonal(a: Array) -> Array:
     return np.diagonal(a, 0, -2, -1)
 

@@ -182,7 +182,7 @@ def product_of_others_tangent(d: Array, out: Array, rows: Array) -> Array:
 def prod_tangent(
     d: Array, out: Array, a: Array, axis: Array = None, dtype: Array = None, *, keepdims: bool = False
 ) -> Array:
-    rows = as_rows(a if dtype is None else np.asarray(a, dtype), axis)
+    rows = as_rows(a if dtype is None else cast(a, out), axis)
     terms = chain(as_rows(d, axis), product_of_others(rows))
     total = summed(terms, None if axis is None else -1, False)
     return shaped_like(total, out) if keepdims else total
@@ -238,7 +238,7 @@ def recurrence_tangent(d: Array, out: Array, terms: Array, factors: Array) -> Ar
 @tangent(np.cumprod)
 def cumprod_tangent(d: Array, out: Array, a: Array, axis: Array = None, dtype: Array = None) -> Array:
     terms = chain(as_rows(d, axis), delayed(as_rows(out, axis), 1))
-    rows = recurrence(terms, as_rows(a if dtype is None else np.asarray(a, dtype), axis))
+    rows = recurrence(terms, as_rows(a if dtype is None else cast(a, out), axis))
     return rows if axis is None else axis_moved(rows, -1, axis)
 
 

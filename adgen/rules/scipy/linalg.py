@@ -14,9 +14,9 @@ from adgen.rules.linalg import (
     solve_rhs_tangent,
 )
 from adgen.rules.linalg_factors import cholesky_b, cholesky_tangent
-from adgen.rules.linalg_support import hermitian_from, hermitian_transpose, refuse_if
+from adgen.rules.linalg_support import as_matrix, hermitian_from, hermitian_transpose, refuse_if
 from adgen.rules.registry import Array, adjoint, composite, constant, linear, tangent
-from adgen.runtime.helpers import unbroadcast
+from adgen.runtime.helpers import spread, unbroadcast
 
 
 @tangent(scipy.linalg.inv)
@@ -29,25 +29,35 @@ def checked_det_tangent(d: Array, out: Array, a: Array, *, check_finite: bool = 
     return det_tangent(d, out, a)
 
 
-def _solve_rule(rule: Array) -> Array:
-    def checked(d: Array, out: Array, a: Array, b: Array, *, check_finite: bool = True) -> Array:
-        return rule(d, out, a, b)
-
-    return checked
+def _is_division(a: Array, b: Array) -> bool:
+    """SciPy takes a bare number for a matrix or a right-hand side, and then divides."""
+    return np.ndim(a) < 2 or (np.ndim(a) == 2 and np.ndim(b) == 0)
 
 
-tangent(scipy.linalg.solve, "a")(_solve_rule(solve_matrix_tangent))
-tangent(scipy.linalg.solve, "b")(_solve_rule(solve_rhs_tangent))
+@tangent(scipy.linalg.solve, "a")
+def checked_solve_matrix_tangent(
+    d: Array, out: Array, a: Array, b: Array, *, check_finite: bool = True
+) -> Array:
+    return -np.sum(d) / np.sum(a) * out if _is_division(a, b) else solve_matrix_tangent(d, out, a, b)
+
+
+@tangent(scipy.linalg.solve, "b")
+def checked_solve_rhs_tangent(
+    d: Array, out: Array, a: Array, b: Array, *, check_finite: bool = True
+) -> Array:
+    if _is_division(a, b):
+        return np.reshape(d / np.sum(a), np.shape(out))
+    return solve_rhs_tangent(d, out, a, b)
 
 
 @adjoint(scipy.linalg.solve, "a")
 def checked_solve_matrix_b(g: Array, out: Array, a: Array, b: Array, *, check_finite: bool = True) -> Array:
-    return solve_matrix_b(g, out, a, b)
+    return spread(-np.sum(g * out) / np.sum(a), a) if _is_division(a, b) else solve_matrix_b(g, out, a, b)
 
 
 @adjoint(scipy.linalg.solve, "b")
 def checked_solve_rhs_b(g: Array, out: Array, a: Array, b: Array, *, check_finite: bool = True) -> Array:
-    return solve_rhs_b(g, out, a, b)
+    return unbroadcast(g / np.sum(a), b) if _is_division(a, b) else solve_rhs_b(g, out, a, b)
 
 
 def _as_assumed(a: Array, assume_a: Array, lower: bool) -> Array:
@@ -79,6 +89,8 @@ def solve(
     assume_a: Array = None,
     transposed: bool = False,
 ) -> Array:
+    if _is_division(a, b):
+        return scipy.linalg.solve(a, b, check_finite=check_finite)
     if assume_a in ("pos", "positive definite"):
         factor = scipy.linalg.cholesky(a, lower, check_finite=check_finite)
         return cho_solve((factor, lower), b, check_finite=check_finite)
@@ -132,14 +144,15 @@ def solve_triangular_tangent(
 def either_cholesky_tangent(
     d: Array, out: Array, a: Array, lower: bool = False, *, check_finite: bool = True
 ) -> Array:
-    return cholesky_tangent(d, out, a, upper=not lower)
+    return cholesky_tangent(as_matrix(d), out, a, upper=not lower)
 
 
 @adjoint(scipy.linalg.cholesky)
 def either_cholesky_b(
     g: Array, out: Array, a: Array, lower: bool = False, *, check_finite: bool = True
 ) -> Array:
-    return cholesky_b(g, out, a, upper=not lower)
+    a_b = cholesky_b(g, out, a, upper=not lower)
+    return a_b if np.ndim(a) >= 2 else unbroadcast(a_b, a)
 
 
 # Some versions of SciPy leave the other triangle as it was, and others clear it.
@@ -149,7 +162,7 @@ _KEEPS_OTHER_TRIANGLE = bool(scipy.linalg.cho_factor(np.eye(2) + 1)[0][1, 0])
 @composite(scipy.linalg.cho_factor)
 def cho_factor(a: Array, lower: bool = False, *, check_finite: bool = True) -> Array:
     factor = scipy.linalg.cholesky(a, lower, check_finite=check_finite)
-    if not _KEEPS_OTHER_TRIANGLE:
+    if not _KEEPS_OTHER_TRIANGLE or np.ndim(a) < 2:
         return factor, lower
     return factor + (np.triu(a, 1) if lower else np.tril(a, -1)), lower
 

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.linalg
 
-from adgen.rules.linalg_support import hermitian_transpose, plus_hermitian_transpose
+from adgen.rules.linalg_support import as_matrix, hermitian_transpose, plus_hermitian_transpose, refuse_if
 from adgen.rules.registry import Array, linear, tangent
 from adgen.runtime.helpers import unbroadcast
 
@@ -33,7 +33,7 @@ def logm_slope(d: Array, a: Array) -> Array:
 def _matrix_function(function: Array, slope: Array) -> None:
     @tangent(function)
     def first(d: Array, out: Array, A: Array) -> Array:
-        return slope(d, A)
+        return slope(as_matrix(d), as_matrix(A))
 
     @tangent(slope, "a")
     def second(a_d: Array, out: Array, d: Array, a: Array) -> Array:
@@ -57,7 +57,9 @@ def logm_slope_transpose(g: Array, d: Array, a: Array) -> Array:
 
 @tangent(scipy.linalg.sqrtm)
 def sqrtm_tangent(d: Array, out: Array, A: Array) -> Array:
-    return scipy.linalg.solve_sylvester(out, out, d)
+    # For a bare number, some versions of SciPy give the exponential.
+    checked = refuse_if(d, np.ndim(A) < 2, "`sqrtm` has a rule for matrices only")
+    return scipy.linalg.solve_sylvester(out, out, as_matrix(checked))
 
 
 @linear(scipy.linalg.solve_sylvester, "q")
@@ -77,12 +79,13 @@ def sylvester_right_tangent(d: Array, out: Array, a: Array, b: Array, q: Array) 
 
 @linear(scipy.linalg.solve_continuous_lyapunov, "q")
 def continuous_lyapunov_transpose(g: Array, a: Array, q: Array) -> Array:
-    return unbroadcast(scipy.linalg.solve_continuous_lyapunov(a.mT, g), q)
+    return unbroadcast(scipy.linalg.solve_continuous_lyapunov(as_matrix(a).mT, g), q)
 
 
 @tangent(scipy.linalg.solve_continuous_lyapunov, "a")
 def continuous_lyapunov_tangent(d: Array, out: Array, a: Array, q: Array) -> Array:
-    return scipy.linalg.solve_continuous_lyapunov(a, -(d @ out + out @ hermitian_transpose(d)))
+    moved = as_matrix(d)
+    return scipy.linalg.solve_continuous_lyapunov(a, -(moved @ out + out @ hermitian_transpose(moved)))
 
 
 @linear(scipy.linalg.solve_discrete_lyapunov, "q")
@@ -113,11 +116,7 @@ def _riccati_slope(discrete: bool, name: str, d: Array, x: Array, a: Array, b: A
 def _riccati(function: Array, discrete: bool, name: str) -> None:
     @tangent(function, name)
     def rule(d: Array, out: Array, a: Array, b: Array, q: Array, r: Array, *, balanced: bool = True) -> Array:
-        return _riccati_slope(discrete, name, _matrix(d), out, _matrix(a), _matrix(b), _matrix(r))
-
-
-def _matrix(a: Array) -> Array:
-    return a if np.ndim(a) >= 2 else np.reshape(a, (1, -1))
+        return _riccati_slope(discrete, name, as_matrix(d), out, as_matrix(a), as_matrix(b), as_matrix(r))
 
 
 for _name in "abqr":
