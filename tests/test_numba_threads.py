@@ -56,7 +56,7 @@ def smoothed(x):
 
 
 def test_parts_are_right_however_few_passes_each_gets(sources):
-    points = [draw(*sizes) for sizes in [(2, 3), (7, 20), (333, 3), (5300, 2)]]
+    points = [draw(*sizes) for sizes in [(2, 3), (7, 20), (333, 3), (5300, 2), (6, 9000)]]
     assert verify(classified, points, ("weights", "offsets"), backend="numba") == "static"
     assert sources and all("= in_parts(" in source for source in sources)
 

@@ -141,4 +141,4 @@ def _merged(lines: set[str]) -> list[str]:
     for line in sorted(lines.difference(plain)):
         start, _, name = line.partition(" import ")
         names.setdefault((start, name if " as " in name else ""), []).append(name)
-    return plain + [f"{start} import {', '.join(listed)}" for (start, _), listed in sorted(names.items())]
+    return plain + [f"{start} import {', '.join(listed)}" for (start, _), listed in names.items()]

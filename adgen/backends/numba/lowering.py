@@ -29,8 +29,8 @@ from adgen.backends.nests.loops import (
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
 from adgen.backends.numba.operations import Operations
-from adgen.backends.numba.storage import WORKSPACE
 from adgen.backends.numba.tapes import Tape
+from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
 from adgen.runtime import helpers

@@ -1,13 +1,12 @@
 """Runs a loop in parts, on several threads. Generated modules copy these definitions by name.
 
 The parts depend only on the lengths and the number of threads, and their sums are added in order, so no
-result depends on timing. Each part has a stretch of the workspace: its results, then its copies of arrays.
+result depends on timing. Each part has a stretch of the workspace: for its results, its sums and its temporaries.
 """
 
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
-import os
 from typing import Any
 
 from llvmlite import ir as llvm_ir
@@ -20,6 +19,8 @@ from adgen.backends.numba.support import reserve, view_of
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
 WORK_TO_ADD_AN_ELEMENT = 32
+WORDS = numba_types.int64[::1]
+RESULTS_AT = 16  # in a stretch, whose first word counts its bytes in use
 
 
 @intrinsic
@@ -28,14 +29,16 @@ def share(_typing: Any, _length: Any, _part: Any, _parts: Any) -> Any:
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
         length, part, parts = args
-        mask = builder.select(
-            builder.icmp_signed(">", length, builder.shl(parts, WORD(10))), WORD(-16), WORD(-1)
-        )
-        bounds = []
-        for number in (part, builder.add(part, WORD(1))):
-            bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-            bounds.append(builder.select(builder.icmp_signed("==", number, parts), length, bound))
-        return cgutils.pack_array(builder, bounds)
+        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
+        with builder.if_then(builder.icmp_signed(">", parts, WORD(1))):
+            is_long = builder.icmp_signed(">", length, builder.shl(parts, WORD(10)))
+            mask = builder.select(is_long, WORD(-16), WORD(-1))
+            for end in range(2):
+                number = builder.add(part, WORD(end))
+                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
+                bound = builder.select(builder.icmp_signed("==", number, parts), length, bound)
+                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
+        return builder.load(bounds)
 
     return numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit
 
@@ -50,20 +53,31 @@ def never_negative(_typing: Any, _index: Any) -> Any:
     return numba_types.void(numba_types.int64), emit
 
 
-def compile_part(context: Any, function: Any, signature: Any) -> Any:
-    """Into the kernel's own library, so that LLVM optimises it once and Numba caches the two together."""
+def compile_part(context: Any, function: Any, types: Any, result_type: Any) -> Any:
+    """Gives what emits a call of it, whose result counts a failure and then holds the sums.
+
+    It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
+    """
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
     flags.noalias, flags.error_model = True, "numpy"
+    totals = numba_types.Tuple(result_type.types[1:])
+    signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = context.typing_context, context, context.active_code_library
-    return compiler.compile_internal(
-        *where, function, signature.args, signature.return_type, flags, {}
-    ).fndesc
+    compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
+
+    def call(builder: Any, *args: Any) -> Any:
+        status, sums = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+        failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
+        results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
+        return context.make_tuple(builder, result_type, results)
+
+    return call
 
 
-def stretch_layout(context: Any, builder: Any, types: Any, values: Any) -> Any:
-    """For each of these that is an array, its structure and the offset of its copy; and a stretch's size."""
-    copies, end = {}, WORD(16 * len(types) + 128 & -64)
+def lay_out_sums(context: Any, builder: Any, types: Any, values: Any) -> Any:
+    """For each sum that is an array, its structure and where a stretch has its copy; and where those end."""
+    copies, end = {}, WORD(RESULTS_AT + 16 * len(types) + 128 & -64)
     for position, (own, value) in enumerate(zip(types, values, strict=True)):
         if isinstance(own, numba_types.Array):
             copies[position] = (array := context.make_array(own)(context, builder, value)), end
@@ -72,38 +86,32 @@ def stretch_layout(context: Any, builder: Any, types: Any, values: Any) -> Any:
     return copies, end
 
 
-def part_function(context: Any, module: Any, function: Any, groups: Any, result_type: Any) -> Any:
-    """Calls `function` for one part. The first part works on the operands themselves."""
+def job_function(context: Any, module: Any, call: Any, shared_types: Any, sum_types: Any) -> Any:
+    """Runs one part. The first adds to the sums themselves, and the others start from zero."""
     builder = internal_function(module, PART_TYPE, "adgen_part")
-    (address, part), types = builder.function.args, [own for group in groups for own in group]
-    posted_type = llvm_ir.LiteralStructType([ADDRESS, WORD, *map(context.get_value_type, types)])
-    posted = builder.load(builder.bitcast(address, posted_type.as_pointer()))
-    memory, parts, *values = cgutils.unpack_tuple(builder, posted, 2 + len(types))
-    shared, unshared = values[: len(groups[0])], values[len(groups[0]) :]
-    copies, size = stretch_layout(context, builder, types[len(shared) :], unshared)
+    address, part = builder.function.args
+    fields = [ADDRESS, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
+    posted = builder.load(builder.bitcast(address, llvm_ir.LiteralStructType(fields).as_pointer()))
+    memory, size, parts, *values = cgutils.unpack_tuple(builder, posted, len(fields))
+    shared, sums = values[: len(shared_types)], values[len(shared_types) :]
+    copies, end = lay_out_sums(context, builder, sum_types, sums)
     stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
-    for position, own in enumerate(types[len(shared) :]):
-        if position not in copies:
-            unshared[position] = builder.select(is_first, unshared[position], unshared[position].type(None))
-            continue
-        array, offset = copies[position]
-        copy = builder.gep(stretch, [offset])
-        if position >= len(groups[1]):
+    for position, own in enumerate(sum_types):
+        if position in copies:
+            array, copy = copies[position][0], builder.gep(stretch, [copies[position][1]])
             with builder.if_then(builder.not_(is_first)):
                 cgutils.memset(builder, copy, builder.mul(array.nitems, array.itemsize), 0)
-        data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
-        lengths = cgutils.unpack_tuple(builder, array.shape)
-        unshared[position] = view_of(context, builder, own, data, lengths, None)
+            data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
+            sums[position] = view_of(
+                context, builder, own, data, cgutils.unpack_tuple(builder, array.shape), None
+            )
+        else:
+            sums[position] = builder.select(is_first, sums[position], sums[position].type(None))
 
-    totals = numba_types.Tuple(result_type.types[1:])
-    signature = numba_types.Optional(totals)(numba_types.int64, numba_types.int64, *types)
-    described, args = compile_part(context, function, signature), [part, parts, *shared, *unshared]
-    status, sums = context.call_internal_no_propagate(builder, described, signature, args)
-    has_failed = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
-    results = context.make_tuple(
-        builder, result_type, [has_failed, *cgutils.unpack_tuple(builder, sums, len(totals))]
-    )
-    builder.store(results, builder.bitcast(stretch, results.type.as_pointer()))
+    builder.store(end, builder.bitcast(stretch, WORD.as_pointer()))
+    workspace = view_of(context, builder, WORDS, stretch, [builder.lshr(size, WORD(3))], None)
+    results = call(builder, workspace, part, parts, *shared, *sums)
+    builder.store(results, cgutils.pointer_add(builder, stretch, RESULTS_AT, results.type.as_pointer()))
     builder.ret_void()
     return builder.function
 
@@ -135,50 +143,69 @@ def count_parts(builder: Any, work: Any, summed_arrays: Any, *limits: Any) -> An
     return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
 
 
-def run_parts(builder: Any, job: Any, posted: Any, parts: Any) -> None:
-    with builder.if_else(builder.icmp_signed("==", parts, WORD(1))) as (alone, together):
-        with alone:
-            builder.call(job, [posted, WORD(0)])
-        with together:
-            if os.name == "posix":  # elsewhere there is only ever one thread
-                builder.call(pool_function(builder.module), [job, posted, parts])
+def borrow(context: Any, builder: Any, words: Any, size: Any) -> Any:
+    """The address of the workspace's free bytes, of which there must be this many. They stay free."""
+    in_use = builder.load(words.data)
+    memory = reserve(context, builder, words, size)
+    builder.store(in_use, words.data)
+    return memory
+
+
+def run_parts(
+    context: Any, builder: Any, job: Any, operands: Any, layout: Any, words: Any, parts: Any, results: Any
+) -> None:
+    """Divides the free part of the workspace among them, and adds their sums in order."""
+    copies, end = layout
+    memory = borrow(context, builder, words, builder.mul(parts, end))
+    free = builder.sub(builder.shl(words.nitems, WORD(3)), builder.load(words.data))
+    size = builder.and_(builder.sdiv(free, parts), WORD(-64))
+    posted = cgutils.alloca_once_value(
+        builder, cgutils.pack_struct(builder, [memory, size, parts, *operands])
+    )
+    builder.call(pool_function(builder.module), [job, builder.bitcast(posted, ADDRESS), parts])
+
+    builder.store(results.type.pointee(None), results)
+    with cgutils.for_range(builder, parts) as loop:
+        stretch = builder.gep(memory, [builder.mul(loop.index, size)])
+        needed = builder.load(builder.bitcast(stretch, WORD.as_pointer()))
+        borrow(context, builder, words, builder.mul(parts, needed))  # it raises if a part ran out of room
+        add_into(builder, results, builder.gep(stretch, [WORD(RESULTS_AT)]), WORD(1))
+        with builder.if_then(cgutils.is_not_null(builder, loop.index)):
+            for array, offset in copies.values():
+                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
 
 
 @intrinsic(prefer_literal=True)
 def in_parts(
-    _typing: Any, workspace: Any, name: Any, _length: Any, _work: Any, shared: Any, own: Any, sums: Any
+    _typing: Any, _workspace: Any, name: Any, _length: Any, _work: Any, shared: Any, sums: Any
 ) -> Any:
     """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums."""
     if not isinstance(name, numba_types.StringLiteral):
         return None
-    groups = [numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, own, sums)]
-    totals = (each for each in groups[2] if not isinstance(each, numba_types.Array))
+    shared, sums = (numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, sums))
+    totals = (own for own in sums if not isinstance(own, numba_types.Array))
     result_type = numba_types.Tuple([numba_types.int64, *totals])
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        words = context.make_array(workspace)(context, builder, args[0])
-        values = [
-            value
-            for group, arg in zip(groups, args[4:], strict=True)
-            for value in cgutils.unpack_tuple(builder, arg, len(group))
-        ]
-        copies, size = stretch_layout(context, builder, [*groups[1], *groups[2]], values[len(shared) :])
-        summed = [copy for position, copy in copies.items() if position >= len(own)]
-        threads = builder.load(cgutils.gep(builder, words.data, 1))
-        parts = count_parts(builder, args[3], [array for array, _ in summed], args[2], threads)
-        in_use = builder.load(words.data)
-        memory = reserve(context, builder, words, builder.mul(parts, size))
-        builder.store(in_use, words.data)
-
-        job = part_function(context, builder.module, globals()[name.literal_value], groups, result_type)
-        posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [memory, parts, *values]))
-        run_parts(builder, job, builder.bitcast(posted, ADDRESS), parts)
-        results = builder.bitcast(memory, context.get_value_type(result_type).as_pointer())
-        with cgutils.for_range(builder, parts, start=WORD(1)) as loop:
-            stretch = builder.gep(memory, [builder.mul(loop.index, size)])
-            add_into(builder, results, stretch, WORD(1))
-            for array, offset in summed:
-                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
+        words, length, work = context.make_array(WORDS)(context, builder, args[0]), args[2], args[3]
+        added_to = cgutils.unpack_tuple(builder, args[5], len(sums))
+        operands = cgutils.unpack_tuple(builder, args[4], len(shared)) + added_to
+        call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
+        results = cgutils.alloca_once(builder, context.get_value_type(result_type))
+        with builder.if_else(builder.icmp_signed("<", work, WORD(2 * LEAST_WORK))) as (alone, together):
+            with alone:
+                in_use = builder.load(words.data)
+                builder.store(call(builder, args[0], WORD(0), WORD(1), *operands), results)
+                reserve(context, builder, words, WORD(0))  # it raises if the part ran out of room
+                builder.store(in_use, words.data)
+            with together:
+                layout = lay_out_sums(context, builder, sums, added_to)
+                threads = builder.load(cgutils.gep(builder, words.data, 1))
+                parts = count_parts(
+                    builder, work, [array for array, _ in layout[0].values()], length, threads
+                )
+                job = job_function(context, builder.module, call, shared, sums)
+                run_parts(context, builder, job, operands, layout, words, parts, results)
         return builder.load(results)
 
-    return result_type(workspace, name, numba_types.int64, numba_types.int64, *groups), emit
+    return result_type(WORDS, name, numba_types.int64, numba_types.int64, shared, sums), emit

@@ -8,6 +8,7 @@ One kernel posts at a time, since it holds the interpreter's lock throughout.
 """
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -77,7 +78,8 @@ def take_part_or_yield(builder: Any) -> Any:
                 builder.call(job, [builder.inttoptr(read_board(builder, "operands"), ADDRESS), part])
                 add_on_board(builder, "unfinished", -1)
         with otherwise:
-            call_c(builder, "sched_yield")
+            if os.name == "posix":
+                call_c(builder, "sched_yield")
     return is_open
 
 
@@ -118,7 +120,8 @@ def pool_function(module: Any) -> Any:
         write_board(builder, "operands", builder.ptrtoint(operands, WORD))
         for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
             write_board(builder, field, others)
-        recruit(builder, worker_function(module))
+        if os.name == "posix":  # elsewhere there is only ever one part
+            recruit(builder, worker_function(module))
         builder.call(job, [operands, WORD(0)])
         with repeat_while(builder, lambda: cgutils.is_not_null(builder, read_board(builder, "unfinished"))):
             take_part_or_yield(builder)

@@ -29,8 +29,7 @@ from adgen.backends.nests.loops import (
 from adgen.backends.numba.emitter import Support
 from adgen.backends.numba.lowering import Kernel
 from adgen.backends.numba.scalars import OVER, TIMES
-from adgen.backends.numba.storage import WORKSPACE
-from adgen.backends.numba.threads import PART, PARTS, Threaded, passes_of
+from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, passes_of
 from adgen.backends.python.expressions import SYMBOLS, Code, ExpressionPrinter, Level, binary
 from adgen.backends.python.folding import Folding
 from adgen.backends.python.statements import indented
@@ -148,9 +147,9 @@ class KernelPrinter:
     def _threaded(self, threaded: Threaded) -> list[str]:
         """Defines the function for one part, and gives the lines that run them all."""
         ((head, body),), name = threaded.clauses, self.part_names[threaded]
-        groups = threaded.shared, threaded.own, threaded.sums
+        groups = threaded.shared(), threaded.sums
         totals = tuple(Whole(buffer) for buffer in threaded.sums if not buffer.dims)
-        params = ", ".join(map(self.name, itertools.chain([PART, PARTS], *groups)))
+        params = ", ".join(map(self.name, itertools.chain([WORKSPACE, PART, PARTS], *groups)))
         lines = [*self.block(body), f"return {self.text(packed(totals))}"]
         self.parts.append("\n".join([f"def {name}({params}):", *indented(lines)]))
         args = (Whole(WORKSPACE), name, *head.args, *(packed(tuple(map(Whole, group))) for group in groups))

@@ -24,7 +24,7 @@ from adgen.backends.numba.hoisting import check_first, defer_checks, hoist
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
-from adgen.backends.numba.threads import find_operands, mark_threaded
+from adgen.backends.numba.threads import mark_threaded
 from adgen.backends.numba.versions import add_versions
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
 from adgen.ir import intrinsics
@@ -90,7 +90,6 @@ def _optimise(kernel: Kernel) -> None:
     mark_threaded(body)
     add_versions(body)
     merge_loops(body, kernel.canonical)
-    find_operands(body)
     storage.allocate(body)
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.nests.loops import (
-    INDEX,
     Access,
     Affine,
     Apply,
@@ -32,8 +31,7 @@ from adgen.backends.nests.loops import (
     rewrite,
 )
 from adgen.backends.numba.emitter import Support
-
-WORKSPACE = Buffer("workspace", INDEX, given=True)
+from adgen.backends.numba.threads import WORKSPACE, Threaded
 
 
 def contract(body: list[Statement]) -> None:
@@ -139,13 +137,16 @@ def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
 def allocate(body: list[Statement]) -> None:
     """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
     placed: set[Buffer] = set()
-    returned = Effects().note(body[-1]).accesses
+    returned, everywhere = Effects().note(body[-1]).accesses, effects_of(body).accesses
 
     def visit(statements: list[Statement], runs_once: bool) -> None:
         result: list[Statement] = []
         for statement in statements:
             effects = Effects().note(statement)
-            for buffer in effects.accesses:
+            is_threaded = isinstance(statement, Threaded)
+            for buffer, accesses in effects.accesses.items():
+                if is_threaded and len(accesses) == len(everywhere[buffer]):
+                    continue  # each part has its own
                 lengths = {variable for length in buffer.dims for variable in length.variables}
                 if (
                     buffer.dims
@@ -156,7 +157,7 @@ def allocate(body: list[Statement]) -> None:
                     placed.add(buffer)
                     result.append(allocation(buffer, in_workspace=runs_once and buffer not in returned))
             for inner in bodies(statement):
-                visit(inner, runs_once and is_branch(statement))
+                visit(inner, is_threaded or (runs_once and is_branch(statement)))
             result.append(statement)
         statements[:] = result
 

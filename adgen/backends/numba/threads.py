@@ -1,6 +1,6 @@
 """Marks the nests whose passes may be shared among threads. The printer makes each a function of its own.
 
-for i in range(n):              failed, total = in_parts(workspace, "f_part", n, 40 * n, (x,), (), (total,))
+for i in range(n):              failed, total = in_parts(workspace, "f_part", n, 40 * n, (x,), (total,))
     total += exp(x[i])
 
 A call with little work runs as one part, on the caller's thread.
@@ -45,6 +45,7 @@ _UNVECTORISED = 5  # times as much
 _LEAST_COST = 17  # of an element; below that a nest only fills or copies memory
 _LEAST_COST_IN_A_LOOP = 35  # where a short nest would feel the call, on each pass
 _MOST_NESTS = 6  # in a kernel, since each takes a while to compile
+WORKSPACE = Buffer("workspace", INDEX, given=True)
 PART, PARTS = Buffer("part", INDEX, given=True), Buffer("parts", INDEX, given=True)
 
 
@@ -53,8 +54,14 @@ class Threaded(Control):
     """Its one clause holds a nest, in all its versions, under a head that gives its length and its work."""
 
     sums: list[Buffer] = field(default_factory=list)  # that the parts add to
-    shared: list[Buffer] = field(default_factory=list)
-    own: list[Buffer] = field(default_factory=list)  # each part has its own
+
+    def shared(self) -> list[Buffer]:
+        """What the parts take from the kernel, besides their sums, once their own arrays are allocated."""
+        body = self.clauses[0][1]
+        effects = effects_of(body)
+        own = [each.writes[0] for each in all_statements(body) if isinstance(each, Raw)]
+        own += [buffer for buffer in effects.written if not buffer.dims]
+        return [b for b in effects.accesses if b not in (*own, *self.sums, WORKSPACE, PART, PARTS)]
 
 
 def passes_of(nest: Nest) -> tuple[tuple[Affine, Affine], list[Statement]]:
@@ -170,17 +177,3 @@ def mark_threaded(body: list[Statement]) -> None:
             nest.is_shared, count = True, count + 1
             head = Apply("{}, {}", (nest.extent, _work([nest])))
             place.home[place.home.index(nest)] = Threaded([(head, [nest])], sums=sums)
-
-
-def find_operands(body: list[Statement]) -> None:
-    """Says what the parts are handed. It runs once their versions are final, and before allocation."""
-    everywhere = effects_of(body)
-    for threaded in (statement for statement in all_statements(body) if isinstance(statement, Threaded)):
-        part = threaded.clauses[0][1]
-        inside = effects_of(part)
-        bound = [each.writes[0] for each in all_statements(part) if isinstance(each, Raw)]
-        for buffer, accesses in inside.accesses.items():
-            is_local = buffer in bound or (not buffer.dims and buffer in inside.written)
-            if not is_local and buffer not in (*threaded.sums, PART, PARTS):
-                is_own = not buffer.given and len(accesses) == len(everywhere.accesses[buffer])
-                (threaded.own if is_own else threaded.shared).append(buffer)

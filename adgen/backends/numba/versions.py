@@ -67,4 +67,4 @@ def add_versions(body: list[Statement]) -> None:
         if _count_loops(body) + _count_loops(statements) - _count_loops([nest]) <= MOST_LOOPS:
             position = home.index(nest)
             home[position : position + 1] = statements
-            _insert_early(body, version.choice(), statements[0])
+            _insert_early(home if nest.is_shared else body, version.choice(), statements[0])
