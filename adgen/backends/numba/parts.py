@@ -1,7 +1,7 @@
 """Runs a loop in parts, on several threads. Generated modules copy these definitions by name.
 
 The parts depend only on the lengths and the number of threads, and their sums are added in order, so no
-result depends on timing. Each part has a stretch of the workspace: for its results, its sums and its temporaries.
+result depends on timing. Each part has a stretch of the workspace, for its results, sums and temporaries.
 """
 
 # Numba's decorators have no types.
