@@ -20,8 +20,8 @@ import threading
 import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir as llvm_ir
-from numba import njit
 from numba import config as numba_config
+from numba import njit
 from numba import types as numba_types
 from numba.core import cgutils, compiler, imputils
 from numba.core.runtime import rtsys
@@ -350,12 +350,16 @@ def share(_typing, _length, _part, _parts):
 
     def emit(_context, builder, _signature, args):
         length, part, parts = args
-        mask = builder.select(builder.icmp_signed('>', length, builder.shl(parts, WORD(10))), WORD(-16), WORD(-1))
-        bounds = []
-        for number in (part, builder.add(part, WORD(1))):
-            bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-            bounds.append(builder.select(builder.icmp_signed('==', number, parts), length, bound))
-        return cgutils.pack_array(builder, bounds)
+        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
+        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
+            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
+            mask = builder.select(is_long, WORD(-16), WORD(-1))
+            for end in range(2):
+                number = builder.add(part, WORD(end))
+                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
+                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
+                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
+        return builder.load(bounds)
     return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
 
 
@@ -507,9 +511,36 @@ def end_of_nest(_typing, is_independent):
     return (numba_types.void(is_independent), emit)
 
 
-def stretch_layout(context, builder, types, values):
-    """For each of these that is an array, its structure and the offset of its copy; and a stretch's size."""
-    copies, end = {}, WORD(16 * len(types) + 128 & -64)
+WORDS = numba_types.int64[::1]
+
+
+def compile_part(context, function, types, result_type):
+    """Gives what emits a call of it, whose result counts a failure and then holds the sums.
+
+    It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
+    """
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.noalias, flags.error_model = (True, 'numpy')
+    totals = numba_types.Tuple(result_type.types[1:])
+    signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
+    where = (context.typing_context, context, context.active_code_library)
+    compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
+
+    def call(builder, *args):
+        status, sums = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+        failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
+        results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
+        return context.make_tuple(builder, result_type, results)
+    return call
+
+
+RESULTS_AT = 16
+
+
+def lay_out_sums(context, builder, types, values):
+    """For each sum that is an array, its structure and where a stretch has its copy; and where those end."""
+    copies, end = {}, WORD(RESULTS_AT + 16 * len(types) + 128 & -64)
     for position, (own, value) in enumerate(zip(types, values, strict=True)):
         if isinstance(own, numba_types.Array):
             copies[position] = (array := context.make_array(own)(context, builder, value)), end
@@ -548,51 +579,42 @@ WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
 PART_TYPE = llvm_ir.FunctionType(llvm_ir.VoidType(), [ADDRESS, WORD])
 
 
-def compile_part(context, function, signature):
-    """Into the kernel's own library, so that LLVM optimises it once and Numba caches the two together."""
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
-    flags.noalias, flags.error_model = True, "numpy"
-    where = context.typing_context, context, context.active_code_library
-    return compiler.compile_internal(
-        *where, function, signature.args, signature.return_type, flags, {}
-    ).fndesc
-
-
-def part_function(context, module, function, groups, result_type):
-    """Calls `function` for one part. The first part works on the operands themselves."""
+def job_function(context, module, call, shared_types, sum_types):
+    """Runs one part. The first adds to the sums themselves, and the others start from zero."""
     builder = internal_function(module, PART_TYPE, "adgen_part")
-    (address, part), types = builder.function.args, [own for group in groups for own in group]
-    posted_type = llvm_ir.LiteralStructType([ADDRESS, WORD, *map(context.get_value_type, types)])
-    posted = builder.load(builder.bitcast(address, posted_type.as_pointer()))
-    memory, parts, *values = cgutils.unpack_tuple(builder, posted, 2 + len(types))
-    shared, unshared = values[: len(groups[0])], values[len(groups[0]) :]
-    copies, size = stretch_layout(context, builder, types[len(shared) :], unshared)
+    address, part = builder.function.args
+    fields = [ADDRESS, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
+    posted = builder.load(builder.bitcast(address, llvm_ir.LiteralStructType(fields).as_pointer()))
+    memory, size, parts, *values = cgutils.unpack_tuple(builder, posted, len(fields))
+    shared, sums = values[: len(shared_types)], values[len(shared_types) :]
+    copies, end = lay_out_sums(context, builder, sum_types, sums)
     stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
-    for position, own in enumerate(types[len(shared) :]):
-        if position not in copies:
-            unshared[position] = builder.select(is_first, unshared[position], unshared[position].type(None))
-            continue
-        array, offset = copies[position]
-        copy = builder.gep(stretch, [offset])
-        if position >= len(groups[1]):
+    for position, own in enumerate(sum_types):
+        if position in copies:
+            array, copy = copies[position][0], builder.gep(stretch, [copies[position][1]])
             with builder.if_then(builder.not_(is_first)):
                 cgutils.memset(builder, copy, builder.mul(array.nitems, array.itemsize), 0)
-        data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
-        lengths = cgutils.unpack_tuple(builder, array.shape)
-        unshared[position] = view_of(context, builder, own, data, lengths, None)
+            data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
+            sums[position] = view_of(
+                context, builder, own, data, cgutils.unpack_tuple(builder, array.shape), None
+            )
+        else:
+            sums[position] = builder.select(is_first, sums[position], sums[position].type(None))
 
-    totals = numba_types.Tuple(result_type.types[1:])
-    signature = numba_types.Optional(totals)(numba_types.int64, numba_types.int64, *types)
-    described, args = compile_part(context, function, signature), [part, parts, *shared, *unshared]
-    status, sums = context.call_internal_no_propagate(builder, described, signature, args)
-    has_failed = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
-    results = context.make_tuple(
-        builder, result_type, [has_failed, *cgutils.unpack_tuple(builder, sums, len(totals))]
-    )
-    builder.store(results, builder.bitcast(stretch, results.type.as_pointer()))
+    builder.store(end, builder.bitcast(stretch, WORD.as_pointer()))
+    workspace = view_of(context, builder, WORDS, stretch, [builder.lshr(size, WORD(3))], None)
+    results = call(builder, workspace, part, parts, *shared, *sums)
+    builder.store(results, cgutils.pointer_add(builder, stretch, RESULTS_AT, results.type.as_pointer()))
     builder.ret_void()
     return builder.function
+
+
+def borrow(context, builder, words, size):
+    """The address of the workspace's free bytes, of which there must be this many. They stay free."""
+    in_use = builder.load(words.data)
+    memory = reserve(context, builder, words, size)
+    builder.store(in_use, words.data)
+    return memory
 
 
 BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted')
@@ -661,7 +683,8 @@ def take_part_or_yield(builder):
                 builder.call(job, [builder.inttoptr(read_board(builder, "operands"), ADDRESS), part])
                 add_on_board(builder, "unfinished", -1)
         with otherwise:
-            call_c(builder, "sched_yield")
+            if os.name == "posix":
+                call_c(builder, "sched_yield")
     return is_open
 
 
@@ -691,21 +714,13 @@ def pool_function(module):
         write_board(builder, "operands", builder.ptrtoint(operands, WORD))
         for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
             write_board(builder, field, others)
-        recruit(builder, worker_function(module))
+        if os.name == "posix":  # elsewhere there is only ever one part
+            recruit(builder, worker_function(module))
         builder.call(job, [operands, WORD(0)])
         with repeat_while(builder, lambda: cgutils.is_not_null(builder, read_board(builder, "unfinished"))):
             take_part_or_yield(builder)
         builder.ret_void()
     return module.globals["adgen_pool"]
-
-
-def run_parts(builder, job, posted, parts):
-    with builder.if_else(builder.icmp_signed("==", parts, WORD(1))) as (alone, together):
-        with alone:
-            builder.call(job, [posted, WORD(0)])
-        with together:
-            if os.name == "posix":  # elsewhere there is only ever one thread
-                builder.call(pool_function(builder.module), [job, posted, parts])
 
 
 def added(builder, a, b):
@@ -725,36 +740,57 @@ def add_into(builder, target, source, count):
         builder.store(added(builder, builder.load(own), builder.load(other)), own)
 
 
+def run_parts(context, builder, job, operands, layout, words, parts, results):
+    """Divides the free part of the workspace among them, and adds their sums in order."""
+    copies, end = layout
+    memory = borrow(context, builder, words, builder.mul(parts, end))
+    free = builder.sub(builder.shl(words.nitems, WORD(3)), builder.load(words.data))
+    size = builder.and_(builder.sdiv(free, parts), WORD(-64))
+    posted = cgutils.alloca_once_value(
+        builder, cgutils.pack_struct(builder, [memory, size, parts, *operands])
+    )
+    builder.call(pool_function(builder.module), [job, builder.bitcast(posted, ADDRESS), parts])
+
+    builder.store(results.type.pointee(None), results)
+    with cgutils.for_range(builder, parts) as loop:
+        stretch = builder.gep(memory, [builder.mul(loop.index, size)])
+        needed = builder.load(builder.bitcast(stretch, WORD.as_pointer()))
+        borrow(context, builder, words, builder.mul(parts, needed))  # it raises if a part ran out of room
+        add_into(builder, results, builder.gep(stretch, [WORD(RESULTS_AT)]), WORD(1))
+        with builder.if_then(cgutils.is_not_null(builder, loop.index)):
+            for array, offset in copies.values():
+                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
+
+
 @intrinsic(prefer_literal=True)
-def in_parts(_typing, workspace, name, _length, _work, shared, own, sums):
+def in_parts(_typing, _workspace, name, _length, _work, shared, sums):
     """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums."""
     if not isinstance(name, numba_types.StringLiteral):
         return None
-    groups = [numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, own, sums)]
-    totals = (each for each in groups[2] if not isinstance(each, numba_types.Array))
+    shared, sums = (numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, sums))
+    totals = (own for own in sums if not isinstance(own, numba_types.Array))
     result_type = numba_types.Tuple([numba_types.int64, *totals])
 
     def emit(context, builder, _signature, args):
-        words = context.make_array(workspace)(context, builder, args[0])
-        values = [value for group, arg in zip(groups, args[4:], strict=True) for value in cgutils.unpack_tuple(builder, arg, len(group))]
-        copies, size = stretch_layout(context, builder, [*groups[1], *groups[2]], values[len(shared):])
-        summed = [copy for position, copy in copies.items() if position >= len(own)]
-        threads = builder.load(cgutils.gep(builder, words.data, 1))
-        parts = count_parts(builder, args[3], [array for array, _ in summed], args[2], threads)
-        in_use = builder.load(words.data)
-        memory = reserve(context, builder, words, builder.mul(parts, size))
-        builder.store(in_use, words.data)
-        job = part_function(context, builder.module, globals()[name.literal_value], groups, result_type)
-        posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [memory, parts, *values]))
-        run_parts(builder, job, builder.bitcast(posted, ADDRESS), parts)
-        results = builder.bitcast(memory, context.get_value_type(result_type).as_pointer())
-        with cgutils.for_range(builder, parts, start=WORD(1)) as loop:
-            stretch = builder.gep(memory, [builder.mul(loop.index, size)])
-            add_into(builder, results, stretch, WORD(1))
-            for array, offset in summed:
-                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
+        words, length, work = (context.make_array(WORDS)(context, builder, args[0]), args[2], args[3])
+        added_to = cgutils.unpack_tuple(builder, args[5], len(sums))
+        operands = cgutils.unpack_tuple(builder, args[4], len(shared)) + added_to
+        call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
+        results = cgutils.alloca_once(builder, context.get_value_type(result_type))
+        with builder.if_else(builder.icmp_signed('<', work, WORD(2 * LEAST_WORK))) as (alone, together):
+            with alone:
+                in_use = builder.load(words.data)
+                builder.store(call(builder, args[0], WORD(0), WORD(1), *operands), results)
+                reserve(context, builder, words, WORD(0))
+                builder.store(in_use, words.data)
+            with together:
+                layout = lay_out_sums(context, builder, sums, added_to)
+                threads = builder.load(cgutils.gep(builder, words.data, 1))
+                parts = count_parts(builder, work, [array for array, _ in layout[0].values()], length, threads)
+                job = job_function(context, builder.module, call, shared, sums)
+                run_parts(context, builder, job, operands, layout, words, parts, results)
         return builder.load(results)
-    return (result_type(workspace, name, numba_types.int64, numba_types.int64, *groups), emit)
+    return (result_type(WORDS, name, numba_types.int64, numba_types.int64, shared, sums), emit)
 
 
 @intrinsic(prefer_literal=True)
@@ -986,7 +1022,7 @@ def loss_b_kernel(workspace, activations, W, b):
     matmul_into(activations_W, activations, False, W, False, False)
     tanh_input = np.empty((activations_n0, W_n1), np.float64)
     activations2 = np.empty((activations_n0, W_n1), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), (), ())
+    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
     if failed:
         return None
     size = activations_n0 * W_n1
@@ -998,7 +1034,7 @@ def loss_b_kernel(workspace, activations, W, b):
     return (t1, tanh_input, activations2)
 
 
-def loss_b_part(part, parts, activations_n0, W_n1, activations_W, b, tanh_input, activations2):
+def loss_b_part(workspace, part, parts, activations_n0, W_n1, activations_W, b, tanh_input, activations2):
     start, stop = share(activations_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)
@@ -1028,14 +1064,8 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
     end_of_nest(True)
-    scores = scratch(workspace, (W_n1,), np.float64)
-    shifted = scratch(workspace, (W_n1,), np.float64)
-    t3 = scratch(workspace, (W_n1,), np.float64)
-    winners = scratch(workspace, (targets_n1,), np.bool)
-    t4 = scratch(workspace, (targets_n1,), np.float64)
-    shifted_b = scratch(workspace, (targets_n1,), np.float64)
     scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    failed, total = in_parts(workspace, "loss_b_part2", activations_n0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (activations_n0, W_n1, t1, b, targets_n1, targets, t2, targets_n0, scores_b), (scores, shifted, t3, winners, t4, shifted_b), (total, b_b))
+    failed, total = in_parts(workspace, "loss_b_part2", activations_n0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b), (total, b_b))
     if failed:
         return None
     out = -total / np.float64(targets_n0)
@@ -1046,7 +1076,13 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     return (b_b, W_b, activations_b, out)
 
 
-def loss_b_part2(part, parts, activations_n0, W_n1, t1, b, targets_n1, targets, t2, targets_n0, scores_b, scores, shifted, t3, winners, t4, shifted_b, total, b_b):
+def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b, total, b_b):
+    scores = scratch(workspace, (W_n1,), np.float64)
+    shifted = scratch(workspace, (W_n1,), np.float64)
+    t3 = scratch(workspace, (W_n1,), np.float64)
+    winners = scratch(workspace, (targets_n1,), np.bool)
+    t4 = scratch(workspace, (targets_n1,), np.float64)
+    shifted_b = scratch(workspace, (targets_n1,), np.float64)
     start, stop = share(activations_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)
@@ -1104,7 +1140,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = np.empty((activations_W_n0, b_n0), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (), (t1,))
+    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
     if failed:
         return None
     t6 = np.empty((b_n0,), np.float64)
@@ -1114,7 +1150,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     return (t6, t2)
 
 
-def loss_b_part3(part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
+def loss_b_part3(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)
