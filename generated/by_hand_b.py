@@ -7,6 +7,8 @@
 # wrt: ["A", "v"]
 # sources: "sha256:28b91d38b4a4b95a3c7876b236ee23cc"
 
+import math
+
 import numpy as np
 
 
@@ -111,11 +113,11 @@ def check_seed(seed, x):
 
 def has_nan(x):
     """`np.isnan(x).any()`, several times faster."""
-    if type(x) is np.ndarray:
-        x = x.ravel("K")
-        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    if type(x) is np.ndarray and 0 < x.size < 1000:
+        probe = x.item(x.argmax())
     else:
-        probe = np.vdot(x, x)
+        flat = x.ravel("K") if type(x) is np.ndarray else x
+        probe = np.vdot(flat, flat)
     return probe != probe
 
 
@@ -123,8 +125,8 @@ def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
+        return result if result == result or (derivative and partial) else type(result)(0)
+    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
         return result
     return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 

@@ -51,7 +51,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
         )
         # deep_network.py:27: shifted = scores - np.max(scores, axis=1, keepdims=True)
         winners = scores == max_scores
-        count = winners.sum(axis=1, keepdims=True, dtype=np.float64)
+        count = sum_along(winners.astype(np.float64), 1, keepdims=True)
         scores_b = shifted_b + chain_all(-sum_along(shifted_b, 1, keepdims=True), winners, over=count)
         # deep_network.py:22: return activations @ W + b
         b_b = unbroadcast(scores_b, b)
@@ -66,7 +66,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
             activations, activations_W, tanh_input = tape.pop()
             W, b = layers_part[i]
             # deep_network.py:20: activations = np.tanh(activations @ W + b)
-            tanh_input_b = chain(activations_b, np.square(1 / np.cosh(tanh_input)))
+            tanh_input_b = chain_over(activations_b, np.cosh(tanh_input) ** 2)
             layers_b[:-1][i][1] += unbroadcast(tanh_input_b, b)
             activations_W_b = unbroadcast(tanh_input_b, activations_W)
             activations_b = activations_W_b.dot(W.T)
@@ -162,11 +162,11 @@ def unbroadcast(x_b, x):
 
 def has_nan(x):
     """`np.isnan(x).any()`, several times faster."""
-    if type(x) is np.ndarray:
-        x = x.ravel("K")
-        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    if type(x) is np.ndarray and 0 < x.size < 1000:
+        probe = x.item(x.argmax())
     else:
-        probe = np.vdot(x, x)
+        flat = x.ravel("K") if type(x) is np.ndarray else x
+        probe = np.vdot(flat, flat)
     return probe != probe
 
 
@@ -174,8 +174,8 @@ def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
+        return result if result == result or (derivative and partial) else type(result)(0)
+    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
         return result
     return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
@@ -190,7 +190,7 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
-    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
         return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):

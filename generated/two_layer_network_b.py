@@ -9,6 +9,7 @@
 # sources: "sha256:85113196f792152bb09ca6ac7d2d5374"
 
 import functools
+import math
 
 import numpy as np
 
@@ -69,11 +70,11 @@ def check_seed(seed, x):
 
 def has_nan(x):
     """`np.isnan(x).any()`, several times faster."""
-    if type(x) is np.ndarray:
-        x = x.ravel("K")
-        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    if type(x) is np.ndarray and 0 < x.size < 1000:
+        probe = x.item(x.argmax())
     else:
-        probe = np.vdot(x, x)
+        flat = x.ravel("K") if type(x) is np.ndarray else x
+        probe = np.vdot(flat, flat)
     return probe != probe
 
 
@@ -81,8 +82,8 @@ def chain(derivative, partial):
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
+        return result if result == result or (derivative and partial) else type(result)(0)
+    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
         return result
     return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
@@ -97,7 +98,7 @@ def divide(a, b):
 
 def chain_over(derivative, divisor):
     """`chain(derivative, 1 / divisor)`."""
-    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
         return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):

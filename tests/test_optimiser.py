@@ -23,7 +23,7 @@ def layer(A, v, y):
 
 def test_constants_cancel_and_temporaries_are_named_for_their_role():
     source = checked_source(layer, ("A", "v"), A=MATRIX, v=VECTOR, y=2 * VECTOR)
-    assert source.count("chain(") == 1 and "2 *" not in source
+    assert source.count("chain") == 1 and "2 *" not in source
     assert "tanh_input = A @ y + v" in source
 
 

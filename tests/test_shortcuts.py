@@ -64,8 +64,20 @@ def test_a_stack_of_matrices_times_one(stack):
 
     rng = np.random.default_rng(0)
     arguments = {"weights": rng.normal(size=(3, 2)), "x": rng.normal(size=(*stack, 4, 6))}
-    verify(layer, arguments, "weights")
-    assert "stacked_product(" in adgen.source(adgen.grad(layer), **arguments)
+    verify(layer, arguments, ("weights", "x"))
+    source = adgen.source(adgen.grad(layer, ("weights", "x")), **arguments)
+    assert "stacked_product(" in source and "rows_times(" in source
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_maximum_splits_ties_and_masks_infinity(dtype):
+    def rectified(x):
+        return np.sum(np.sqrt(np.maximum(x, 0.0)) + np.minimum(x, 4.0) ** 2)
+
+    gradient, x = adgen.grad(rectified), np.array([-1.0, 1.0, 4.0, 16.0], dtype)
+    np.testing.assert_array_equal(gradient(x), np.array([-2.0, 2.5, 4.25, 0.125], dtype), strict=True)
+    np.testing.assert_array_equal(gradient(x[:2]), np.array([-2.0, 2.5], dtype), strict=True)
+    assert "chain_if_larger(" in adgen.source(gradient, x) and "cast(" not in adgen.source(gradient, x)
 
 
 def energy(x, scale):

@@ -1,5 +1,6 @@
 """The small functions that generated code calls. A module gets its own copy of those it uses."""
 
+import math
 from copy import deepcopy
 from typing import Any
 
@@ -10,15 +11,15 @@ def chain(derivative: Any, partial: Any) -> Any:
     """The product, which is zero where either factor is zero, even if the other is not finite."""
     result = derivative * partial
     if isinstance(result, float):
-        return result if derivative and partial else type(result)(0)
-    if (isinstance(derivative, float) and 0 < abs(derivative) < np.inf) or not has_nan(result):
+        return result if result == result or (derivative and partial) else type(result)(0)
+    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
         return result
     return np.where((derivative == 0) | (partial == 0), 0, result)[()]
 
 
 def chain_over(derivative: Any, divisor: Any) -> Any:
     """`chain(derivative, 1 / divisor)`."""
-    if isinstance(divisor, float) and 0 < abs(divisor) < np.inf:
+    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
         return derivative / divisor
     result = divide(derivative, divisor)
     if isinstance(result, float):
@@ -28,11 +29,11 @@ def chain_over(derivative: Any, divisor: Any) -> Any:
 
 def has_nan(x: Any) -> Any:
     """`np.isnan(x).any()`, several times faster."""
-    if type(x) is np.ndarray:
-        x = x.ravel("K")
-        probe = x[x.argmax()] if 0 < len(x) < 1000 else np.vdot(x, x)
+    if type(x) is np.ndarray and 0 < x.size < 1000:
+        probe = x.item(x.argmax())
     else:
-        probe = np.vdot(x, x)
+        flat = x.ravel("K") if type(x) is np.ndarray else x
+        probe = np.vdot(flat, flat)
     return probe != probe
 
 

@@ -57,10 +57,22 @@ def chain_all(derivative: Any, *partials: Any, over: Any = None) -> Any:
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))
 
 
+def chain_if_larger(derivative: Any, own: Any, rival: Any) -> Any:
+    """The derivative where `own` is the larger, half of it at a tie, and zero elsewhere."""
+    result, ties = chain(derivative, own > rival), own == rival
+    return result + chain(0.5 * derivative, ties) if np.count_nonzero(ties) else result
+
+
 def chain_sum(derivative: Any, partial: Any) -> Any:
     """`chain(derivative, partial).sum()`, with no array of products."""
     total = np.vdot(derivative, partial)
     return total if total == total else chain(derivative, partial).sum()
+
+
+def rows_times(stack: Any, matrix: Any) -> Any:
+    """`stack @ matrix`, as one product and not a stack of them."""
+    rows = stack.reshape(math.prod(stack.shape[:-1]), stack.shape[-1])
+    return (rows @ matrix).reshape(stack.shape[:-1] + matrix.shape[1:])
 
 
 def stacked_product(a: Any, b: Any, x: Any) -> Any:

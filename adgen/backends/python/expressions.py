@@ -245,8 +245,9 @@ class ExpressionPrinter:
         if not args or not isinstance(args[0], Var) or args[0].type.kind not in Kind.NUMPY | Kind.ARRAY:
             return None
         own, alone = args[0].type, len(args) == 1 and not kwargs
-        if function is np.zeros_like and alone and own.has_dtype("f") and own.dtype == float:
-            return Code(f"{self.library('numpy.zeros')}({self.code(args[0]).at(Level.ATOM)}.shape)")
+        if function is np.zeros_like and alone and own.has_dtype("f"):
+            dtype = "" if own.dtype == float else f", {self.text(own.dtype)}"
+            return Code(f"{self.library('numpy.zeros')}({self.code(args[0]).at(Level.ATOM)}.shape{dtype})")
         if function in _ATTRIBUTES and alone:
             tail = _ATTRIBUTES[function]
         elif function is np.swapaxes and own.ndim == 2 and args[1:] == (-1, -2):

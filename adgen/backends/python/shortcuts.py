@@ -44,16 +44,20 @@ class ShortcutPrinter(FunctionPrinter):
         return lines
 
     def operation(self, op: Op) -> Code:
-        shorter = None
-        if op.context.derivative and op.function is helpers.chain:
-            shorter = self._chain_all(op)
-        elif op.context.derivative and op.function in (np.sum, np.mean):
-            shorter = self._contraction(op) or self._sum(op)
-        elif op.context.derivative and op.function is helpers.unbroadcast:
-            shorter = self._stacked_product(op)
-        elif op.context.derivative and op.function is operator.matmul and self._depth:
-            shorter = None if op.context.settled else self._dot(*op.args)
-        return shorter or super().operation(op)
+        return (op.context.derivative and self._shortcut(op)) or super().operation(op)
+
+    def _shortcut(self, op: Op) -> Code | None:
+        if op.function is helpers.chain:
+            return self._chain_if_larger(op, op.out) or self._chain_all(op)
+        if op.function is helpers.cast:
+            return self._chain_if_larger(self._nested_in(op.args[0], helpers.chain), op.out)
+        if op.function in (np.sum, np.mean):
+            return self._contraction(op) or self._sum(op)
+        if op.function is helpers.unbroadcast:
+            return self._stacked_product(op)
+        if op.function is operator.matmul and not op.context.settled:  # a rerun must round as the first did
+            return self._product(*op.args)
+        return None
 
     def simple_statement(self, op: Op) -> list[str]:
         if op.context.derivative and op.function is helpers.scatter_add and _may_pick_rows(*op.args[:2]):
@@ -67,15 +71,45 @@ class ShortcutPrinter(FunctionPrinter):
             node if isinstance(node, Op) and node.context.derivative and node.function in functions else None
         )
 
+    def _compared(self, share: Operand) -> tuple[Operand, ...] | None:
+        """The `a` and `b` of `(a > b) + 0.5 * (a == b)`, which is the share that `a` has of a maximum."""
+        if not (total := self._nested_in(share, operator.add)):
+            return None
+        larger = self._nested_in(total.args[0], operator.gt)
+        half = self._nested_in(total.args[1], operator.mul)
+        if not (larger and half and half.args[0] == 0.5):
+            return None
+        tie = self._nested_in(half.args[1], operator.eq)
+        return larger.args if tie and tie.args == larger.args else None
+
+    def _chain_if_larger(self, product: Op | None, result: Var) -> Code | None:
+        """The product keeps the derivative's dtype, so it needs no cast back to that."""
+        if product is None or not _is_real_array(derivative := product.args[0]):
+            return None
+        compared = self._compared(product.args[1]) if derivative.type.same_dtype(result.type) else None
+        return self.call(shortcuts.chain_if_larger, (derivative, *compared), {}) if compared else None
+
+    def _squared_reciprocal(self, factor: Operand) -> Operand:
+        """The `x` of `np.square(1 / x)`, if it is at least 1, so that its square cannot underflow."""
+        square = self._nested_in(factor, np.square)
+        quotient = square and self._nested_in(square.args[0], operator.truediv)
+        if quotient and quotient.args[0] == 1 and made_by(quotient.args[1], np.cosh):
+            return quotient.args[1] if _is_real_array(quotient.args[1]) else None
+        return None
+
     def _chain_all(self, op: Op) -> Code | None:
-        factors, keywords = list(op.args), {}
+        factors, divisor = list(op.args), None
         while (inner := self._nested_in(factors[0], helpers.chain)) and inner.out.type.is_array:
             factors[:1] = inner.args
         if (inner := self._nested_in(factors[0], helpers.chain_over)) and inner.out.type.is_array:
-            factors[0], keywords["over"] = inner.args
-        if len(factors) == 2 and not keywords:
-            return None
-        return self.call(shortcuts.chain_all, tuple(factors), keywords)
+            factors[0], divisor = inner.args[0], self.code(inner.args[1])
+        elif root := self._squared_reciprocal(factors[-1]):
+            factors, divisor = factors[:-1], binary(operator.pow, self.code(root), Code("2"))
+        if divisor is None:
+            return self.call(shortcuts.chain_all, tuple(factors), {}) if len(factors) > 2 else None
+        if len(factors) == 1:
+            return Code(f"{self.reference(helpers.chain_over)}({self.text(factors[0])}, {divisor.text})")
+        return Code(f"{self.reference(shortcuts.chain_all)}({self.listed(factors)}, over={divisor.text})")
 
     def _contraction(self, op: Op) -> Code | None:
         """A sum of products needs no array of products."""
@@ -102,10 +136,14 @@ class ShortcutPrinter(FunctionPrinter):
             return inner.args[0], inner.args[1]
         return None, factor
 
-    def _dot(self, a: Operand, b: Operand) -> Code | None:
-        if not all(_is_real_array(x) and x.type.ndim <= 2 and not _is_slice(x) for x in (a, b)):
+    def _product(self, a: Operand, b: Operand) -> Code | None:
+        if not (_is_real_array(a) and _is_real_array(b)):
             return None
-        return Code(f"{self.code(a).at(Level.ATOM)}.dot({self.text(b)})")
+        if a.type.ndim > 2 and b.type.ndim == 2:
+            return self.call(shortcuts.rows_times, (a, b), {})
+        if self._depth and all(x.type.ndim <= 2 and not _is_slice(x) for x in (a, b)):
+            return Code(f"{self.code(a).at(Level.ATOM)}.dot({self.text(b)})")
+        return None
 
     def _stacked_product(self, op: Op) -> Code | None:
         product = self._nested_in(op.args[0], operator.matmul)
@@ -123,12 +161,16 @@ class ShortcutPrinter(FunctionPrinter):
         own, axis = type_of(op.args[0]), op.kwargs.get("axis")
         if not op.kwargs and own.kind & Kind.NUMPY:
             return self.call(shortcuts.sum_all, op.args, {})
-        if not (
-            _is_real_array(op.args[0]) and type(axis) is int and op.kwargs.keys() <= {"axis", "keepdims"}
-        ):
+        counts = own.is_array and own.has_dtype("b") and _is_real_array(op.out)
+        options = {"axis", "keepdims", "dtype"} if counts else {"axis", "keepdims"}
+        if not (counts or _is_real_array(op.args[0])) or type(axis) is not int or op.kwargs.keys() - options:
             return None
-        ndim = len(own.dims)
+        ndim = own.ndim or 1
         if ndim == 1 or not -ndim <= axis < ndim or (ndim == 2 and axis % ndim == 0):
             return None
+        terms = self.text(op.args[0])
+        if counts:
+            terms = f"{self.code(op.args[0]).at(Level.ATOM)}.astype({self.text(op.out.type.dtype)})"
         keywords = {"keepdims": op.kwargs["keepdims"]} if op.kwargs.get("keepdims") else {}
-        return self.call(shortcuts.sum_along, (op.args[0], axis % ndim), keywords)
+        rest = self.arguments([axis % ndim], keywords)
+        return Code(f"{self.reference(shortcuts.sum_along)}({terms}, {rest})")

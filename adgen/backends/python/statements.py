@@ -14,6 +14,7 @@ from adgen.backends.python.naming import assign_names
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
+    Callee,
     Function,
     If,
     Loop,
@@ -32,6 +33,11 @@ from adgen.runtime import helpers
 from adgen.structs import struct
 
 Errstate = tuple[tuple[str, str], ...]
+_STORE_SYMBOLS: dict[Callee, str] = {
+    operator.setitem: "=",
+    intrinsics.add_to: "+=",
+    intrinsics.subtract_from: "-=",
+}
 
 
 @struct
@@ -76,9 +82,8 @@ class FunctionPrinter(ExpressionPrinter):
         fixed = {var: path for var, path in function.paths.items() if path in self.hidden}
         fixed |= {op.out: self.tape for op in all_ops(function.body) if _starts_shared_tape(op)}
         while True:  # the globals that the body uses are known only once it has been printed
-            reserved = (self.module.names | self.hidden | {self.tape, "pullback"}) - {*fixed.values()} | {
-                self.tape
-            }
+            taken = self.module.names | self.hidden | {"pullback"}
+            reserved = taken.difference(fixed.values()) | {self.tape}
             self.names = assign_names(function.body, self.folding, fixed, reserved)
             self._commented, self._quoted = set(), None
             lines = self._prologue() + self._body(function.body.nodes, ())
@@ -95,7 +100,8 @@ class FunctionPrinter(ExpressionPrinter):
     def _prologue(self) -> list[str]:
         inputs = [(var, path) for var, path in self.function.paths.items() if self.folding.uses[var]]
         pairs = [(self.names[var], path) for var, path in inputs if self.names[var] != path]
-        lines = [f"{name} = {path}" for name, path in sorted(pairs, key=lambda pair: pair[0] in self.hidden)]
+        pairs.sort(key=lambda pair: pair[0] in self.hidden)  # a parameter is read before it is rebound
+        lines = [f"{name} = {_double_quoted(path)}" for name, path in pairs]
         taped = any(map(_starts_shared_tape, all_ops(self.function.body)))
         return lines + [f"{self.tape} = []"] * taped
 
@@ -212,47 +218,45 @@ class FunctionPrinter(ExpressionPrinter):
             return [*lines, f"el{otherwise[0]}", *otherwise[1:]]
         return [*lines, "else:", *indented(otherwise)] if otherwise else lines
 
+    def _range(self, node: Loop) -> str:
+        assert node.bounds
+        start, stop, step = node.bounds
+        bounds: tuple[Operand, ...] = node.bounds
+        if _is_literal(step, 1):
+            bounds = (stop,) if _is_literal(start, 0) else (start, stop)
+        steps = self.call(range, bounds, {}).text
+        is_reversed = node.backwards and self.folding.uses[node.index]
+        return f"{self.reference(reversed)}({steps})" if is_reversed else steps
+
     def _loop(self, node: Loop, errstate: Errstate) -> list[str]:
         lines = self._moves(node.body.params, node.initial)
         body = self._nested(node.body, node.body.params, errstate)
         if node.bounds is None:
             return [*lines, f"while {self.text(node.running)}:", *indented(body)]
-        start, stop, step = node.bounds
-        bounds = (
-            node.bounds if not _is_literal(step, 1) else (stop,) if _is_literal(start, 0) else (start, stop)
-        )
-        steps, index = (
-            self.call(range, bounds, {}).text,
-            self.names[node.index] if self.folding.uses[node.index] else "_",
-        )
-        if node.backwards and self.folding.uses[node.index]:
-            steps = f"{self.reference(reversed)}({steps})"
+        index = self.names[node.index] if self.folding.uses[node.index] else "_"
         if node.running:
             body += [f"if not {self.text(node.running)}:", "    break"]
-        return [*lines, f"for {self.visible_index(index)} in {steps}:", *indented(body)]
+        return [*lines, f"for {self.visible_index(index)} in {self._range(node)}:", *indented(body)]
 
     def visible_index(self, index: str) -> str:
         return "__" if index == "_" and index in self.hidden else index
 
+    def _store(self, op: Op) -> str:
+        target, index, value = op.args
+        if op.function is helpers.scatter_add:
+            is_known = all(
+                type_of(part).is_known or traits.is_basic(part) for part in traits.index_parts(index)
+            )
+            return self.call(np.add.at, op.args, {}).text if is_known else self.operation(op).text
+        updates_all = index is ... and op.function is not operator.setitem
+        is_bare = updates_all and target not in self.folding.folded and target.type.is_array
+        place = self.text(target) if is_bare else self.subscript(target, index)
+        return f"{place} {_STORE_SYMBOLS[op.function]} {self.text(value)}"
+
     def simple_statement(self, op: Op) -> list[str]:
         function, args = op.function, op.args
-        if function is helpers.scatter_add and all(
-            type_of(p).is_known or traits.is_basic(p) for p in traits.index_parts(args[1])
-        ):
-            return [self.call(np.add.at, args, {}).text]
-        if function in traits.STORES and function is not helpers.scatter_add:
-            symbol = {operator.setitem: "=", intrinsics.add_to: "+=", intrinsics.subtract_from: "-="}[
-                function
-            ]
-            whole = (
-                args[1] is ...
-                and symbol != "="
-                and args[0] not in self.folding.folded
-                and args[0].type.is_array
-            )
-            return [
-                f"{self.text(args[0]) if whole else self.subscript(*args[:2])} {symbol} {self.text(args[2])}"
-            ]
+        if function in traits.STORES:
+            return [self._store(op)]
         if function is setattr:
             return [f"{self.text(args[0])}.{args[1]} = {self.text(args[2])}"]
         if function is intrinsics.throw:
@@ -271,6 +275,11 @@ class FunctionPrinter(ExpressionPrinter):
         if op.unpacks:
             return [f"{self.listed(op.outs)}{',' * (len(op.outs) == 1)} = {self.operation(op).text}"]
         return [self._assignment(self.names[op.out], op)]
+
+
+def _double_quoted(path: str) -> str:
+    """Keys are quoted as other strings are, where that needs no escapes."""
+    return path if '"' in path or "\\" in path else path.replace("'", '"')
 
 
 def _start_of_sweep(nodes: list[Node]) -> Node | None:
