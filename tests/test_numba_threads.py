@@ -119,7 +119,7 @@ def test_idle_workers_end(sources):
 
 @pytest.mark.parametrize(("limit", "count"), [("", 8), ("2", 2), ("99", 8), ("4,2", 8), ("0", 1)])
 def test_the_limits_of_numba_and_openmp_both_hold(limit, count, monkeypatch):
-    from adgen.backends.numba.support import count_threads
+    from adgen.backends.numba.running import count_threads
 
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)

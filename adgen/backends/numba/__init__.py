@@ -2,11 +2,15 @@
 
 from adgen.backends.module import Module
 from adgen.backends.numba import (  # noqa: F401 - they register their lowerings
+    creation,
     fourier,
     gathering,
     library,
     linear_algebra,
     products,
+    reductions,
+    shapes,
+    subscripts,
 )
 from adgen.backends.numba.regions import Regions
 from adgen.backends.python.statements import FunctionPrinter, Interface

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numba.extending import register_jitable
 
-from adgen.backends.numba.support import end_of_nest, unsigned
+from adgen.backends.numba.support import end_of_nest, larger, smaller, unsigned
 
 LONGEST_TRANSFORM = 2**16  # past this, the stages no longer run in cache
 SHORTEST_STAGE = 64  # a stage with fewer roots repeats them, to fill vectors
@@ -49,11 +49,11 @@ def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
     half = length * count >> 1
     source, start, period = 0, 0, 1
     while period < length:
-        span, target, first = max(period, SHORTEST_STAGE), 2 - source, 0
+        span, target, first = larger(period, SHORTEST_STAGE), 2 - source, 0
         real, imag = unsigned(source), unsigned(source + 1)
         new_real, new_imag = unsigned(target), unsigned(target + 1)
         while first < half:
-            for i in range(min(span, half - first)):
+            for i in range(smaller(span, half - first)):
                 a, b, root = unsigned(first + i), unsigned(first + i + half), unsigned(start + i)
                 a_real, a_imag = work[real, a], work[imag, a]
                 b_real = roots[0, root] * work[real, b] - roots[1, root] * work[imag, b]
@@ -113,7 +113,7 @@ def transform_columns(
     for row in range(len(x)):
         first = 0
         while first < columns:
-            count = min(work.shape[1] // length, columns - first)
+            count = smaller(work.shape[1] // length, columns - first)
             for i in range(length):
                 for j in range(count):
                     value, at = x[row, i, unsigned(first + j)], unsigned(i * count + j)

@@ -322,7 +322,7 @@ class Emitter:
         base = self.whole(x)
         base.contiguous = True
         view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
-        made = Apply(Support("reshaped"), (Whole(base), packed(dims)))
+        made = Apply(Support("reshaped", "arrays"), (Whole(base), packed(dims)))
         self.add(Raw(Apply("{} = {}", (Whole(view), made)), (view,)))
         return Array.over(view)
 

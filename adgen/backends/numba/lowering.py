@@ -1,8 +1,4 @@
-"""Lowers a region of the typed IR, with its loops, branches and tapes, to the loop IR of one kernel.
-
-Aliasing has shown that an array which enters a branch or a loop is either moved or never written again,
-so copying it there is always right.
-"""
+"""Lowers a region of the typed IR, with its loops, branches and tapes, to the loop IR of one kernel."""
 
 from __future__ import annotations
 
@@ -27,12 +23,12 @@ from adgen.backends.nests.loops import (
     all_statements,
 )
 from adgen.backends.numba import contractions
+from adgen.backends.numba.carrying import Carrying, Lessons, Retry
 from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
-from adgen.backends.numba.operations import Operations
 from adgen.backends.numba.tapes import Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, If, Loop, Node, Op, Operand, Var, all_blocks, made_by, variables
+from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, all_blocks, made_by, variables
 from adgen.runtime import helpers
 
 
@@ -49,37 +45,14 @@ def always_raises(block: Block) -> bool:
     return isinstance(last, Op) and last.function is intrinsics.throw
 
 
-class _Retry(Exception):
-    """Something was learnt that changes how earlier code must be lowered."""
-
-
-@dataclass
-class _Lessons:
-    in_python: set[Op]
-    reshaped: set[Var]  # carried arrays whose shape changes
-    short: dict[tuple[Var, int], Affine]  # axes of inputs that the kernel goes on to check are short
-
-
-@dataclass(eq=False)
-class _Move:
-    """A value on its way into the variable of a loop or the result of a branch."""
-
-    source: Array
-    var: Var
-    carrier: Buffer
-
-
-class _Lowering(Operations):
+class _Lowering(Carrying):
     def __init__(
-        self, region: Block, memory: Memory, lessons: _Lessons, callback: Callable[[Op], str]
+        self, region: Block, memory: Memory, lessons: Lessons, callback: Callable[[Op], str]
     ) -> None:
-        super().__init__(memory, callback)
-        self.lessons = lessons
+        super().__init__(memory, lessons, callback)
         self.tapes: dict[Var, Tape] = {}
         self.tape_depths: dict[Var, int] = {}  # a tape is empty again after each pass of the loops around it
         self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
-        self.carriers: set[Buffer] = set()
-        self.swapped: set[Buffer] = set()  # each may hold another's part of the workspace
         self.uses = Counter(
             var
             for b in all_blocks(region)
@@ -117,7 +90,7 @@ class _Lowering(Operations):
         }
         if not found.keys() <= self.lessons.short.keys():
             self.lessons.short |= found
-            raise _Retry
+            raise Retry
 
     def block(self, block: Block) -> None:
         nodes = block.nodes
@@ -191,7 +164,7 @@ class _Lowering(Operations):
                 result = self.lower(op)
             except Unsupported:
                 self.lessons.in_python.add(op)
-                raise _Retry from None
+                raise Retry from None
             if op.outs:
                 assert result
                 is_loose = self.memory.writes(op.out) and result.buffer is None
@@ -216,99 +189,6 @@ class _Lowering(Operations):
             saved, capacity, {buffer for buffer in temporaries if buffer and buffer not in self.carriers}
         )
 
-    def _carrier(self, var: Var, like: Array) -> Buffer:
-        assert var.type.dtype is not None
-        if len(like.dims) != len(var.type.dims):
-            raise Unsupported
-        if var in self.lessons.reshaped:
-            buffer = Buffer(var.name, var.type.dtype, given=True, pinned=True)
-        else:
-            buffer = Buffer(
-                var.name, var.type.dtype, tuple(map(self.canonical, like.dims)), self.depth, named=True
-            )
-        self.carriers.add(buffer)
-        return buffer
-
-    def _pass(self, sources: list[Operand], targets: list[Var], carriers: list[Buffer], depth: int) -> None:
-        """Assigns carried values all at once. Their shapes must hold in the scope at `depth`."""
-        every = map(_Move, map(self.value, sources), targets, carriers)
-        moves = [move for move in every if not (move.source.buffer is move.carrier and move.source.is_whole)]
-        for move in moves:
-            if move.var not in self.lessons.reshaped:
-                self._expect_same_shape(move, depth)
-        swaps = self._swaps(moves)
-        copies = [move for move in moves if move not in swaps]
-        # A source that reads a carrier, even through an index, is copied before any carrier changes.
-        for move in copies:
-            if not self._is_apart(move.source, carriers):
-                move.source = self.copy(move.source)
-        if swaps:
-            self._swap(swaps)
-        for move in sorted(copies, key=lambda move: not move.source.dims):
-            self._carry(move)
-
-    def _expect_same_shape(self, move: _Move, depth: int) -> None:
-        for own, other in zip(move.source.dims, move.carrier.dims, strict=True):
-            length, wanted = self.canonical(own), self.canonical(other)
-            is_unlikely = not (length - wanted).terms or 0 in (length, wanted) or 1 in (length, wanted)
-            if (length != wanted and is_unlikely) or self.depth_of(length) > depth:
-                self.lessons.reshaped.add(move.var)
-                raise _Retry
-            self.assume_equal(wanted, length)
-
-    def _swaps(self, moves: list[_Move]) -> list[_Move]:
-        """The moves in which arrays only change places, as in `old, new = new, old`."""
-        carriers = [move.carrier for move in moves]
-        swaps = [
-            move
-            for move in moves
-            if move.source.dims
-            and move.source.is_whole
-            and move.source.buffer in carriers
-            and move.var not in self.lessons.reshaped
-        ]
-        is_closed = {move.source.buffer for move in swaps} == {move.carrier for move in swaps}
-        return swaps if is_closed and all(move.source.dtype == move.carrier.dtype for move in swaps) else []
-
-    def _swap(self, swaps: list[_Move]) -> None:
-        carriers = tuple(self.whole(Array.over(move.carrier)) for move in swaps)
-        sources = tuple(self.whole(move.source) for move in swaps)
-        fields = ", ".join(["{}"] * len(swaps))
-        self.add(Raw(Apply(f"{fields} = {fields}", tuple(map(Whole, carriers + sources))), carriers))
-        self.swapped.update(carriers)
-
-    def _carry(self, move: _Move) -> None:
-        if move.var in self.lessons.reshaped:
-            own = Whole(self.whole(self.copy(move.source, dtype=move.carrier.dtype)))
-            self.add(Raw(Apply("{} = {}.copy()", (Whole(move.carrier), own)), (move.carrier,)))
-        else:
-            self.assign(Array.over(move.carrier), move.source)
-
-    def _is_apart(self, x: Array, carriers: list[Buffer]) -> bool:
-        element = x.probe()[1]
-        is_constant = not isinstance(element, Load | Apply | Affine) or (
-            isinstance(element, Affine) and not element.terms
-        )
-        return is_constant or (
-            x.buffer is not None and x.buffer.storage not in carriers and (bool(x.dims) or x.is_whole)
-        )
-
-    def _receive(self, targets: list[Var], carriers: list[Buffer]) -> None:
-        for var, carrier in zip(targets, carriers, strict=True):
-            if carrier.given:
-                self._rebind(var, carrier)
-            elif carrier.dtype == INDEX and not carrier.dims:
-                # Index formulas are kept symbolic, so they must not see the carrier change.
-                self.values[var] = Array.over(self.let(Load(carrier), INDEX, carrier.hint))
-            else:
-                carrier.depth = self.depth
-                self.values[var] = Array.over(carrier)
-
-    def _rebind(self, var: Var, carrier: Buffer) -> None:
-        current = Buffer(carrier.hint, carrier.dtype, given=True, pinned=True)
-        self.add(Raw(Apply("{} = {}", (Whole(current), Whole(carrier))), (current,)))
-        self.values[var] = self.measured(var, current)
-
     def _finish(self, block: Block, statements: list[Statement]) -> None:
         for node in block.nodes:
             if isinstance(node, Op) and node.function is intrinsics.push:
@@ -325,14 +205,14 @@ class _Lowering(Operations):
                 self.block(block)
                 if block is node.then:
                     carriers = [
-                        self._carrier(out, self.value(x))
+                        self.new_carrier(out, self.value(x))
                         for out, x in zip(node.outs, block.results, strict=True)
                     ]
-                self._pass(block.results, node.outs, carriers, depth)
+                self.hand_over(block.results, node.outs, carriers, depth)
                 self._finish(block, statements)
             clauses.append((head, statements))
         self.add(Control(clauses if clauses[1][1] else clauses[:1]))
-        self._receive(node.outs, carriers)
+        self.receive(node.outs, carriers)
 
     def _steps(self, node: Loop, index: Buffer) -> tuple[Apply, Affine | None]:
         """The head of a counted loop, and its trip count."""
@@ -361,9 +241,9 @@ class _Lowering(Operations):
     def _loop(self, node: Loop) -> None:
         body, depth = node.body, self.depth
         carriers = [
-            self._carrier(param, self.value(x)) for param, x in zip(body.params, node.initial, strict=True)
+            self.new_carrier(param, self.value(x)) for param, x in zip(body.params, node.initial, strict=True)
         ]
-        self._pass(node.initial, body.params, carriers, depth)
+        self.hand_over(node.initial, body.params, carriers, depth)
         index = Buffer(node.index.name or "step", INDEX, depth=depth + 1)
         running = Load(carriers[body.params.index(node.running)]) if node.running else None
         head, trips = (
@@ -372,15 +252,15 @@ class _Lowering(Operations):
         self.values[node.index] = Array.filled(Affine.of(index), INDEX)
         self.trips.append(trips)
         with self.scope() as statements:
-            self._receive(body.params, carriers)
+            self.receive(body.params, carriers)
             self.block(body)
-            self._pass(body.results, body.params, carriers, depth)
+            self.hand_over(body.results, body.params, carriers, depth)
             self._finish(body, statements)
             if running and node.bounds:
                 self.add(Raw(Apply("if not {}: break", (running,)), is_exit=True))
         self.trips.pop()
         self.add(Control([(head, statements)], index))
-        self._receive(node.outs, carriers)
+        self.receive(node.outs, carriers)
 
     def results(self, outputs: list[Var]) -> list[Expr]:
         """Each array leaves in memory of its own."""
@@ -404,7 +284,7 @@ class _Lowering(Operations):
 
 def lower_region(region: Block, written: list[Var], memory: Memory, callback: Callable[[Op], str]) -> Kernel:
     """The region's params are the kernel's inputs. Raises `Unsupported` if it must stay in NumPy."""
-    lessons = _Lessons(set(), set(), {})
+    lessons = Lessons(set(), set(), {})
     while True:
         lowering = _Lowering(region, memory, lessons, callback)
         try:
@@ -412,7 +292,7 @@ def lower_region(region: Block, written: list[Var], memory: Memory, callback: Ca
             lowering.block(region)
             lowering.learn_short_axes(region.params)
             results = lowering.results(region.results)
-        except _Retry:
+        except Retry:
             continue
         outermost = lowering.scopes[0]
         body = [

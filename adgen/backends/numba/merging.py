@@ -86,7 +86,7 @@ def _as_one(loops: list[Nest], arrays: list[Buffer]) -> list[Statement]:
     rewrite(loops[-1].body, change)
     statements: list[Statement] = [Store(Load(size), combined(operator.mul, (loop.extent for loop in loops)))]
     for array, view in views.items():
-        made = Apply(Support("merged"), (Whole(array), Affine(count)))
+        made = Apply(Support("merged", "arrays"), (Whole(array), Affine(count)))
         statements.append(Raw(Apply("{} = {}", (Whole(view), made)), (view, array)))
     return [*statements, Nest(index, Affine.of(size), loops[-1].body, is_shared=loops[0].is_shared)]
 

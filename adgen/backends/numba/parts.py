@@ -14,8 +14,8 @@ from numba import types as numba_types
 from numba.core import cgutils, compiler
 from numba.extending import intrinsic
 
+from adgen.backends.numba.arrays import reserve, view_of
 from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, pool_function
-from adgen.backends.numba.support import reserve, view_of
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
 WORK_TO_ADD_AN_ELEMENT = 32
@@ -67,7 +67,9 @@ def compile_part(context: Any, function: Any, types: Any, result_type: Any) -> A
     compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
 
     def call(builder: Any, *args: Any) -> Any:
-        status, sums = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        typed = signature.return_type, signature.args
+        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=("noinline",))
         failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
         results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
         return context.make_tuple(builder, result_type, results)

@@ -35,6 +35,7 @@ from adgen.backends.python.folding import Folding
 from adgen.backends.python.statements import indented
 from adgen.ir.nodes import Block
 
+_OF_INTEGERS = {min: Support("smaller"), max: Support("larger")}
 _PREFIXES = {operator.neg: "-", operator.pos: "+", operator.invert: "~"}
 
 
@@ -110,6 +111,7 @@ class KernelPrinter:
             return Code(_PREFIXES[function] + args[0].at(Level.POWER), Level.UNARY)
         if function is operator.not_:
             return Code(f"not {args[0].at(Level.NOT)}", Level.NOT)
+        function = _OF_INTEGERS.get(function, function)
         if function in (TIMES, OVER) and not self.is_vectorised:
             function = Support(f"scalar_{function.name}")
         callee = (
@@ -195,7 +197,7 @@ class KernelPrinter:
             params = ", ".join(map(self.name, kernel.params))
             self.nest_names = [self.name(Buffer(f"i{depth}", INDEX)) for depth in range(32)]
             lines = self.block(kernel.body)
-            decorator = self.support("kernel")
+            decorator = self.support("kernel", "running")
             if self.module.names.isdisjoint(self.names.values()):
                 own = "\n".join([f"@{decorator}(cache=True)", f"def {name}({params}):", *indented(lines)])
                 return "\n\n\n".join([own, *self.parts])

@@ -46,7 +46,7 @@ from adgen.ir.nodes import (
 from adgen.ir.types import Kind, Type
 from adgen.optimise.guards import QUIET
 
-_SUPPORT = "adgen.backends.numba.support"
+_RUNNING = "adgen.backends.numba.running"
 _FEWEST_OPERATIONS = 3
 MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
 
@@ -252,7 +252,7 @@ class Regions:
             body = Block([replace(op, context=context)], params=list(dict.fromkeys(op.operands())))
             results = [Var(out.type, "result") for out in op.outs]
             for out, result in zip(op.outs, results, strict=True):
-                convert = intrinsics.Generated(self.module.helper(_SUPPORT, "as_kernel_value"))
+                convert = intrinsics.Generated(self.module.helper(_RUNNING, "as_kernel_value"))
                 args = (out, out.type.dtype, op.alias is Alias.FRESH)
                 body.nodes.append(Op(convert, args, {}, [result], Context()))
             body.results = [tuple(results)]
@@ -277,7 +277,7 @@ class Regions:
     def _entry(
         self, name: str, compiled: str, in_numpy: str, region: Block, kernel: Kernel, written: list[Var]
     ) -> str:
-        run = self.module.helper(_SUPPORT, "run_on_copies" if written else "run_kernel")
+        run = self.module.helper(_RUNNING, "run_on_copies" if written else "run_kernel")
         names = _unique_names(region.params + region.results, self.module.names | {"np"})
         inputs, outputs = names[: len(region.params)], names[len(region.params) :]
         options = [f"written={tuple(map(region.params.index, written))}"] if written else []

@@ -8,8 +8,6 @@ for i in range(n):              for i in range(n):
 from collections import Counter
 from typing import Any
 
-import numpy as np
-
 from adgen.backends.nests.loops import (
     Access,
     Affine,
@@ -127,9 +125,9 @@ def _size(expr: Any) -> int:
 def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
     shape, dtype = packed(buffer.dims), buffer.dtype.type
     made = (
-        Apply(Support("scratch"), (Whole(WORKSPACE), shape, dtype))
+        Apply(Support("scratch", "arrays"), (Whole(WORKSPACE), shape, dtype))
         if in_workspace
-        else Apply(np.empty, (shape, dtype))
+        else Apply(Support("new_array", "arrays"), (shape, dtype))
     )
     return Raw(Apply("{} = {}", (Whole(buffer), made)), (buffer,))
 

@@ -21,8 +21,9 @@ from adgen.backends.nests.loops import (
     Whole,
     rewrite,
 )
-from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter
+from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, Support
 from adgen.backends.numba.storage import allocation
+from adgen.backends.numba.threads import WORKSPACE
 
 _FIRST_CAPACITY = 64
 
@@ -30,6 +31,10 @@ _FIRST_CAPACITY = 64
 def _on_long_axes(items: Indices, dims: Indices) -> Indices:
     """A tape has no axes of length 1, which would hide that its elements are adjacent."""
     return tuple(item for item, length in zip(items, dims, strict=True) if length != 1)
+
+
+def _doubled(store: Buffer) -> Apply:
+    return Apply(Support("doubled", "arrays"), (Whole(WORKSPACE), Whole(store)))
 
 
 @dataclass
@@ -101,15 +106,7 @@ class Tape:
         row = Buffer("row", INDEX, depth=emitter.depth, low=ZERO)
         first: list[Statement] = [Store(Load(row), Load(self.top)), Store(Load(self.top), Affine.of(row) + 1)]
         if capacity is None and stores:
-            doubled: list[Statement] = [
-                Raw(
-                    Apply(
-                        "{0} = {1}", (Whole(s), Apply(np.concatenate, (Apply("({0}, {0})", (Whole(s),)),)))
-                    ),
-                    (s,),
-                )
-                for s in stores
-            ]
+            doubled: list[Statement] = [Raw(Apply("{} = {}", (Whole(s), _doubled(s))), (s,)) for s in stores]
             is_full = Apply(operator.eq, (Load(row), Apply(len, (Whole(stores[0]),))))
             first.append(Control([(Apply("if {}:", (is_full,)), doubled)]))
         emitter.scopes[-1].statements[:0] = first

@@ -1,0 +1,64 @@
+"""Lowers reductions, and the sums that undo broadcasting."""
+
+from __future__ import annotations
+
+import operator
+
+import numpy as np
+
+from adgen.analysis.inference import reduced_axes
+from adgen.backends.nests.loops import (
+    INDEX,
+    Apply,
+)
+from adgen.backends.numba import contractions
+from adgen.backends.numba.emitter import ONE, Array, Unsupported, converted
+from adgen.backends.numba.operations import (
+    BOOL,
+    Operations,
+    lowers,
+    with_axes,
+)
+from adgen.ir.nodes import Operand, Var
+from adgen.runtime import helpers
+
+_COMBINERS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "prod": np.multiply}
+
+
+@lowers(np.sum, np.prod, np.mean, np.max, np.min, np.amax, np.amin, np.any, np.all)
+def _reduce(
+    k: Operations, a: Operand, axis: Operand = None, *, dtype: Operand = None, keepdims: Operand = False
+) -> Array:
+    x, name, wanted = k.value(a), k.op.function.__name__, k.dtype
+    axes = reduced_axes(axis, len(x.dims))
+    combine = _COMBINERS.get(name.removeprefix("a"), np.add)
+    if axes is None or isinstance(keepdims, Var) or (combine is not np.add and x.dtype.kind not in "fi"):
+        raise Unsupported
+    if name in ("any", "all"):
+        flags = Array(BOOL, x.dims, lambda at: converted(x.at(at), x.dtype, BOOL))
+        total = contractions.reduce(k, flags, axes, combine, "", dtype=INDEX)
+        needed = ONE if name == "any" else k.product([x.dims[axis] for axis in axes])
+        result = k.computed(total.dims, lambda at: Apply(operator.ge, (total.at(at), needed)))
+    else:
+        result = total = contractions.reduce(k, x, axes, combine, k.hint, dtype=wanted)
+    if name == "mean":
+        count = converted(k.product([x.dims[axis] for axis in axes]), INDEX, wanted)
+        result = k.computed(total.dims, lambda at: Apply(operator.truediv, (total.at(at), count)))
+    return with_axes(result, axes, len(x.dims)) if keepdims else result
+
+
+@lowers(helpers.unbroadcast, helpers.unbroadcast_stored)
+def _unbroadcast(k: Operations, x_b: Operand, x: Operand) -> Array:
+    wide, dims = k.value(x_b), tuple(map(k.canonical, k.value(x).dims))
+    if len(wide.dims) < len(dims):
+        wide = with_axes(wide, list(range(len(dims) - len(wide.dims))), len(dims))
+    extra = len(wide.dims) - len(dims)
+    axes = [
+        axis
+        for axis, n in enumerate(wide.dims)
+        if (axis < extra or dims[axis - extra] == 1) and k.canonical(n) != 1
+    ]
+    if axes:
+        wide = with_axes(contractions.reduce(k, wide, axes, np.add, k.hint), axes, len(wide.dims))
+    result = k.stretched(wide, dims)
+    return result if (axes or dims) and result.buffer and wide.dims[extra:] == dims else k.held(result)
