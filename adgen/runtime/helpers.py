@@ -186,8 +186,11 @@ def rebuild(cls: Any, fields: dict[Any, Any]) -> Any:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, fields.values())
     clone = object.__new__(cls)
-    for name, value in fields.items():
-        object.__setattr__(clone, name, value)
+    if hasattr(cls, "__slots__"):
+        for name, value in fields.items():
+            object.__setattr__(clone, name, value)
+    else:
+        vars(clone).update(fields)
     return clone
 
 
