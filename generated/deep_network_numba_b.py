@@ -203,17 +203,14 @@ def outline(x):
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
 
-def as_distinct(builder, pointer):
-    """The pointer, through a function that LLVM takes for an allocator, so that it overlaps no other."""
-    signature = llvm_ir.FunctionType(pointer.type, [pointer.type])
-    function = cgutils.get_or_insert_function(builder.module, signature, "adgen_distinct")
-    if not function.blocks:
-        function.linkage = "internal"
-        function.return_value.add_attribute("noalias")
-        for attribute in ("noinline", "optnone"):
-            function.attributes.add(attribute)
-        llvm_ir.IRBuilder(function.append_basic_block()).ret(function.args[0])
-    return builder.call(function, [pointer])
+def reserve(context, builder, words, size):
+    """The address of the workspace's next bytes. Its first word counts those in use."""
+    start, word = builder.load(words.data), llvm_ir.IntType(64)
+    end = builder.and_(builder.add(builder.add(start, size), word(191)), word(-64))
+    builder.store(end, words.data)
+    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", end, builder.shl(words.nitems, word(3)))):
+        context.call_conv.return_user_exc(builder, BufferError)
+    return cgutils.pointer_add(builder, words.data, start, cgutils.voidptr_t)
 
 
 def view_of(context, builder, array_type, data, lengths, meminfo):
@@ -229,14 +226,32 @@ def view_of(context, builder, array_type, data, lengths, meminfo):
     return imputils.impl_ret_borrowed(context, builder, array_type, view._getvalue())
 
 
-def reserve(context, builder, words, size):
-    """The address of the workspace's next bytes. Its first word counts those in use."""
-    start, word = builder.load(words.data), llvm_ir.IntType(64)
-    end = builder.and_(builder.add(builder.add(start, size), word(191)), word(-64))
-    builder.store(end, words.data)
-    with cgutils.if_unlikely(builder, builder.icmp_unsigned(">", end, builder.shl(words.nitems, word(3)))):
-        context.call_conv.return_user_exc(builder, BufferError)
-    return cgutils.pointer_add(builder, words.data, start, cgutils.voidptr_t)
+def bytes_in(context, builder, dtype, lengths):
+    """Where that is too many to count, it is still more than any machine has."""
+    size = llvm_ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(dtype)))
+    double = llvm_ir.DoubleType()
+    estimate = double(size.constant)
+    for length in lengths:
+        size, estimate = builder.mul(size, length), builder.fmul(estimate, builder.sitofp(length, double))
+    return builder.select(builder.fcmp_ordered("<", estimate, double(2.0**56)), size, size.type(2**56))
+
+
+def as_distinct(builder, pointer):
+    """The pointer, through a function that LLVM takes for an allocator, so that it overlaps no other."""
+    signature = llvm_ir.FunctionType(pointer.type, [pointer.type])
+    function = cgutils.get_or_insert_function(builder.module, signature, "adgen_distinct")
+    if not function.blocks:
+        function.linkage = "internal"
+        function.return_value.add_attribute("noalias")
+        for attribute in ("noinline", "optnone"):
+            function.attributes.add(attribute)
+        llvm_ir.IRBuilder(function.append_basic_block()).ret(function.args[0])
+    return builder.call(function, [pointer])
+
+
+def in_workspace(context, builder, words, array_type, lengths):
+    data = reserve(context, builder, words, bytes_in(context, builder, array_type.dtype, lengths))
+    return view_of(context, builder, array_type, as_distinct(builder, data), lengths, None)
 
 
 @intrinsic
@@ -245,11 +260,8 @@ def scratch(_typing, workspace, shape, dtype):
     array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
 
     def emit(context, builder, _signature, args):
-        memory, word = (context.make_array(workspace)(context, builder, args[0]), llvm_ir.IntType(64))
-        lengths = cgutils.unpack_tuple(builder, args[1])
-        size = functools.reduce(builder.mul, lengths, word(np.dtype(array_type.dtype.name).itemsize))
-        data = as_distinct(builder, reserve(context, builder, memory, size))
-        return view_of(context, builder, array_type, data, lengths, None)
+        words = context.make_array(workspace)(context, builder, args[0])
+        return in_workspace(context, builder, words, array_type, cgutils.unpack_tuple(builder, args[1]))
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -339,6 +351,21 @@ def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
         builder.call(product_function(builder.module, operands), operands)
     flag = numba_types.boolean
     return (numba_types.void(out, a, flag, b, flag, flag), emit)
+
+
+@intrinsic
+def new_array(_typing, shape, dtype):
+    """As `np.empty`, which takes Numba longer to compile than most kernels' loops."""
+    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
+
+    def emit(context, builder, _signature, args):
+        lengths = cgutils.unpack_tuple(builder, args[0])
+        meminfo = context.nrt.meminfo_alloc_aligned(builder, bytes_in(context, builder, array_type.dtype, lengths), 64)
+        data = as_distinct(builder, context.nrt.meminfo_data(builder, meminfo))
+        array = view_of(context, builder, array_type, data, lengths, meminfo)
+        context.nrt.decref(builder, array_type, array)
+        return array
+    return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
 WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
@@ -528,7 +555,9 @@ def compile_part(context, function, types, result_type):
     compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
 
     def call(builder, *args):
-        status, sums = context.call_internal_no_propagate(builder, compiled.fndesc, signature, args)
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        typed = (signature.return_type, signature.args)
+        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=('noinline',))
         failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
         results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
         return context.make_tuple(builder, result_type, results)
@@ -1020,13 +1049,13 @@ def loss_b_kernel(workspace, activations, W, b):
         return None
     activations_W = scratch(workspace, (activations_n0, W_n1), np.float64)
     matmul_into(activations_W, activations, False, W, False, False)
-    tanh_input = np.empty((activations_n0, W_n1), np.float64)
-    activations2 = np.empty((activations_n0, W_n1), np.float64)
+    tanh_input = new_array((activations_n0, W_n1), np.float64)
+    activations2 = new_array((activations_n0, W_n1), np.float64)
     (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
     if failed:
         return None
     size = activations_n0 * W_n1
-    t1 = np.empty((activations_n0, W_n1), np.float64)
+    t1 = new_array((activations_n0, W_n1), np.float64)
     t_flat = merged(t1, 2)
     for i0 in range(size):
         t_flat[i0] = 0.0
@@ -1060,7 +1089,7 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     matmul_into(t1, activations, False, W, False, False)
     total = 0.0
     t2 = -(np.float64(out_b) / np.float64(targets_n0))
-    b_b = np.empty((targets_n1,), np.float64)
+    b_b = new_array((targets_n1,), np.float64)
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
     end_of_nest(True)
@@ -1069,9 +1098,9 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     if failed:
         return None
     out = -total / np.float64(targets_n0)
-    activations_b = np.empty((targets_n0, activations_n1), np.float64)
+    activations_b = new_array((targets_n0, activations_n1), np.float64)
     matmul_into(activations_b, scores_b, False, W, True, False)
-    W_b = np.empty((activations_n1, targets_n1), np.float64)
+    W_b = new_array((activations_n1, targets_n1), np.float64)
     matmul_into(W_b, activations, True, scores_b, False, False)
     return (b_b, W_b, activations_b, out)
 
@@ -1139,11 +1168,11 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     for i0 in range(activations_W_n1):
         t1[i0] = 0.0
     end_of_nest(True)
-    t2 = np.empty((activations_W_n0, b_n0), np.float64)
+    t2 = new_array((activations_W_n0, b_n0), np.float64)
     (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
     if failed:
         return None
-    t6 = np.empty((b_n0,), np.float64)
+    t6 = new_array((b_n0,), np.float64)
     for i0 in range(b_n0):
         t6[i0] = t1[i0]
     end_of_nest(True)
