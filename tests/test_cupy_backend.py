@@ -43,6 +43,16 @@ def test_a_scalar_loop_is_called_slow_and_its_branch_waits_once(device):
     np.testing.assert_allclose(to_host(gradient), [np.cos(0.5), 0, np.cos(2.0)])
 
 
+def test_the_general_form_calls_a_long_scalar_loop_slow():
+    def f(x, table):
+        picked = [element for element in table if element is not None]
+        return x * picked[-1]
+
+    with pytest.warns(SlowLoopWarning) as warned:
+        adgen.grad(f, form="general")(1.0, to_device(np.ones(1000)))
+    assert [(each.filename, each.lineno) for each in warned] == [(__file__, f.__code__.co_firstlineno + 1)]
+
+
 @pytest.mark.filterwarnings("error")
 def test_a_loop_over_whole_arrays_is_not_called_slow():
     source = adgen.source(adgen.grad(workloads.kalman), *to_device(small_inputs("kalman")))

@@ -101,10 +101,8 @@ def make_target(module: UserModule, name: str, node: Definition, options: Option
         parameter.arg for parameter in parameters if parameter not in (node.args.vararg, node.args.kwarg)
     ]
     for key, default in syntax.default_nodes(node).items():
-        if (
-            isinstance(default, ast.Constant) and default.value is None
-        ):  # it may be left out, whatever its type
-            single.remove(key)
+        if isinstance(default, ast.Constant) and default.value is None:
+            single.remove(key)  # it may be left out, whatever its type
     specs = {key: specs[key] for key in single if specs[key] is not None}
     if backend == "numba" and not options.example and (bare := [key for key in wrt if key not in specs]):
         remedy = f"Annotate it, or pass --type '{bare[0]}=float64[:]' or --example FUNC."

@@ -1,6 +1,7 @@
 """Steps, reads and stores on device arrays. Every array that the function computes is one."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -9,6 +10,7 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.backends.cupy.adapt import CREATORS
 from adgen.backends.cupy.printer import REMEDY
+from adgen.backends.cupy.slow_loops import ADVICE, SlowLoopWarning
 from adgen.errors import NotStatic
 from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import fault_here, reachable, renewed, replaced
@@ -21,6 +23,8 @@ from adgen.general.steps import SCALARS, Step, compile_step, describe, fixes_int
 from adgen.ir.nodes import Callee, map_leaves, type_of
 from adgen.runtime import helpers
 from adgen.structures import follow, is_float
+
+_MANY_ELEMENTS = 1000
 
 
 def is_host_array(x: Any) -> bool:
@@ -79,6 +83,7 @@ def _gives_a_scalar(recipe: tuple[Any, ...], route: tuple[int, ...]) -> bool:
 class DeviceArrayTrace(CallTrace):
     backend = "cupy"
     shadows: DeviceShadows
+    _elements_read = 0
 
     def __init__(self, mode: Forward | Backward, scalars: Scalars | None = None) -> None:
         """A trace that runs within another shares its `scalars`."""
@@ -165,10 +170,18 @@ class DeviceArrayTrace(CallTrace):
         index = _checked_index(x, index)
         result = x[index]
         if not result.ndim and not any(part is ... for part in traits.index_parts(index)):
+            self._count_element()
             result = self.as_scalar(result.copy()) if is_float(result) else self.helpers.to_host(result)
         elif allocation_of(result) is allocation_of(x):
             return result
         return self.derived(x, index, result)
+
+    def _count_element(self) -> None:
+        """The trace sees no loops, so it judges by how many single elements are read."""
+        self._elements_read += 1
+        if self._elements_read == _MANY_ELEMENTS:
+            for at in fault_here("")().chain[:1]:
+                warnings.warn_explicit(ADVICE, SlowLoopWarning, at.filename, at.line)
 
     def derived(self, x: Any, index: Any, result: Any) -> Any:
         """Gives a new copy of `x[index]` its derivative."""

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Hashable
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -115,7 +115,7 @@ class DeviceCallTrace(DeviceArrayTrace):
         if self.has_users_rule(function):
             return super().callee(function)
         if has_rule(function) and find_hook(function):
-            self.refuse(fault_here(f"the rule for `{name_of(function)}` does not run on CuPy", REMEDY))
+            self._refuse_hook(function)
         if not is_numerical(function):
             return super().callee(function)
         if has_rule(function):
@@ -127,6 +127,9 @@ class DeviceCallTrace(DeviceArrayTrace):
         """adgen's own hooks drive SciPy's solvers, which run only on the host."""
         return has_rule(function) and getattr(find_hook(function), "is_users", False)
 
+    def _refuse_hook(self, function: Any) -> NoReturn:
+        self.refuse(fault_here(f"the rule for `{name_of(function)}` does not run on CuPy", REMEDY))
+
     def _set_errors(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if "raise" in (*args, *kwargs.values()):
             self.refuse(fault_here(CANNOT_RAISE, REMEDY))
@@ -137,7 +140,7 @@ class DeviceCallTrace(DeviceArrayTrace):
 
     def _call_without_rule(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if isinstance(function, FunctionType | type) and find_hook(function):
-            self.refuse(fault_here(f"the rule for `{name_of(function)}` does not run on CuPy", REMEDY))
+            self._refuse_hook(function)
         is_plain = isinstance(function, Hashable) and traits.is_pure_library_function(function)
         if (
             is_plain
