@@ -108,6 +108,7 @@ def test_a_host_array_that_is_written_is_not_copied():
     ("f", "message"),
     [
         (lambda x, y: np.sum(x * np.spacing(y)), "no counterpart of `numpy.spacing`"),
+        (lambda x, y: np.sum(np.trim_zeros(x)), "the rule for this call does not run on CuPy"),
         (lambda x, y: np.sum(x) * np.any(y, where=y > 0), "no keyword `where`"),
     ],
 )

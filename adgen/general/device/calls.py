@@ -128,7 +128,9 @@ class DeviceCallTrace(DeviceArrayTrace):
         return has_rule(function) and getattr(find_hook(function), "is_users", False)
 
     def _refuse_hook(self, function: Any) -> NoReturn:
-        self.refuse(fault_here(f"the rule for `{name_of(function)}` does not run on CuPy", REMEDY))
+        is_part_of_a_rule = traits.in_library(traits.module_of(function), "adgen")
+        title = "this call" if is_part_of_a_rule else f"`{name_of(function)}`"
+        self.refuse(fault_here(f"the rule for {title} does not run on CuPy", REMEDY))
 
     def _set_errors(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if "raise" in (*args, *kwargs.values()):
