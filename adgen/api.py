@@ -16,6 +16,7 @@ from typing import Any
 from adgen.backends.line_map import lead_back
 from adgen.errors import DifferentiationError, NotStatic
 from adgen.frontend.builtins import BUILTINS
+from adgen.frontend.growing import EMPTY_LIST
 from adgen.frontend.inputs import LiveInputs, is_device_array
 from adgen.frontend.source import undecorated
 from adgen.frontend.values import Staged
@@ -43,6 +44,10 @@ _compiled: weakref.WeakSet[Derivative] = weakref.WeakSet()
 
 def is_jitted(function: object) -> bool:
     return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
+
+
+def _met_empty_list(error: Exception) -> bool:
+    return isinstance(error, NotImplementedError) and str(error) == EMPTY_LIST
 
 
 @functools.cache
@@ -151,6 +156,8 @@ class Derivative:
         try:
             result = found.run(*everything)
         except Exception as error:
+            if found.can_restart and self._form is None and _met_empty_list(error):
+                return self.deliver(self._run_general(values, everything[len(values) :]))
             lead_back(error, found.run.__code__.co_filename, found.source, found.line_map)
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
             is_users = frame.f_code is found.run.__code__  # the user's own `raise`, not a rule's helper

@@ -26,8 +26,8 @@ from adgen.errors import NotStatic
 from adgen.frontend.builder import Builder
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
-from adgen.frontend.state import Raised
-from adgen.frontend.values import Value
+from adgen.frontend.state import NeedsUnrolling, Raised
+from adgen.frontend.values import ListValue, Value
 from adgen.ir.nodes import Block, Function, Operand, Var, variables, walk
 from adgen.ir.verifier import verify
 from adgen.optimise.common import share_common
@@ -76,10 +76,17 @@ def verify_in_tests(stage: str, function: Function) -> None:
 def derive(make_call: Callable[[], Call], request: Request, observe: Observer = verify_in_tests) -> Derived:
     """Raises `NotStatic` if the function needs the general form. `observe` sees the IR after each stage."""
     reached: set[object] = set()
+    lets_lists_grow = False
     try:
         while True:
+            derivation = _Derivation(make_call(), request, observe)
+            derivation.lowering.reached, derivation.lowering.lets_lists_grow = reached, lets_lists_grow
             try:
-                return _Derivation(make_call(), request, observe, reached).run()
+                return derivation.run()
+            except NeedsUnrolling as error:
+                if lets_lists_grow or not isinstance(error.container, ListValue):
+                    raise
+                lets_lists_grow = True
             except CompositeIsActive as error:
                 if error.span in reached:
                     raise
@@ -111,12 +118,11 @@ def _number_namesakes(inputs: list[Var]) -> None:
 
 
 class _Derivation:
-    def __init__(self, call: Call, request: Request, observe: Observer, reached: set[object]) -> None:
+    def __init__(self, call: Call, request: Request, observe: Observer) -> None:
         self.call, self.request, self.observe = call, request, observe
         self.function = Function(getattr(call.callee, "name", "function"), Block(), call.inputs.paths)
         self.builder = Builder(self.function.body)
         self.lowering = Lowering(self.builder, call.inputs)
-        self.lowering.reached = reached
         self.lowering.order = (request.mode != "plain") + request.is_nested
         self.lowering.fuses, self.lowering.inputs_are_real = request.backend == "numba", call.all_real
         if request.backend == "cupy":

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from adgen import cache
+from adgen.analysis.traits import is_random
 from adgen.backends.line_map import LineMap
 from adgen.backends.module import Module
 from adgen.backends.python.statements import Interface
@@ -17,6 +18,8 @@ from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.values import Staged, Value
+from adgen.ir import intrinsics
+from adgen.ir.nodes import all_ops
 from adgen.ir.types import Kind, Type
 from adgen.pipeline import Call, Derived, derive
 from adgen.request import Request
@@ -47,6 +50,7 @@ class Specialisation:
     line_map: LineMap = field(default_factory=LineMap)  # of `source`
     facts: Facts = field(default_factory=dict)
     derived: Derived | None = None  # if the request asks to keep it
+    can_restart: bool = False  # it has no effects, so the general form can take over if it gives up
 
 
 @struct
@@ -113,6 +117,58 @@ def _write(derived: Derived, request: Request, interface: Interface) -> tuple[st
     return recalled(write, (derived.function, request, in_order, taken), inputs.keep)
 
 
+def _lowered_argument(inputs: LiveInputs, name: str, value: Any) -> Value:
+    if value is MISSING:
+        inputs.guard(f"{name} is {inputs.keep(MISSING, 'missing')}")
+        return value
+    return inputs.add(Type(), name, name) if value is UNTYPED else inputs.wrap(value, name, name)
+
+
+def _lowered_call(
+    inputs: LiveInputs,
+    function: Callable[..., Any],
+    parameters: Sequence[inspect.Parameter],
+    values: Sequence[Any],
+    driven: Driven | None,
+) -> Call:
+    named = {
+        p.name: _lowered_argument(inputs, p.name, value) for p, value in zip(parameters, values, strict=True)
+    }
+    plain = [named[p.name].cell.value if p.kind is p.VAR_KEYWORD else named[p.name] for p in parameters]
+    callee = inputs.wrap(function, inputs.keep(function))
+    is_untyped = any(value is UNTYPED for value in values)
+    if driven:
+        whole = Staged(lambda lowering, *_: driven.lower(lowering, callee, plain))
+        return Call(whole, [], {}, named, inputs, all_real=is_untyped)
+    return Call(callee, *split_arguments(parameters, plain), named, inputs, all_real=is_untyped)
+
+
+def _interface(title: str, names: list[str], request: Request, driven: Driven | None) -> Interface:
+    every = [*names, *request.seeds]
+    if driven:
+        return Interface(title + driven.suffix, ", ".join(every), set(every), driven.summary)
+    mode = "Tangent" if request.mode == "tangent" else "Adjoint"
+    summary = f"{mode} of `{title}` with respect to {', '.join(request.wrt_names)}."
+    return Interface(title + SUFFIXES[request.mode], ", ".join(every), set(every), summary)
+
+
+def _guard_sharing(derived: Derived) -> None:
+    """The code takes it that objects are distinct, and that no input overlaps one that it writes to."""
+    inputs = derived.inputs
+    inputs.guard_distinct_objects()
+    arrays = [var for var in inputs.paths if var.type.is_array or var.type.items is not None]
+    for var in derived.admitted.written:
+        others = [inputs.paths[other] for other in arrays if other is not var]
+        if others and var.type.kind is not Kind.OTHER:
+            inputs.guard(f"not {inputs.keep(helpers.overlaps)}({inputs.paths[var]}, {', '.join(others)})")
+
+
+def _has_effects(derived: Derived) -> bool:
+    called = {op.function for op in all_ops(derived.function.body)}
+    is_seen = not called.isdisjoint((print, setattr, intrinsics.call_method)) or any(map(is_random, called))
+    return is_seen or bool(derived.admitted.written)
+
+
 @collector_paused()
 def specialise(
     function: Callable[..., Any],
@@ -122,75 +178,41 @@ def specialise(
     driven: Driven | None = None,
 ) -> Specialisation:
     names = [parameter.name for parameter in parameters]
+    title = getattr(function, "__name__", "")
+    title = title if title.isidentifier() else "function"
+    interface = _interface(title, names, request, driven)
     attempts: list[LiveInputs] = []
-    is_untyped = any(value is UNTYPED for value in values)
 
     def make_call() -> Call:
-        attempts.append(inputs := LiveInputs([*names, *request.seeds], not request.is_nested))
-        lowered: list[Any] = []
-        for name, value in zip(names, values, strict=True):
-            if value is MISSING:
-                inputs.guard(f"{name} is {inputs.keep(MISSING, 'missing')}")
-            if value is UNTYPED:
-                lowered.append(inputs.add(Type(), name, name))
-            else:
-                lowered.append(value if value is MISSING else inputs.wrap(value, name, name))
-        plain = [
-            v.cell.value if p.kind is p.VAR_KEYWORD else v for p, v in zip(parameters, lowered, strict=True)
-        ]
-        callee = inputs.wrap(function, inputs.keep(function))
-        named = dict(zip(names, lowered, strict=True))
-        if driven:
-            whole = Staged(lambda lowering, *_: driven.lower(lowering, callee, plain))
-            return Call(whole, [], {}, named, inputs, all_real=is_untyped)
-        return Call(callee, *split_arguments(parameters, plain), named, inputs, all_real=is_untyped)
+        attempts.append(LiveInputs([*names, *request.seeds], not request.is_nested))
+        return _lowered_call(attempts[-1], function, parameters, values, driven)
+
+    def general(reason: NotStatic) -> Specialisation:
+        return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
 
     try:
         derived = derive(make_call, request)
-        inputs = derived.inputs
-        title = getattr(function, "__name__", "")
-        title = title if title.isidentifier() else "function"
-        every = [*names, *request.seeds]
-        mode = "Tangent" if request.mode == "tangent" else "Adjoint"
-        summary = f"{mode} of `{title}` with respect to {', '.join(request.wrt_names)}."
-        name, summary = (
-            (title + driven.suffix, driven.summary) if driven else (title + SUFFIXES[request.mode], summary)
-        )
-        interface = Interface(name, ", ".join(every), set(every), summary)
+        can_restart = not _has_effects(derived)
         source, line_map, facts = _write(derived, request, interface)
     except NotStatic as reason:
-        return Specialisation(_compile_guards(names, attempts[-1]), None, reason=reason)
+        return general(reason)
     except RecursionError:
-        return Specialisation(_compile_guards(names, attempts[-1]), None, reason=NotStatic(_TOO_DEEP))
-    if is_untyped:
-        return Specialisation(lambda *values: False, None, source, line_map=line_map, facts=facts)
-    inputs.guard_distinct_objects()
-    arrays = {
-        var: path for var, path in inputs.paths.items() if var.type.is_array or var.type.items is not None
-    }
-    for var in derived.admitted.written:
-        others = [path for other, path in arrays.items() if other is not var]
-        if others and var.type.kind is not Kind.OTHER:
-            inputs.guard(f"not {inputs.keep(helpers.overlaps)}({inputs.paths[var]}, {', '.join(others)})")
-    applies = _compile_guards(names, inputs)
+        return general(NotStatic(_TOO_DEEP))
+    found = Specialisation(lambda *values: False, None, source, line_map=line_map, facts=facts)
+    if any(value is UNTYPED for value in values):
+        return found
+    _guard_sharing(derived)
+    applies = _compile_guards(names, derived.inputs)
     if not applies(*values):
-        return Specialisation(
-            applies, None, reason=NotStatic("it writes to an array that overlaps another input")
-        )
+        return general(NotStatic("it writes to an array that overlaps another input"))
     try:
-        loaded = cache.load(source, title, inputs.kept)
+        run = getattr(cache.load(source, title, derived.inputs.kept), interface.name)
     except SyntaxError as error:
         if not error.msg.startswith("too many"):  # levels of indentation, blocks or parentheses
             raise
-        return Specialisation(applies, None, reason=NotStatic(_TOO_DEEP))
-    return Specialisation(
-        applies,
-        getattr(loaded, interface.name),
-        source,
-        line_map=line_map,
-        facts=facts,
-        derived=derived if request.keeps_ir else None,
-    )
+        return general(NotStatic(_TOO_DEEP))
+    kept = derived if request.keeps_ir else None
+    return replace(found, applies=applies, run=run, derived=kept, can_restart=can_restart)
 
 
 def _is_installed(package: str) -> bool:

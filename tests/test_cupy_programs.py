@@ -19,6 +19,7 @@ from on_device import OnDevice, small_inputs
 from random_programs.generator import generate
 from random_programs.judging import judge
 from rules.table import tables
+from test_growing_lists import STATIC as GROWING_LISTS
 from test_programs import SIZES, cases_in
 
 import adgen
@@ -50,6 +51,11 @@ def on_cupy(request):
 def test_workloads(name, on_cupy):
     f = getattr(workloads, name)
     verify_call(f, *small_inputs(name), wrt=f.__code__.co_varnames[0], **on_cupy)
+
+
+@pytest.mark.parametrize("f", GROWING_LISTS)
+def test_growing_lists(f):
+    assert verify_call(f, np.array([0.3, -0.7, 0.5]), 4, backend="cupy") == "static"
 
 
 @contextlib.contextmanager

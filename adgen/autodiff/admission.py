@@ -9,6 +9,7 @@ from adgen.analysis import traits
 from adgen.analysis.activity import active_variables, flowing_operands
 from adgen.analysis.aliasing import Memory, holds_memory
 from adgen.analysis.index_types import indexed_type
+from adgen.autodiff.appended import unsafe_append
 from adgen.errors import NoRule, NotStatic, no_rule_remedy
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -126,6 +127,8 @@ def _check_memory(body: Block, memory: Memory) -> None:
                     raise NotStatic(error.cause, chain=error.chain) from None
                 error.input = inputs[0]
                 raise
+    if append := unsafe_append(body, memory):
+        _refuse(*append)
     if unsafe := memory.unsafe_sharing():
         _refuse(unsafe, "which array a later store changes depends on the path taken here")
     for view, base in memory.base.items():

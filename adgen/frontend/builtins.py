@@ -114,7 +114,7 @@ _lowers(operator.getitem)(lambda lowering, x, index: lowering.get_item(x, index)
 _lowers(operator.setitem)(lambda lowering, x, index, value: lowering.set_item(x, index, value))
 _lowers(helpers.scatter_add)(lambda lowering, *operands: lowering.store(helpers.scatter_add, *operands))
 _lowers(functools.partial)(lambda lowering, function, /, *args, **kwargs: Bound(function, args, kwargs))
-_lowers(list)(lambda lowering, items=(): ListValue(Cell(lowering.items(items))))
+_lowers(list)(lambda lowering, items=(): lowering.listed(items))
 _lowers(tuple)(lambda lowering, items=(): lowering.items(items))
 _lowers(divmod)(
     lambda lowering, a, b: tuple(lowering.binary(f, a, b) for f in (operator.floordiv, operator.mod))
@@ -427,6 +427,8 @@ def _asarray(lowering: Expressions, a: Value, dtype: Value = None) -> Value:
 
 
 def _list_method(lowering: Expressions, receiver: ListValue, name: str, args: list[Value]) -> Value:
+    if name == "append" and len(args) == 1:
+        return lowering.append(receiver, args[0])
     items = list(lowering.contents(receiver))
     if name == "copy":
         return ListValue(Cell(tuple(items)))

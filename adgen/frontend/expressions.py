@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import field, replace
 
 from adgen.frontend import syntax
-from adgen.frontend.objects import Objects
+from adgen.frontend.growing import Growing
 from adgen.frontend.operations import is_constant
 from adgen.frontend.source import FunctionNode
 from adgen.frontend.state import NeedsUnrolling
@@ -59,7 +59,7 @@ class Frame:
     consume: Callable[[Value], None] | None = None  # what a generator's `yield` does
 
 
-class Expressions(Objects):
+class Expressions(Growing):
     frame: Frame
 
     @contextlib.contextmanager
@@ -315,7 +315,7 @@ class Expressions(Objects):
         return self._call(node) if isinstance(node, ast.Call) else self.evaluate(node)
 
     def _evaluate_ListComp(self, node: ast.ListComp) -> Value:
-        return ListValue(Cell(self.items(self._comprehend(node.generators, lambda: self.evaluate(node.elt)))))
+        return self.listed(self._comprehend(node.generators, lambda: self.evaluate(node.elt)))
 
     def _evaluate_DictComp(self, node: ast.DictComp) -> Value:
         pairs = self._comprehend(
@@ -359,5 +359,7 @@ class Expressions(Objects):
 
 
 def give_name(value: Value, name: str, *, keeps_statement: bool) -> None:
+    if isinstance(value, ListValue) and name != "_":
+        value.name = value.name or name
     if isinstance(value, Var) and not value.named and name != "_" and (keeps_statement or not value.name):
         value.name, value.named = name, keeps_statement

@@ -18,8 +18,10 @@ from adgen.frontend import syntax
 from adgen.frontend.builder import Builder
 from adgen.frontend.builtins import BUILTINS, call_container_method
 from adgen.frontend.expressions import Frame, give_name
+from adgen.frontend.growing import growth_of
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.operations import is_constant, items_of
+from adgen.frontend.stacking import call_on_grown
 from adgen.frontend.statements import Statements
 from adgen.frontend.values import (
     UNBOUND,
@@ -94,9 +96,10 @@ class Lowering(Statements):
             traits.module_of(callee), "numba"
         ):
             callee = range
-        if (handler := BUILTINS.get(callee)) and (
-            result := handler(self, args, kwargs)
-        ) is not NotImplemented:
+        result = call_on_grown(self, callee, args, kwargs) if any(map(growth_of, args)) else NotImplemented
+        if result is NotImplemented and callee in BUILTINS:
+            result = BUILTINS[callee](self, args, kwargs)
+        if result is not NotImplemented:
             return result
         load_library_rules()
         return self._call_library(callee, args, kwargs)

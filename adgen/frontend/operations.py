@@ -53,7 +53,9 @@ class Operations(State):
 
     def contents(self, container: ListValue | DictValue) -> Value:
         if type(container.cell.value) not in (tuple, dict):
-            self.refuse("this container's length or keys are known only at run time", NeedsUnrolling)
+            error = self.refusal("this container's length or keys are known only at run time", NeedsUnrolling)
+            error.container = container
+            raise error
         return container.cell.value
 
     def change(self, container: ListValue | DictValue, contents: Value) -> None:

@@ -6,7 +6,7 @@ import contextlib
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field, replace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -27,11 +27,15 @@ from adgen.ir.nodes import Block, If, Loop, Operand, Var, type_of
 from adgen.ir.types import INT, Kind, Type, generality, join
 from adgen.structs import struct
 
+Reason = TypeVar("Reason", bound=NotStatic)
 _MOST_PASSES = 12
 
 
 class NeedsUnrolling(NotStatic):
     """A loop's passes differ in more than their numbers."""
+
+    container: Value = None  # the list or dict whose structure differs, if that is the cause
+    is_possible = True  # all the loops that it has come out of are short enough
 
 
 def is_number(value: Value) -> bool:
@@ -112,9 +116,12 @@ class State:
         self.varied: set[Var] = set()  # a first guess at activity, which decides what to inline
         self.runtime_depth = 0
 
-    def refuse(self, cause: str, kind: type[NotStatic] = NotStatic) -> NoReturn:
+    def refusal(self, cause: str, kind: type[Reason]) -> Reason:
         origin = self.builder.context.origin
-        raise kind(cause, chain=origin.chain(self.builder.span) if origin else ())
+        return kind(cause, chain=origin.chain(self.builder.span) if origin else ())
+
+    def refuse(self, cause: str, kind: type[NotStatic] = NotStatic) -> NoReturn:
+        raise self.refusal(cause, kind)
 
     def throw(self, exception: Callable[..., BaseException], *args: Operand) -> NoReturn:
         self.builder.perform(intrinsics.throw, exception, *args)

@@ -46,9 +46,10 @@ class Cell:
 
 @struct
 class ListValue:
-    cell: Cell  # holds a tuple
+    cell: Cell  # holds a tuple, unless it grows at run time
     external: bool = False  # the caller can see it
     walked: bool = False  # an iterator may still be reading it
+    name: str = ""
 
 
 @struct

@@ -173,7 +173,8 @@ class _Lowering(Carrying):
     def _push(self, op: Op, block: Block) -> None:
         tape = self.tapes[op.args[0]] = Tape(self)
         capacity = None
-        if None not in (filling := self.trips[self.tape_depths[op.args[0]] :]):
+        may_be_rare = not op.context.derivative and self.depth > len(self.trips)  # a user's, in a branch
+        if None not in (filling := self.trips[self.tape_depths[op.args[0]] :]) and not may_be_rare:
             capacity = self.product([trips for trips in filling if trips is not None])
         own = {out for node in block.nodes if isinstance(node, Op) for out in node.outs}
         temporaries = {
