@@ -19,7 +19,9 @@ from adgen.analysis.aliasing import Memory
 from adgen.analysis.tapes import taped_pairs
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
+    Block,
     Function,
+    Node,
     Op,
     Operand,
     Var,
@@ -188,24 +190,22 @@ def use_ieee_arithmetic(function: Function) -> None:
                 op.function = helpers.divide if op.function is operator.truediv else helpers.power
 
 
+def _may_warn(node: Node) -> bool:
+    guarded = (helpers.chain, helpers.chain_over, helpers.divide)
+    derivatives = (op for op in all_ops(Block([node])) if op.context.derivative and op.outs)
+    return any(op.function in guarded or _is_hazard(op) for op in derivatives)
+
+
 def silence_warnings(function: Function) -> None:
     """Derivative code adds no warnings, so from its first risky step on it runs under `np.errstate`."""
     nodes = function.body.nodes
-
-    def is_risky(node: object) -> bool:
-        inside = [node] if isinstance(node, Op) else [op for block in node.blocks() for op in all_ops(block)]  # type: ignore[attr-defined]
-        guarded = (helpers.chain, helpers.chain_over, helpers.divide)
-        return any(
-            op.context.derivative and op.outs and (op.function in guarded or _is_hazard(op)) for op in inside
-        )
-
-    start = next((i for i, node in enumerate(nodes) if is_risky(node)), len(nodes))
+    start = next((i for i, node in enumerate(nodes) if _may_warn(node)), len(nodes))
     while 0 < start < len(nodes) and (before := nodes[start - 1].context).derivative:
         if before.origin is None and nodes[start].context.origin is not None:  # a step has no origins at all
             break
         start -= 1
     end = len(nodes)
-    while end > start and nodes[end - 1].context.origin is None and not is_risky(nodes[end - 1]):
+    while end > start and nodes[end - 1].context.origin is None and not _may_warn(nodes[end - 1]):
         end -= 1
     for node in nodes[start:end]:
         node.context = replace(node.context, errstate=QUIET)

@@ -25,6 +25,12 @@ def _can_wait(node: Node) -> bool:
     return not (node.out.named or node.function in _STAYING or traits.has_effect(node))
 
 
+def _can_be_passed(op: Op) -> bool:
+    """A tangent stays beside the user's statement, so that all of it is silenced or none."""
+    is_understood = op.function in traits.STORES or (bool(op.outs) and not traits.has_effect(op))
+    return op.context.derivative and is_understood
+
+
 class _Sinker:
     def __init__(self, memory: Memory, uses: Counter[Var], heading: Origin | None) -> None:
         """`heading` is the origin of the block's loop or branch, which recomputed values have too."""
@@ -56,9 +62,7 @@ class _Sinker:
         return any(var.name in new_names for var in op.operands())
 
     def _blocked_by(self, node: Node) -> list[Var]:
-        if not isinstance(node, Op) or traits.has_effect(node):
-            return list(self.waiting)
-        if not node.outs and node.function not in traits.STORES:
+        if not isinstance(node, Op) or not _can_be_passed(node):
             return list(self.waiting)
         return node.operands() + [var for var, op in self.waiting.items() if self._must_precede(op, node)]
 
