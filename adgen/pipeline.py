@@ -14,7 +14,7 @@ from adgen.autodiff.admission import (
     original,
 )
 from adgen.autodiff.algebra import Algebra
-from adgen.autodiff.fixed_points import add_convergence_tests
+from adgen.autodiff.convergence import add_convergence_tests
 from adgen.autodiff.saving import add_tapes
 from adgen.autodiff.squares import smooth_squares
 from adgen.autodiff.watching import watch_finiteness

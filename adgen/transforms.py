@@ -12,6 +12,7 @@ from typing import Any
 
 from adgen.api import Derivative, grad, makes_derivative
 from adgen.composing import drivers
+from adgen.composing.batches import batch_of
 from adgen.composing.calls import lower_call, staged, stand_in
 from adgen.errors import DifferentiationError
 from adgen.frontend.builtins import BUILTINS
@@ -185,7 +186,7 @@ class Batched(Transform):
         return values
 
     def driver(self, seeds: Sequence[Any]) -> Driver:
-        return drivers.batch_of, (), (self.in_axes,)
+        return batch_of, (), (self.in_axes,)
 
 
 def _jacobian_class(is_sparse: bool) -> type[Jacobian]:

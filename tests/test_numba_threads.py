@@ -124,3 +124,32 @@ def test_the_limits_of_numba_and_openmp_both_hold(limit, count, monkeypatch):
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 8)
     monkeypatch.setenv("OMP_NUM_THREADS", limit)
     assert count_threads() == count
+
+
+def one_example(weights, x):
+    return np.sum(np.tanh(weights @ x) ** 2)
+
+
+def test_the_examples_of_a_batch_run_in_parts(sources):
+    compiled, plain = (adgen.vmap(adgen.grad(one_example), (None, 0), backend=b) for b in ("numba", "numpy"))
+    for count, width in [(2, 20), (23, 9), (70, 2)]:
+        args = RNG.normal(size=(11, width)), RNG.normal(size=(count, width))
+        np.testing.assert_allclose(compiled(*args), plain(*args), rtol=1e-10, atol=1e-14)
+    assert any("share(args_1_n0 - 1," in source for source in sources)
+
+
+def handed_on(x):
+    """Its passes depend on each other through an array that nothing else reads, and through their rows."""
+    y, z, last = np.zeros_like(x), np.ones_like(x), np.empty(x.shape[1])
+    for i in range(len(x)):
+        y[i] = np.exp(np.where(i > 0, last, 0.0) * x[i])
+        last[:] = np.sin(x[i])
+    for i in range(1, len(x)):
+        z[i] = np.exp(-z[i - 1] * np.sin(x[i]) ** 2)
+    return y + z
+
+
+def test_passes_that_depend_on_each_other_stay_in_order(sources):
+    x = RNG.normal(size=(40, 6))
+    value, _ = adgen.tangent(handed_on, backend="numba")(x, x_d=x)
+    np.testing.assert_allclose(value, handed_on(x), rtol=1e-12)

@@ -15,7 +15,7 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.analysis.inference import dim_of
-from adgen.analysis.tapes import TAPING, taped_pairs, tapes_in
+from adgen.analysis.tapes import TAPING, taped_pairs
 from adgen.autodiff import vector_forms as forms
 from adgen.autodiff.algebra import Algebra, is_moderate
 from adgen.errors import NotStatic
@@ -97,7 +97,7 @@ class Vectoriser:
         """`seeds` replaces variables that stand for one direction with arrays that hold `count` of them."""
         self.algebra, self.builder, self.emit = algebra, algebra.builder, algebra.emit
         self.body, self.count = body, count
-        self.memory, self.tapes = Memory(body), tapes_in(body)
+        self.memory = Memory(body)
         self.vectors = _vector_variables(body, self.memory, list(seeds))
         if any(Kind.NUMERIC & var.type.kind is Kind(0) for var in self.vectors):
             raise NotStatic("it needs many derivatives of a list whose length is known only at run time")
@@ -248,11 +248,7 @@ class Vectoriser:
         is_for_arrays = function not in (complex, max, min) and not traits.is_math(function)
         if traits.is_elementwise(function) and is_for_arrays and not op.kwargs:
             return [self.emit(function, *map(self._column, op.args))]
-        if (
-            function is helpers.spread
-            and not self._is_vector(rest)
-            and op.out.type.same_dtype(type_of(rest[0]))
-        ):
+        if function is helpers.spread and self._can_model(rest[0], op.out):
             return [self._repeated(first, rest[0])]
         if function in _TAKE_WIDER_MODEL:
             return [self.emit(function, self._now(first), self._room(rest[0]))]
@@ -267,6 +263,9 @@ class Vectoriser:
         if function in (operator.getitem, helpers.last_writes) and not self._is_vector(rest):
             return [self.emit(function, self._now(first), _with_directions(self._now(rest[0])))]
         return self._picked_columns(op) or self._by_form(op) or self._one_by_one(op)
+
+    def _can_model(self, like: Operand, out: Var) -> bool:
+        return not self._is_vector(like) and out.type.same_dtype(type_of(like))
 
     def _with_merged_factors(self, op: Op) -> Var | None:
         """A constant joins a factor that all directions share, which saves a pass over them."""
@@ -286,9 +285,8 @@ class Vectoriser:
             return None
         left, right = op.args
         seed, matrix = (right, left) if right is self.seeds[0] else (left, right)
-        if seed is not self.seeds[0] or self._is_vector(matrix) or not type_of(matrix).is_array:
-            return None
-        if type_of(matrix).ndim != 2:
+        is_matrix = type_of(matrix).is_array and type_of(matrix).ndim == 2
+        if seed is not self.seeds[0] or self._is_vector(matrix) or not is_matrix:
             return None
         matrix = self._now(matrix) if seed is right else self.emit(np.transpose, self._now(matrix))
         columns = slice(self.first_column, self.emit(operator.add, self.first_column, self.count))

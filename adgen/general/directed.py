@@ -81,8 +81,10 @@ class _DirectedCall:
 
     def _is_active_only_through_wrt(self) -> bool:
         given = self.args, self.kwargs
+        if not self.names or self.trace.fault_in(given):
+            return False
         passive = filled(given, map(detached, floats_in(given).values()), keep_others=True)
-        return bool(self.names) and not Surroundings(self.function, passive).active_in(self.trace)
+        return not Surroundings(self.function, passive).active_in(self.trace)
 
     def run(self) -> tuple[Any] | None:
         """Gives the result, unless the call must be followed like any other."""

@@ -103,7 +103,7 @@ def run_marked(
 
 
 def record(outer: CallTrace | None, f: Callable[[Any], Any], x: Any) -> tuple[Any, Any, Any, Any]:
-    """`composing.primitives.linearised`, for the general form. `outer` is a trace that this is part of."""
+    """`composing.linearising.linearised`, for the general form. `outer` is a trace that this is part of."""
     if outer is not None:
         return _record_within(outer, f, x)
     value, extras, playback = record_alone(f, x)

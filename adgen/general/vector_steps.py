@@ -62,19 +62,16 @@ def _vector_step(recipe: tuple[Any, ...], is_adjoint: bool) -> Callable[..., Any
     The seeds have the directions last, and the dtypes of their values. Adjoints are as a gradient has them.
     """
     names = [*(f"x{i}" for i in range(len(recipe[4]))), "seeds", "count"]
-    request, whole = (
-        Request("plain", (), (), is_step=True),
-        Staged(functools.partial(_lower, recipe, is_adjoint)),
-    )
+    request = Request("plain", (), (), is_step=True)
+    whole = Staged(functools.partial(_lower, recipe, is_adjoint))
     try:
         derived = derive(lambda: Call(whole, [], {}, {}, LiveInputs(names)), request)
         module = new_module("numpy", derived.inputs.keep)
         write_function(module, derived, request, Interface("step", ", ".join(names), set(names)))
     except NotStatic:
         return None
-    step: Callable[..., Any] = cache.load(
-        module.text(), "vector_step", derived.inputs.kept, on_disk=False
-    ).step
+    loaded = cache.load(module.text(), "vector_step", derived.inputs.kept, on_disk=False)
+    step: Callable[..., Any] = loaded.step
     return step
 
 
@@ -115,6 +112,8 @@ def in_all_directions(single: LinearStep, count: int | None, *, is_adjoint: bool
     """A step that was not compiled, such as a user's rule, takes one direction at a time."""
     if count is None:
         return single
-    return lambda entry, seeds: (
-        _together(entry, seeds, count, is_adjoint) or _one_by_one(single, entry, seeds, count)
-    )
+
+    def wide(entry: Stepped, seeds: list[Any]) -> list[Any]:
+        return _together(entry, seeds, count, is_adjoint) or _one_by_one(single, entry, seeds, count)
+
+    return wide

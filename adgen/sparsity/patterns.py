@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adgen.general.playback import Playback, Read, Stepped, Stored, element_count, part_of, positions_of
+from adgen.general.cells import element_count, part_of, positions_of
+from adgen.general.playback import Playback, Read, Stepped, Stored
 from adgen.general.shadows import Region, Shadow, Slot, region_of
 from adgen.general.steps import lower_step
 from adgen.ir.nodes import Var, all_ops, type_of

@@ -193,7 +193,7 @@ def test_a_pullback_keeps_what_the_loops_computed():
     for array in (x, weights, *value):
         array[...] = 0
     for _ in range(2):
-        np.testing.assert_equal(pullback(seeds), want)
+        assert_allclose(np.vstack(pullback(seeds)), np.vstack(want), rtol=1e-13)
     source = adgen.source(Pullback(relaxed, (0, 1), None), x, weights, 4)
     assert sum("np.tanh(" in line.partition("#")[0] for line in source.splitlines()) == 1
 

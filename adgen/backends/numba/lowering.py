@@ -12,6 +12,7 @@ from adgen.backends.nests.loops import (
     INDEX,
     Affine,
     Apply,
+    Bail,
     Buffer,
     Control,
     Expr,
@@ -197,6 +198,8 @@ class _Lowering(Carrying):
 
     def _branch(self, node: If) -> None:
         condition, depth = self.value(node.condition).value, self.depth
+        if always_raises(node.then) and not (node.otherwise.nodes or node.outs):
+            return self.add(Bail(condition))
         carriers: list[Buffer] = []
         clauses = []
         for block, head in zip(

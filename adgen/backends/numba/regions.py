@@ -19,6 +19,7 @@ from adgen.backends.nests.loops import size_of
 from adgen.backends.nests.pruning import remove_unread
 from adgen.backends.nests.recomputing import recompute
 from adgen.backends.numba import storage
+from adgen.backends.numba.batches import nest_independent_loops
 from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.hoisting import check_first, defer_checks, hoist
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
@@ -87,6 +88,7 @@ def _optimise(kernel: Kernel) -> None:
     storage.inline_temporaries(body)
     if size_of(body) > MOST_STATEMENTS:
         raise Unsupported
+    nest_independent_loops(body)
     mark_threaded(body)
     add_versions(body)
     merge_loops(body, kernel.canonical)

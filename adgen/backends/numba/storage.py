@@ -13,6 +13,7 @@ from adgen.backends.nests.loops import (
     Affine,
     Apply,
     Buffer,
+    Control,
     Effects,
     Indices,
     Load,
@@ -32,11 +33,23 @@ from adgen.backends.numba.emitter import Support
 from adgen.backends.numba.threads import WORKSPACE, Threaded
 
 
+def _lasting(body: list[Statement]) -> set[Buffer]:
+    """Arrays from before one of the user's loops, of which a pass may read what an earlier one stored."""
+    found = set()
+    for loop in (each for each in all_statements(body) if isinstance(each, Control) and each.index):
+        for buffer, accesses in Effects().note(loop).accesses.items():
+            first = {access.indices: access.writes for access in reversed(accesses)}
+            if loop.index and buffer.depth < loop.index.depth and not all(first.values()):
+                found.add(buffer)
+    return found
+
+
 def contract(body: list[Statement]) -> None:
     """Drops each axis that only one loop ever indexes, and splits short arrays into scalars."""
     dropped: dict[Buffer, list[int]] = {}
     pieces: dict[Buffer, dict[Indices, Buffer]] = {}
     loops = {statement.index: statement for statement in all_statements(body) if isinstance(statement, Nest)}
+    lasting = _lasting(body)
     for buffer, accesses in effects_of(body).accesses.items():
         every = [access.indices for access in accesses if access.indices is not None]
         if buffer.given or buffer.pinned or not buffer.dims or len(every) < len(accesses):
@@ -44,7 +57,8 @@ def contract(body: list[Statement]) -> None:
         dropped[buffer] = [
             axis
             for axis, index in enumerate(every[0])
-            if all(other[axis] == index for other in every)
+            if buffer not in lasting
+            and all(other[axis] == index for other in every)
             and len(index.terms) == 1
             and index.terms[0][0] in loops
         ]
@@ -64,7 +78,8 @@ def contract(body: list[Statement]) -> None:
         hint = buffer.hint and "_".join(
             [buffer.hint, *(str(index.constant) for index in indices if buffer.dims != (1,) * len(indices))]
         )
-        return Load(pieces[buffer].setdefault(indices, Buffer(hint, buffer.dtype, named=buffer.named)))
+        piece = Buffer(hint, buffer.dtype, depth=buffer.depth, named=buffer.named)
+        return Load(pieces[buffer].setdefault(indices, piece))
 
     rewrite(body, change)
     for buffer, axes in dropped.items():

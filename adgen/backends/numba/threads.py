@@ -146,6 +146,10 @@ def _is_candidate(nest: Nest) -> bool:
     return all(effects.written.isdisjoint(length.variables) for length in lengths)
 
 
+def passes_share_nothing(nest: Nest, everywhere: Effects) -> bool:
+    return _is_candidate(nest) and _sums(nest, everywhere) == []
+
+
 @dataclass
 class _Place:
     home: list[Statement]
