@@ -24,11 +24,20 @@ def scattered(g: Array, a: Array, sources: Array) -> Array:
 
 @linear(np.take)
 def take_transpose(g: Array, a: Array, indices: Array, axis: Array = None, *, mode: Array = "raise") -> Array:
-    return scattered(g, a, np.take(positions(a), indices, axis, mode=mode))
+    if mode != "raise" or np.ndim(a) == 0:
+        return scattered(g, a, np.take(positions(a), indices, axis, mode=mode))
+    picked = np.asarray(indices, np.intp)
+    if axis is None:
+        return scattered(g, a, picked)
+    a_b = np.zeros(np.shape(a), np.result_type(g))
+    scatter_add(a_b, picked if axis == 0 else (*[slice(None)] * (axis % np.ndim(a)), picked), g)
+    return a_b
 
 
 @linear(np.take_along_axis)
 def take_along_axis_transpose(g: Array, arr: Array, indices: Array, axis: Array = -1) -> Array:
+    if np.ndim(arr) == 1:
+        return scattered(g, arr, indices)
     return scattered(g, arr, np.take_along_axis(positions(arr), indices, axis))
 
 

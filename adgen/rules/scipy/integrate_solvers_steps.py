@@ -37,13 +37,13 @@ def _explicit_steps(field: Any, times: Array, weights: Array, end: int, start: A
     """For each step, the state at its start and the slope at each stage."""
     count, stages = times.shape
     terms = np.zeros((count, 1 + stages, len(start)), start.dtype)
-    state = start
+    state, slope = start, field(float(times[0, 0]), start.copy())
     for i in range(count):
         step = terms[i]
-        step[0] = state
-        for stage in range(stages):
+        step[0], step[1] = state, slope
+        for stage in range(1, stages):
             step[1 + stage] = field(float(times[i, stage]), weights[i, stage] @ step)
-        state = weights[i, end] @ step
+        state, slope = weights[i, end] @ step, step[1 + end].copy()
     return terms
 
 
@@ -58,13 +58,29 @@ def _blended(terms: Array, steps: Array, weights: Array) -> Array:
     return (weights[:, None, :] @ terms[steps])[:, 0]
 
 
+def _factorised(matrix: Array) -> Any:
+    """On a small matrix, `lu_factor` and `lu_solve` spend nearly all their time on checks."""
+    factorise, solve = linalg.get_lapack_funcs(("getrf", "getrs"), (matrix,))
+    return solve, *factorise(matrix)[:2]
+
+
+def _solved(factors: Any, rhs: Array, transposed: bool = False) -> Array:
+    solve, packed, pivots = factors
+    return solve(packed, pivots, rhs, transposed)[0]
+
+
+class _DenseRadau(integrate.Radau):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.lu, self.solve_lu = _factorised, _solved
+
+
 def _collocation_solver(weights: Array, jacobians: Array) -> Callable[[Array, bool], Array]:
     """Solves with the identity less `weights[i, j] * jacobians[j]` in block `(i, j)`, or its transpose."""
     n = jacobians.shape[1]
     if n <= _LARGEST_DENSE:
         blocks = weights[:, None, :, None] * jacobians.swapaxes(0, 1)
-        factors = linalg.lu_factor(np.eye(3 * n) - blocks.reshape(3 * n, 3 * n), check_finite=False)
-        return functools.partial(linalg.lu_solve, factors, check_finite=False)
+        return functools.partial(_solved, _factorised(np.eye(3 * n) - blocks.reshape(3 * n, 3 * n)))
     (stages, rows, columns), diagonal = np.nonzero(jacobians), np.arange(3 * n)
     values = np.append(-weights[:, stages] * jacobians[stages, rows, columns], np.ones(3 * n))
     rows = np.append(np.add.outer(n * np.arange(3), rows), diagonal)
@@ -93,8 +109,12 @@ class _Mesh:
             if np.ndim(options[name])
         }
         if options["method"] == "Radau":
-            self._options |= {"jac": self._diagonal_blocks, "dense_output": True}
-        both = np.concatenate([start, field.replay.direction(start)])
+            method = _DenseRadau if self._size <= _LARGEST_DENSE else "Radau"
+            self._options |= {"method": method, "jac": self._diagonal_blocks, "dense_output": True}
+        trace, start_d = field.replay.trace, field.replay.direction(start)
+        if trace.order == 1 and not trace.shadows.has(start):
+            start_d *= np.minimum(np.abs(start), 1)  # to move a small entry far would stir up fast transients
+        both = np.concatenate([start, start_d])
         self.parts = []
         for span in itertools.pairwise(times):
             self.parts.append(part := self._checked_part(span, both))

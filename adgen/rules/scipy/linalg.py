@@ -203,44 +203,50 @@ def lu(a: Array, permute_l: bool = False, *, check_finite: bool = True, p_indice
     return np.argmax(permutation, axis=-1).astype(np.int32) if p_indices else permutation, lower, upper
 
 
-def row_permutation(pivots: Array) -> Array:
-    """The matrices that make LAPACK's row interchanges."""
-    order = np.broadcast_to(np.arange(pivots.shape[-1]), pivots.shape).copy()
+def pivot_order(pivots: Array) -> Array:
+    """The rows in the order that LAPACK's interchanges leave them in."""
+    order = np.empty(pivots.shape, np.intp)
     for stack in np.ndindex(pivots.shape[:-1]):
-        rows = order[stack]
-        for row, other in enumerate(pivots[stack]):
+        rows = list(range(pivots.shape[-1]))
+        for row, other in enumerate(pivots[stack].tolist()):
             rows[row], rows[other] = rows[other], rows[row]
-    return np.eye(pivots.shape[-1], dtype=np.float32)[order]
+        order[stack] = rows
+    return order
 
 
-constant(row_permutation)
+constant(pivot_order)
+
+
+def _in_order(rows: Array, order: Array) -> Array:
+    if order.ndim == 1:
+        return rows[order] if rows.ndim == 2 else rows[..., order, :]
+    return np.eye(order.shape[-1], dtype=np.float32)[order] @ rows  # which broadcasts the stacks
 
 
 @tangent(scipy.linalg.lu_factor, results=lambda *args, **kwargs: 2)
 def lu_factor_tangent(d: Array, out: Array, a: Array, *, check_finite: bool = True) -> Array:
     packed, pivots = out
     checked = refuse_if(d, a.shape[-2] != a.shape[-1], "`lu_factor` has a rule for square matrices only")
-    lower = np.tril(packed, -1) + np.eye(a.shape[-1], dtype=packed.dtype)
-    lower_d, upper_d = _lu_slopes(row_permutation(pivots) @ checked, lower, np.triu(packed))
-    return lower_d + upper_d, 0.0
+    rows = _in_order(checked, pivot_order(pivots))
+    by_lower = scipy.linalg.solve_triangular(packed, rows, 0, True, True, check_finite=False)
+    by_both = scipy.linalg.solve_triangular(packed, by_lower.mT, 1, check_finite=False).mT
+    upper, below = np.triu(packed), np.tril(by_both, -1)
+    return below + (packed - upper) @ below + (by_both - below) @ upper, 0.0
 
 
 @composite(scipy.linalg.lu_solve)
 def lu_solve(lu_and_piv: Array, b: Array, trans: int = 0, *, check_finite: bool = True) -> Array:
     packed, pivots = lu_and_piv
-    rhs, permutation = np.asarray(b), row_permutation(pivots)
+    rhs, order = np.asarray(b), pivot_order(pivots)
     columns = as_columns(rhs, rhs)
     if trans == 0:
         half = scipy.linalg.solve_triangular(
-            packed, permutation @ columns, 0, True, True, check_finite=check_finite
+            packed, _in_order(columns, order), 0, True, True, check_finite=check_finite
         )
-        whole = scipy.linalg.solve_triangular(packed, half, check_finite=False)
-    else:
-        half = scipy.linalg.solve_triangular(packed, columns, trans, check_finite=check_finite)
-        whole = permutation.mT @ scipy.linalg.solve_triangular(
-            packed, half, trans, True, True, check_finite=False
-        )
-    return from_columns(whole, rhs)
+        return from_columns(scipy.linalg.solve_triangular(packed, half, check_finite=False), rhs)
+    half = scipy.linalg.solve_triangular(packed, columns, trans, check_finite=check_finite)
+    whole = scipy.linalg.solve_triangular(packed, half, trans, True, True, check_finite=False)
+    return from_columns(_in_order(whole, np.argsort(order, -1)), rhs)
 
 
 def band_span(shift: int, n: int) -> Array:

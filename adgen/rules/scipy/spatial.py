@@ -51,10 +51,15 @@ def mahalanobis(u: Array, v: Array, VI: Array) -> Array:
     return np.sqrt(np.sum((difference @ np.atleast_2d(VI)) * difference, axis=-1))
 
 
+def _inner(u: Array, v: Array, w: Array) -> Array:
+    if w is None and np.ndim(u) == np.ndim(v) == 1:
+        return np.dot(u, v)
+    return _weighted_sum(np.multiply(u, v), w)
+
+
 @composite(distance.cosine)
 def cosine(u: Array, v: Array, w: Array = None) -> Array:
-    lengths = np.sqrt(_weighted_sum(np.square(u), w) * _weighted_sum(np.square(v), w))
-    return 1 - _weighted_sum(np.multiply(u, v), w) / lengths
+    return 1 - _inner(u, v, w) / np.sqrt(_inner(u, u, w) * _inner(v, v, w))
 
 
 def _centred(u: Array, w: Array) -> Array:
