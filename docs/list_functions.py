@@ -34,6 +34,7 @@ calls only what is here. For anything else, write a rule with `@adgen.rule`.
 
 - **Piecewise constant** functions have no derivative to pass on, such as comparisons, rounding and shapes.
 - Functions with a rule **at run time** take functions or objects, and their derivative needs adgen to run.
+- The other distributions of `scipy.stats` are followed through SciPy's own code, which is slower.
 - The arrays and matrices of `scipy.sparse` are differentiated in their stored values, at run time.
 """
 

@@ -199,6 +199,7 @@ def blows_up(p):
         ),
         (lambda p: optimize.minimize(lambda x: (x[0] * x[1] - p) ** 2, [1, 3]).x[0], "singular"),
         (lambda p: optimize.brentq(cubic, -1, 2, p - 2, maxiter=500), "singular"),
+        (lambda p: stats.geninvgauss.cdf(p, 2.3, 1.5), "low-level"),
         (blows_up, "failed"),
         (left_behind, "left behind"),
         (with_noise, "random"),

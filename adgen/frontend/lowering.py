@@ -53,6 +53,8 @@ from adgen.rules.registry import (
 DEEPEST_CALLS = 64
 _IMPLICIT_RETURN = ast.Return(None, lineno=1, col_offset=0, end_lineno=1, end_col_offset=0)
 
+_OFF_BY_DEFAULT = ("overwrite_a", "overwrite_b", "overwrite_ab", "overwrite_x", "overwrite_input")
+
 
 def _is_complex_number(value: Value) -> bool:
     return isinstance(value, Var) and value.type.ndim == 0 and value.type.has_dtype("c")
@@ -109,6 +111,7 @@ class Lowering(Statements):
             self.refuse(f"the rule for `{getattr(callee, '__name__', callee)}` applies only at run time")
         if traits.is_math(callee):  # it keeps only the real part of NumPy's complex numbers
             args = [self.apply(float, x) if _is_complex_number(x) else x for x in args]
+        kwargs = {name: x for name, x in kwargs.items() if not (x is False and name in _OFF_BY_DEFAULT)}
         primitive = PRIMITIVES.get(callee)
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):

@@ -23,6 +23,7 @@ from adgen.rules.registry import HOOKS, F, load_library_rules
 Hook = Callable[..., Any]
 LinearMap = Callable[..., Any]
 LIBRARY_HOOKS: dict[str, Callable[[Any], Hook | None]] = {}  # find one for any function or class of a package
+NO_MODULE = "<string>"  # stands for the package of a function that `exec` has made
 _is_quiet = ContextVar("is_quiet", default=False)
 
 
@@ -42,7 +43,7 @@ def find_hook(function: Any) -> Hook | None:
         return lambda *args, **kwargs: None
     if LIBRARY_HOOKS and isinstance(function, FunctionType | type):
         for package, find in LIBRARY_HOOKS.items():
-            if (function.__module__ or "").startswith(package):
+            if (function.__module__ or NO_MODULE).startswith(package):
                 return find(function)
     return None
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from adgen.ir.nodes import Callee
 from adgen.rules import elementwise  # noqa: F401  (its ufuncs are looked up below)
-from adgen.rules.axes import axis_moved, outside_of
+from adgen.rules.axes import as_rows, axis_moved, outside_of
 from adgen.rules.gathering import positions, take_transpose
 from adgen.rules.outputs import in_working_dtype, written_to
 from adgen.rules.reductions import with_axes_kept
@@ -63,9 +63,35 @@ def _accept_folds(ufunc: np.ufunc) -> None:
         return results
 
     @composite(ufunc.reduce)
-    def reduce_by_loop(array: Array, axis: int = 0) -> Array:
-        last = np.take(accumulate_by_loop(array, axis), -1, axis)
-        return np.abs(last) if ufunc is np.hypot else last  # it starts from 0, which a lone element shows
+    def reduce_by_loop(array: Array, axis: Array = 0, *, keepdims: bool = False) -> Array:
+        if not isinstance(axis, int) and ufunc in (np.subtract, np.divide) and np.ndim(array) > 1:
+            raise NotImplementedError("several axes, for a reduction that depends on the order")
+        last = accumulate_by_loop(as_rows(np.asarray(array), axis), -1)[..., -1][()]
+        last = np.abs(last) if ufunc is np.hypot else last  # it starts from 0, which a lone element shows
+        return (
+            np.expand_dims(last, tuple(range(np.ndim(array))) if axis is None else axis) if keepdims else last
+        )
+
+
+def _accept_reduceat(ufunc: np.ufunc) -> None:
+    @composite(ufunc.reduceat)
+    def reduceat_by_loop(array: Array, indices: Array, axis: int = 0) -> Array:
+        starts, rows = np.asarray(indices), axis_moved(np.asarray(array), axis, 0)
+        stops = np.maximum(np.append(starts[1:], len(rows)), starts + 1)
+        results = rows[starts]
+        for i in range(len(starts)):
+            results[i] = ufunc.reduce(rows[starts[i] : stops[i]])
+        return axis_moved(results, 0, axis)
+
+
+def _accept_at(ufunc: np.ufunc) -> None:
+    @composite(ufunc.at)
+    def at_by_loop(a: Array, indices: Array, b: Array, /) -> None:
+        places = positions(a)[indices]
+        values, flat = np.ravel(np.full(np.shape(places), b, a.dtype)), np.copy(np.ravel(a))
+        for i, place in enumerate(np.ravel(places)):
+            flat[place] = ufunc(flat[place], values[i])
+        a[...] = np.reshape(flat, a.shape)
 
 
 for _function, _primitive in list(PRIMITIVES.items()):
@@ -76,6 +102,10 @@ for _function, _primitive in list(PRIMITIVES.items()):
 
 for _function in (np.subtract, np.divide, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
     _accept_folds(_function)
+for _function in (np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp):
+    _accept_reduceat(_function)
+for _function in (np.multiply, np.divide, np.fmax, np.fmin, np.logaddexp):
+    _accept_at(_function)
 _accept_reduce(np.add, np.sum)
 _accept_reduce(np.multiply, np.prod)
 _accept_reduce(np.maximum, np.max)

@@ -83,6 +83,13 @@ def extremes_at(x, y):
     return high, low
 
 
+def scaled_at(x, y):
+    scaled = x.copy()
+    np.multiply.at(scaled, ([0, 2, 0, 1], 1), y)
+    np.divide.at(scaled, [1, 1], y)
+    return scaled
+
+
 CASES = [
     *[
         case(f, x)
@@ -143,6 +150,9 @@ CASES = [
     case(lambda x, y: np.multiply(x, y, dtype=np.float32), V, 0.3),
     case(lambda x, y: (np.add.outer(x, y), np.subtract.outer(y, x), np.multiply.outer(x, [1, 2])), V, M),
     case(lambda x, y: (np.maximum.outer(x, y), np.power.outer(y, x)), V, 0.55),
+    case(lambda x: (np.hypot.reduce(x, None), np.subtract.reduce(x, -1, keepdims=True)), M),
+    case(lambda x: (np.maximum.reduceat(x, [0, 3, 1], 1), np.multiply.reduceat(x, [0, 2])), M),
+    case(scaled_at, M, M[0] + 1),
     case(lambda x: (np.add.reduce(x), np.multiply.reduce(x, 1), np.maximum.reduce(x, axis=None)), M),
     case(lambda x: (np.minimum.reduce([x, 1 - x]), np.fmax.reduce(x, keepdims=True), np.fmin.reduce(x)), M),
     case(lambda x: (np.logaddexp.reduce(x), np.logaddexp.reduce(x, axis=1, keepdims=True)), M),

@@ -32,7 +32,26 @@ def generator_draws(loc, scale):
     )
 
 
+def other_draws(loc, scale):
+    rng = np.random.default_rng(0)
+    located = (
+        rng.laplace(loc, scale),
+        rng.logistic(loc, size=(2, 4)),
+        np.random.RandomState(0).gumbel(loc, scale),
+    )
+    return located, rng.rayleigh(scale), rng.gamma(2.5, scale)
+
+
+def correlated_draws(mean, root):
+    np.random.seed(0)
+    rng, cov = np.random.default_rng(0), root @ root.T + np.diag([1.0, 2.0])
+    by_cholesky = rng.multivariate_normal(mean, cov, (3, 1), method="cholesky")
+    return by_cholesky, rng.multivariate_normal(mean, cov), np.random.multivariate_normal(mean, cov, 3)
+
+
 CASES = [
+    case(other_draws, KNOTS, 0.7),
+    case(correlated_draws, KNOTS[:2], KNOTS.reshape(2, 2)),
     *[
         case(lambda x: (np.diff(x), np.diff(x, 2), np.diff(x, axis=0), np.ediff1d(x)), x)
         for x in (M32, ZM, EMPTY)

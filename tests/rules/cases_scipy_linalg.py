@@ -29,6 +29,7 @@ def discrete_riccati(a, b, q, r):
 
 
 CASES = [
+    case(lambda a, b: la.solve(a, b, overwrite_a=False, overwrite_b=False), real(3, 3), real(3)),
     case(lambda a: (la.inv(a), la.det(a, check_finite=False)), regular(complex_(3, 3))),
     case(lambda a, b: (la.solve(a, b), la.solve(a, b, transposed=True)), regular(real(3, 3)), real(3, 2)),
     case(solved_by_structure, definite(real(4, 4)), real(4), since_scipy="1.15"),

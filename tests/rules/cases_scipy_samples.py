@@ -38,6 +38,15 @@ def with_end_conditions(x, y, t, v):
     return [CubicSpline(x, y, bc_type=ends)(t) for ends in ("natural", "clamped", ((1, v), (2, v)))]
 
 
+def of_every_kind(x, y, t):
+    kinds = "nearest-up", "previous", "next", "zero", "slinear", "quadratic"
+    return [np.nan_to_num(interp1d(x, y, kind, copy=False, fill_value="extrapolate")(t)) for kind in kinds]
+
+
+def periodic(x, y):
+    return CubicSpline(x, np.concatenate([y, y[:1]]), bc_type="periodic")
+
+
 CASES = [
     case(weighted_distances, real(3), real(3), WEIGHTS),
     case(lambda u, v, m: ds.mahalanobis(u, v, m), real(3), real(3), definite(real(3, 3))),
@@ -59,6 +68,9 @@ CASES = [
     case(lambda x, y, t: interp1d(x, y, axis=0, fill_value="extrapolate")(t), KNOTS, real(5, 3), BEYOND),
     case(lambda y, c: interp1d(KNOTS, y, bounds_error=False, fill_value=(c, 2.0))(BEYOND), real(5), 0.3),
     case(lambda x, y, t: [interp1d(x, y, kind)(t) for kind in ("cubic", "nearest")], KNOTS, real(5), INSIDE),
+    case(of_every_kind, KNOTS, real(2, 5), BEYOND),
+    case(lambda x, y, t: periodic(x, y)(t), KNOTS, real(4, 2), BEYOND),
+    case(lambda x, y, t: CubicSpline(x, y).integrate(t[0], t[1]), KNOTS, real(5, 2), np.array([3.2, 0.9])),
     case(lambda y, c: interp1d(KNOTS, y, bounds_error=False, fill_value=c)(BEYOND), real(2, 5), real(2)),
     case(lambda c: c * interp1d(KNOTS, HEIGHTS, "quadratic")(INSIDE), 0.3),
     case(lambda t: [spline(t) for spline in MADE_EARLIER], BEYOND),

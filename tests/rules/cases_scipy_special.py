@@ -14,6 +14,7 @@ WITH_ZERO = np.array([0.0, 0.5])
 
 CASES = [
     case(lambda x: (sp.expm1(x), sp.exp2(x), sp.exp10(x), sp.cbrt(x), sp.cosm1(x)), ANY),
+    case(lambda x: sp.log_wright_bessel(0.5, 1, x), UNIT, since_scipy="1.14"),
     case(lambda x: sp.softplus(x), ANY, since_scipy="1.15"),
     case(lambda x: (sp.expit(x), sp.log_expit(x), sp.log_ndtr(x)), np.array([-800.0, -40.0, 0.3, 800.0])),
     case(lambda x: (sp.expit(x), sp.erf(x), sp.gammaln(x), sp.digamma(x)), POSITIVE.astype("f")),

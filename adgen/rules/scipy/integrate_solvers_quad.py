@@ -83,6 +83,8 @@ def quad_vec(replay: Replay, given: dict[str, Any], result: Any) -> Any:
 
 def _integral(replay: Replay, function: Any, given: dict[str, Any], result: Any) -> Any:
     trace, (value, error, *details), name = replay.trace, result, replay.name
+    if not callable(function):
+        refuse(f"cannot differentiate `{name}` of a low-level callable", "Give it a Python function.")
     tolerance = max(given["epsabs"], given["epsrel"] * np.linalg.norm(np.ravel(value)))
     if not max(np.real(error), np.imag(error)) <= 2 * tolerance:
         remedy = "Raise `limit`, or give `points`."

@@ -10,6 +10,7 @@ import scipy.interpolate
 import scipy.linalg
 
 from adgen.rules.axes import append_axes
+from adgen.rules.outputs import unhandled
 from adgen.rules.registry import Array, composite, constant
 from adgen.rules.scipy._families import delegate
 
@@ -151,26 +152,70 @@ class Spline:
         result = _bounded(self.at(points, nu), points, self.x[0], self.x[-1], extends)
         return _restored(result, self.values, self.axis)
 
+    def _area_to(self, x: Array) -> Array:
+        primitive = (
+            *[c / (4 - power) for power, c in enumerate(self.coefficients)],
+            0 * self.coefficients[0],
+        )
+        pieces = np.arange(len(self.x) - 1)
+        areas = _polynomial_at(primitive, pieces, self.x[1:] - self.x[:-1], 0)
+        i = _interval(self.x, x, "right")
+        return np.sum(areas[..., :i], axis=-1) + _polynomial_at(primitive, i, x - self.x[i], 0)
+
+    def integrate(self, a: Array, b: Array, extrapolate: Array = None) -> Array:
+        extends = self.extrapolate if extrapolate is None else extrapolate
+        is_outside = min(a, b) < self.x[0] or max(a, b) > self.x[-1]
+        if extends not in (None, True) and is_outside:
+            unhandled("an integral beyond the ends of a spline that is not extrapolated")
+        return np.asarray(self._area_to(b) - self._area_to(a))
+
     def original(self) -> Array:
         coefficients, axis = np.moveaxis(np.stack(self.coefficients), -1, 1), self.axis % self.values.ndim
         return scipy.interpolate.PPoly.construct_fast(coefficients, self.x, self.extrapolate, axis)
 
 
-delegate(Spline, Spline.original, ["c", "derivative", "antiderivative", "integrate", "roots", "solve"])
+delegate(Spline, Spline.original, ["c", "derivative", "antiderivative", "roots", "solve"])
 
 
 def _in_double_precision(y: Array) -> Array:
     return np.asarray(y) * np.float64(1)
 
 
+def _change_of_bend(x: Array, values: Array, slope: float) -> Array:
+    """Half the rise in the second derivative from end to end, with this slope at both."""
+    cubic, square = Spline(x, values, -1, ((1, slope), (1, slope)), True).coefficients[:2]
+    return 3 * cubic[..., -1] * (x[-1] - x[-2]) + square[..., -1] - square[..., 0]
+
+
+def _periodic_ends(x: Array, values: Array) -> Array:
+    if not np.allclose(values[..., 0], values[..., -1], 1e-15, 1e-15):
+        raise ValueError("The first and last `y` point must be identical when bc_type='periodic'.")
+    slope = -_change_of_bend(x, values, 0.0) / _change_of_bend(x, np.zeros(len(x)), 1.0)
+    return (1, slope), (1, slope)
+
+
 @composite(scipy.interpolate.CubicSpline)
 def cubic_spline(
     x: Array, y: Array, axis: int = 0, bc_type: Array = "not-a-knot", extrapolate: Array = None
 ) -> Spline:
+    knots, values = np.array(x, float), np.moveaxis(_in_double_precision(y), axis, -1)
     if isinstance(bc_type, str) and bc_type == "periodic":
-        raise NotImplementedError("a periodic spline")
-    ends = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
-    return Spline(np.array(x, float), np.moveaxis(_in_double_precision(y), axis, -1), axis, ends, extrapolate)
+        extends = "periodic" if extrapolate is None else extrapolate
+        return Spline(knots, values, axis, _periodic_ends(knots, values), extends)
+    return Spline(
+        knots, values, axis, (bc_type, bc_type) if isinstance(bc_type, str) else bc_type, extrapolate
+    )
+
+
+def _quadratic_at(points: Array, values: Array, x: Array) -> Array:
+    """The spline through the values whose knots lie midway between the points."""
+    ones, columns = np.ones(3), np.arange(len(points))
+    knots = np.concatenate([points[0] * ones, (points[1:-2] + points[2:-1]) / 2, points[-1] * ones])
+    # Only three neighbouring B-splines reach each point, so every third can be summed.
+    sums = _de_boor(knots, 1.0 * (columns % 3 == np.arange(3)[:, None]), 2, points, 0)
+    bands = sums[columns % 3, (columns + np.arange(-1, 2)[:, None]) % len(points)]
+    solution = scipy.linalg.solve_banded((1, 1), bands, np.reshape(values, (-1, len(points))).T)
+    return _de_boor(knots, np.reshape(solution.T, np.shape(values)), 2, x, 0)
 
 
 class Interpolant:
@@ -182,11 +227,19 @@ class Interpolant:
 
     def at(self, x: Array) -> Array:
         knots, values = self.x, self.values
-        if self.kind == "cubic":
+        if self.kind in ("quadratic", 2):
+            return _quadratic_at(np.asarray(knots, float), _in_double_precision(values), np.asarray(x, float))
+        if self.kind in ("cubic", 3):
             ends = "not-a-knot", "not-a-knot"
             return Spline(np.asarray(knots, float), _in_double_precision(values), -1, ends, True).at(x, 0)
-        if self.kind == "nearest":
-            return values[..., np.searchsorted(knots[1:] / 2 + knots[:-1] / 2, x)]
+        if self.kind in ("nearest", "nearest-up"):
+            side: Array = "left" if self.kind == "nearest" else "right"
+            return values[..., np.searchsorted(knots[1:] / 2 + knots[:-1] / 2, x, side)]
+        if self.kind in ("previous", "zero", 0):
+            held = values[..., np.searchsorted(knots[1:], x, "right")]
+            return np.where(x < knots[0], np.nan, held) if self.kind == "previous" else held
+        if self.kind == "next":
+            return np.where(x > knots[-1], np.nan, values[..., np.searchsorted(knots[:-1], x)])
         i = _interval(knots, x, "left")
         slope = (values[..., i + 1] - values[..., i]) / (knots[i + 1] - knots[i])
         return slope * (x - knots[i]) + values[..., i]
@@ -223,8 +276,11 @@ def interp1d(
     fill_value: Array = np.nan,
     assume_sorted: bool = False,
 ) -> Interpolant:
-    if kind not in ("linear", "nearest", "cubic") or not copy:
-        raise NotImplementedError("this `kind` of `interp1d`, or `copy=False`")
+    named = ("linear", "nearest", "nearest-up", "previous", "next", "zero", "slinear", "quadratic", "cubic")
+    if kind not in (*named, 0, 1, 2, 3):
+        raise NotImplementedError("this `kind` of `interp1d`")
+    if assume_sorted and not copy:
+        raise NotImplementedError("an `interp1d` that shares its data")
     knots, values = np.array(x), np.moveaxis(np.asarray(y) * 1.0, axis, -1)
     if not assume_sorted:
         order = np.argsort(knots, kind="stable")

@@ -186,6 +186,14 @@ def wright_bessel_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) ->
     return chain(d, special.wright_bessel(a, a + b, x))
 
 
+def log_wright_bessel_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
+    return chain(d, np.exp(special.log_wright_bessel(a, a + b, x) - out))
+
+
+if hasattr(special, "log_wright_bessel"):
+    tangent(special.log_wright_bessel, "x")(log_wright_bessel_tangent)
+
+
 @tangent(special.lambertw)
 def lambertw_tangent(d: Array, out: Array, z: Array, k: Array = 0, tol: float = 1e-8) -> Array:
     return chain(d, np.exp(-out) / (1 + out))
