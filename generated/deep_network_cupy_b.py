@@ -132,11 +132,13 @@ def to_device(x):
 
 def copy_like(x_b, x):
     """A copy of a derivative, with the containers and dtypes of `x`."""
+    if isinstance(x, (cp.ndarray, np.ndarray)):
+        return device_array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
-    return device_array(x_b, x.dtype) if isinstance(x, (cp.ndarray, np.ndarray)) else device_array(x_b, cp.result_type(x))[()]
+    return device_array(x_b, cp.result_type(x))[()]
 
 
 def holds_device_array(x):
@@ -157,9 +159,10 @@ def outline(x):
 
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, float) and isinstance(seed, float):
+    if isinstance(seed, float) and isinstance(x, (float, cp.floating)):
         return type(x)(seed)
-    if type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+    is_alike = type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype
+    if is_alike and x.dtype.kind == "f":
         return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
@@ -180,11 +183,17 @@ def check_seed(seed, x):
 
 def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    if isinstance(x_b, float) and isinstance(x, float):
+        return x_b
     shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
+    if shape == own[1:]:
+        return x_b.sum(0)
+    if shape == (*own[:-1], 1) and own:
+        return x_b.sum(-1, keepdims=True)
     if len(own) < len(shape) or 1 in own:
         x_b = cp.broadcast_to(cp.asarray(x_b), cp.broadcast_shapes(own, shape))
     extra = x_b.ndim - len(shape)
@@ -196,6 +205,8 @@ def zeros_for(x):
     """Room for the derivative of `x`. A list becomes an array of objects, whose slices are views."""
     if type(x) in (cp.ndarray, np.ndarray) and x.dtype.kind == "f":
         return cp.zeros(x.shape, x.dtype)
+    if isinstance(x, float):
+        return cp.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
     if isinstance(x, list | tuple):

@@ -62,9 +62,10 @@ def to_device(x):
 
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, float) and isinstance(seed, float):
+    if isinstance(seed, float) and isinstance(x, (float, cp.floating)):
         return type(x)(seed)
-    if type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+    is_alike = type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype
+    if is_alike and x.dtype.kind == "f":
         return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
@@ -85,11 +86,17 @@ def check_seed(seed, x):
 
 def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    if isinstance(x_b, float) and isinstance(x, float):
+        return x_b
     shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
+    if shape == own[1:]:
+        return x_b.sum(0)
+    if shape == (*own[:-1], 1) and own:
+        return x_b.sum(-1, keepdims=True)
     if len(own) < len(shape) or 1 in own:
         x_b = cp.broadcast_to(cp.asarray(x_b), cp.broadcast_shapes(own, shape))
     extra = x_b.ndim - len(shape)

@@ -82,6 +82,8 @@ def are_floats(*values):
 
 def fits(x, pattern, dtypes="biuf"):
     """Whether `x` is what the code assumes: `...` is a number or an array, `[p]` a sequence of `p`."""
+    if type(x) is np.ndarray:
+        return x.dtype.kind in dtypes
     if type(x) in (list, tuple):
         return isinstance(pattern, list) and all(fits(item, pattern[0], dtypes) for item in x)
     if type(x) is dict:
@@ -91,11 +93,13 @@ def fits(x, pattern, dtypes="biuf"):
 
 def copy_like(x_b, x):
     """A copy of a derivative, with the containers and dtypes of `x`."""
+    if isinstance(x, np.ndarray):
+        return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.array(x_b, np.result_type(x))[()]
+    return np.array(x_b, np.result_type(x))[()]
 
 
 def outline(x):
@@ -107,9 +111,10 @@ def outline(x):
 
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, float) and isinstance(seed, float):
+    if isinstance(seed, float) and isinstance(x, (float, np.floating)):
         return type(x)(seed)
-    if type(x) is type(seed) is np.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+    is_alike = type(x) is type(seed) is np.ndarray and seed.shape == x.shape and seed.dtype == x.dtype
+    if is_alike and x.dtype.kind == "f":
         return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
@@ -132,6 +137,8 @@ def zeros_for(x):
     """Room for the derivative of `x`. A list becomes an array of objects, whose slices are views."""
     if type(x) is np.ndarray and x.dtype.kind == "f":
         return np.zeros(x.shape, x.dtype)
+    if isinstance(x, float):
+        return np.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
     if isinstance(x, list | tuple):
@@ -144,11 +151,17 @@ def zeros_for(x):
 
 def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    if isinstance(x_b, float) and isinstance(x, float):
+        return x_b
     shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
+    if shape == own[1:]:
+        return x_b.sum(0)
+    if shape == (*own[:-1], 1) and own:
+        return x_b.sum(-1, keepdims=True)
     if len(own) < len(shape) or 1 in own:
         x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
     extra = x_b.ndim - len(shape)

@@ -51,11 +51,13 @@ def are_plain(*values):
 
 def copy_like(x_b, x):
     """A copy of a derivative, with the containers and dtypes of `x`."""
+    if isinstance(x, np.ndarray):
+        return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
     if isinstance(x, list | tuple):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, x.dtype) if isinstance(x, np.ndarray) else np.array(x_b, np.result_type(x))[()]
+    return np.array(x_b, np.result_type(x))[()]
 
 
 def spread(value, x):
@@ -65,9 +67,10 @@ def spread(value, x):
 
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, float) and isinstance(seed, float):
+    if isinstance(seed, float) and isinstance(x, (float, np.floating)):
         return type(x)(seed)
-    if type(x) is type(seed) is np.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+    is_alike = type(x) is type(seed) is np.ndarray and seed.shape == x.shape and seed.dtype == x.dtype
+    if is_alike and x.dtype.kind == "f":
         return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}

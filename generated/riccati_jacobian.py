@@ -151,11 +151,17 @@ def as_columns(derivative):
 
 def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    if isinstance(x_b, float) and isinstance(x, float):
+        return x_b
     shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
         return x_b.sum()
+    if shape == own[1:]:
+        return x_b.sum(0)
+    if shape == (*own[:-1], 1) and own:
+        return x_b.sum(-1, keepdims=True)
     if len(own) < len(shape) or 1 in own:
         x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
     extra = x_b.ndim - len(shape)

@@ -65,9 +65,10 @@ def to_device(x):
 
 def check_seed(seed, x):
     """The seed in the dtype of the value that it belongs to, whose shape it must have."""
-    if isinstance(x, float) and isinstance(seed, float):
+    if isinstance(seed, float) and isinstance(x, (float, cp.floating)):
         return type(x)(seed)
-    if type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype == float:
+    is_alike = type(x) is type(seed) is cp.ndarray and seed.shape == x.shape and seed.dtype == x.dtype
+    if is_alike and x.dtype.kind == "f":
         return seed
     if isinstance(x, dict):
         return {key: check_seed(seed[key], item) for key, item in x.items()}
