@@ -14,7 +14,7 @@ import numpy as np
 from adgen.analysis.traits import is_inexact
 from adgen.errors import NoRule, NotStatic
 from adgen.frontend.lowering import Lowering
-from adgen.ir.nodes import Alias, Callee, Namesake, Op, Operand, Var, made_by, type_of
+from adgen.ir.nodes import Alias, Callee, Namesake, Op, Operand, Var, is_number, made_by, type_of
 from adgen.ir.types import Kind, Type, fills, stretches
 from adgen.runtime import helpers
 
@@ -38,10 +38,6 @@ def split_sign(derivative: Operand) -> tuple[Operand, bool]:
     """A derivative without its outer minus sign, and whether it had one."""
     op = _derived(derivative, operator.neg)
     return (op.args[0], True) if op else (derivative, False)
-
-
-def _is(operand: Operand, number: int) -> bool:
-    return type(operand) in (int, float) and operand == number
 
 
 def _is_constant(operand: Operand) -> bool:
@@ -112,10 +108,10 @@ class Algebra:
 
     def times(self, derivative: Operand, partial: Operand) -> Operand:
         if op := _derived(partial, operator.pow):
-            partial = op.args[0] if _is(op.args[1], 1) else partial
+            partial = op.args[0] if is_number(op.args[1], 1) else partial
         if (signed := self._signed_product(derivative, partial)) is not None:
             return signed
-        if _is(partial, 1) or _is(partial, -1):
+        if is_number(partial, 1) or is_number(partial, -1):
             return derivative if partial == 1 else self.negate(derivative)
         if not isinstance(derivative, Var) and not isinstance(partial, Var):
             return derivative * partial
@@ -129,7 +125,7 @@ class Algebra:
         op = _derived(partial, operator.mul, helpers.chain)
         if op and type_of(op.args[0]).is_scalar and _is_smaller(type_of(derivative), op.out.type):
             return self.times(self.times(derivative, op.args[0]), op.args[1])
-        if (_is(derivative, 1) or _is(derivative, -1)) and type_of(partial).has_dtype("fc"):
+        if (is_number(derivative, 1) or is_number(derivative, -1)) and type_of(partial).has_dtype("fc"):
             return partial if derivative == 1 else self.negate(partial)
         if not isinstance(partial, Var) or (type_of(partial).is_scalar and not type_of(derivative).is_scalar):
             return self.emit(helpers.chain, partial, derivative)
@@ -171,7 +167,11 @@ class Algebra:
             are_scalars = all(
                 type_of(x).is_scalar and (_is_constant(x) or is_inexact(x)) for x in (scale, partial)
             )
-            if constants and are_scalars and not (_is(partial, 1) or _derived(partial, operator.truediv)):
+            if (
+                constants
+                and are_scalars
+                and not (is_number(partial, 1) or _derived(partial, operator.truediv))
+            ):
                 factor = self.times(partial, scale) if _is_constant(scale) else self.times(scale, partial)
                 return self.emit(helpers.chain, factor, array)
         return self.times(derivative, partial)

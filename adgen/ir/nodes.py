@@ -201,6 +201,10 @@ def type_of(operand: Operand) -> Type:
     return type_of_constant(operand)
 
 
+def is_number(operand: Operand, number: float) -> bool:
+    return type(operand) in (int, float) and operand == number
+
+
 def made_by(operand: Operand, *functions: Callee) -> Op | None:
     """The operation that defines an operand, if it calls one of these functions."""
     op = operand.op if isinstance(operand, Var) else None

@@ -5,70 +5,87 @@ y = np.sin(x)      y = np.sin(x)
 return y           return y
 """
 
+import itertools
 from collections import defaultdict
 
 from adgen.analysis import traits
-from adgen.analysis.aliasing import Partition
+from adgen.analysis.aliasing import Partition, holds_memory
 from adgen.analysis.tapes import TAPING, tapes_in
-from adgen.ir.nodes import Alias, Block, Function, If, Loop, Node, Op, Var, all_blocks, edges, variables
+from adgen.ir.nodes import Alias, Block, Function, If, Loop, Node, Op, all_blocks, edges, variables
+
+
+class _Needs:
+    """What each node and variable cannot do without."""
+
+    def __init__(self, body: Block) -> None:
+        self.needs: defaultdict[object, list[object]] = defaultdict(list)
+        self.groups = Partition()  # of variables that may share memory
+        self.stores: list[Op] = []
+        self.roots: list[object] = [*variables(body.results), *body.params]
+        self._visit(body, None)
+        self.tapes = tapes_in(body).values()
+        for ends in self.tapes:
+            self.needs[ends.pop].append(ends.push)
+            for pushed, popped in ends.slots():
+                self.needs[popped].append(pushed)
+
+    def _visit(self, block: Block, parent: Node | None) -> None:
+        for node in block.nodes:
+            self.needs[node].append(parent)
+            for out in node.outs:
+                self.needs[out].append(node)
+            if not isinstance(node, Op):
+                self._control(node)
+            elif node.function in TAPING:
+                self.needs[node].append(node.args[0])
+            else:
+                self._operation(node)
+
+    def _operation(self, op: Op) -> None:
+        operands = op.operands()
+        self.needs[op] += operands
+        if op.function in traits.STORES:
+            self.stores.append(op)
+            if not op.context.derivative:  # it may raise
+                self.roots.append(op)
+        elif traits.has_effect(op) or op.function in traits.IN_PLACE or traits.may_raise(op):
+            self.roots.append(op)
+        if op.alias is not Alias.FRESH:
+            for var, out in itertools.product(filter(holds_memory, operands), op.outs):
+                self.groups.join(var, out)
+
+    def _control(self, node: If | Loop) -> None:
+        self.needs[node] += variables(node.condition if isinstance(node, If) else (node.bounds, node.running))
+        for source, destination in edges(node):
+            self.needs[destination] += [node, *variables(source)]
+            if holds_memory(source):
+                self.groups.join(source, destination)
+        for inner in node.blocks():
+            self._visit(inner, node)
+
+    def live(self) -> set[object]:
+        writes: defaultdict[object, list[Op]] = defaultdict(list)
+        for store in self.stores:
+            writes[self.groups.find(store.args[0])].append(store)
+        live, pending = set(self.roots), list(self.roots)
+        while pending:
+            item = pending.pop()
+            for needed in self.needs.get(item, []) + writes.pop(self.groups.find(item), []):
+                if needed not in live:
+                    live.add(needed)
+                    pending.append(needed)
+        return live
 
 
 def remove_dead_code(function: Function) -> None:
-    needs: defaultdict[object, list[object]] = defaultdict(list)
-    groups = Partition()
-    stores: list[Op] = []
-    roots: list[object] = [*variables(function.body.results), *function.body.params]
-
-    def visit(block: Block, parent: Node | None) -> None:
-        for node in block.nodes:
-            needs[node].append(parent)
-            for out in node.outs:
-                needs[out].append(node)
-            if isinstance(node, Op) and node.function in TAPING:
-                needs[node].append(node.args[0])
-            elif isinstance(node, Op):
-                needs[node] += node.operands()
-                if node.function in traits.STORES:
-                    stores.append(node)
-                elif traits.has_effect(node) or node.function in traits.IN_PLACE or traits.may_raise(node):
-                    roots.append(node)
-                if node.alias is not Alias.FRESH:
-                    for var in node.operands():
-                        for out in () if var.type.is_scalar else node.outs:
-                            groups.join(var, out)
-            if isinstance(node, Op):
-                continue
-            needs[node] += variables(node.condition if isinstance(node, If) else (node.bounds, node.running))
-            for source, destination in edges(node):
-                needs[destination] += [node, *variables(source)]
-                if isinstance(source, Var) and not source.type.is_scalar:
-                    groups.join(source, destination)
-            for inner in node.blocks():
-                visit(inner, node)
-
-    visit(function.body, None)
-    tapes = tapes_in(function.body).values()
-    for ends in tapes:
-        needs[ends.pop].append(ends.push)
-        for pushed, popped in ends.slots():
-            needs[popped].append(pushed)
-    writes: defaultdict[object, list[Op]] = defaultdict(list)
-    for store in stores:
-        writes[groups.find(store.args[0])].append(store)
-    roots += [store for store in stores if not store.context.derivative]  # a store may raise
-    live = set(roots)
-    while roots:
-        item = roots.pop()
-        for needed in needs.get(item, []) + writes.pop(groups.find(item), []):
-            if needed not in live:
-                live.add(needed)
-                roots.append(needed)
+    needs = _Needs(function.body)
+    live = needs.live()
     for block in all_blocks(function.body):
         block.nodes = [node for node in block.nodes if node in live]
         for node in block.nodes:
             if not isinstance(node, Op):
                 _prune(node, live)
-    for ends in tapes:
+    for ends in needs.tapes:
         slots = [slot for slot in ends.slots() if slot[1] in live]
         ends.push.args = (ends.push.args[0], *(pushed for pushed, _ in slots))
         ends.pop.outs = [popped for _, popped in slots]

@@ -23,6 +23,7 @@ from adgen.ir.nodes import (
     Op,
     Operand,
     Var,
+    is_number,
     substitute,
     substitute_operands,
     type_of,
@@ -127,10 +128,6 @@ def _respell(op: Op) -> None:
         op.kwargs = {name: value for name, value in op.kwargs.items() if name != "keepdims"}
 
 
-def _is_number(operand: Operand, number: int) -> bool:
-    return type(operand) in (int, float) and operand == number
-
-
 def _transposed_array(op: Op | None) -> Operand:
     is_plain = op and op.function is np.transpose and len(op.args) == 1 and not op.kwargs
     return op.args[0] if op and is_plain and type_of(op.args[0]).is_array else None
@@ -142,9 +139,9 @@ def _stand_in(op: Op) -> Operand:
     if function in _FOLDED and all(type(arg) in (int, float) for arg in args):
         return function(*args)
     if function is helpers.chain:
-        others = [arg for arg in args if not _is_number(arg, 1)]
+        others = [arg for arg in args if not is_number(arg, 1)]
         return others[0] if len(others) == 1 and type_of(others[0]).same_dtype(result) else None
-    if function is operator.pow and _is_number(args[1], 1):
+    if function is operator.pow and is_number(args[1], 1):
         return args[0]
     if function is helpers.spread and fills(type_of(args[0]).shape, result.shape):
         return args[0] if type_of(args[0]).same_dtype(result) else None
