@@ -49,9 +49,9 @@ def check_keywords(dotted, args, kwargs):
         raise TypeError(f"{names.counterpart(dotted)}() missing required argument {required[0]!r}")
 
 
-def run(function, args, kwargs):
+def run(function, args, kwargs, launches=1):
     """Calls with the host arrays behind the device arrays, and puts the results on the device."""
-    DEVICE.launches += 1
+    DEVICE.launches += launches
     inputs = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, ndarray)]
 
     def wrap(result):
@@ -71,7 +71,7 @@ def call(dotted, function, args, kwargs):
     if dotted in UPLOAD:
         return _upload(function, *args, **kwargs)
     if dotted in INSPECT:
-        return run(function, args, kwargs)
+        return run(function, args, kwargs, launches=0)
     _check_operands(dotted, args, kwargs)
     if _waits(dotted, args, kwargs):
         DEVICE.wait(dotted)

@@ -11,7 +11,7 @@ class Device:
     def reset(self):
         self.wait_reasons = []
         self.uploads = 0
-        self.launches = 0  # calls of a CuPy function or of a kernel
+        self.launches = 0  # calls of a kernel, or of a CuPy function that reads more than shapes and dtypes
 
     @property
     def waits(self):

@@ -106,6 +106,7 @@ class CupyPrinter(FunctionPrinter):
     def _prologue(self) -> list[str]:
         """Inputs that may be NumPy arrays, such as globals, are moved to the device."""
         lines, arguments = super()._prologue(), []
+        positions = {line.partition(" = ")[0]: position for position, line in enumerate(lines)}
         seeds = {op.args[0] for op in all_ops(self.function.body) if op.function is helpers.check_seed}
         for var, path in self.function.paths.items():
             if not self.folding.uses[var] or self._placement.is_on_host(var) or var in seeds:
@@ -113,14 +114,15 @@ class CupyPrinter(FunctionPrinter):
             name = self.names[var]
             if not _can_be_held(var.type):
                 raise NotStatic(f"CuPy cannot hold `{var.name or path}`, of {var.type.dtype}", REMEDY)
+            source = lines[positions[name]].partition(" = ")[2] if name in positions else name
             if var in self._written:
-                moved = f"{self.reference(device.require_device)}({path}, {string(var.name or path)})"
+                moved = f"{self.reference(device.require_device)}({source}, {string(var.name or path)})"
             else:
-                moved = f"{self.reference(device.to_device)}({path})"
-            if name == path:
+                moved = f"{self.reference(device.to_device)}({source})"
+            if name in positions:
+                lines[positions[name]] = f"{name} = {moved}"
+            else:
                 arguments.append(f"{name} = {moved}")
-            else:
-                lines[lines.index(f"{name} = {path}")] = f"{name} = {moved}"
         return arguments + lines
 
     def statement(self, node: Node, errstate: Errstate) -> list[str]:
