@@ -15,8 +15,8 @@ from typing import Any
 
 from adgen.backends.line_map import lead_back
 from adgen.errors import DifferentiationError, NotStatic
-from adgen.frontend.builtins import BUILTINS
 from adgen.frontend.growing import EMPTY_LIST
+from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.inputs import LiveInputs, is_device_array
 from adgen.frontend.source import undecorated
 from adgen.frontend.values import Staged

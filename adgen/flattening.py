@@ -1,6 +1,5 @@
 """Nested parameters as the one real vector that SciPy's optimisers take."""
 
-import copy
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -14,29 +13,17 @@ from adgen.structures import integers_as_floats, is_float, leaves, map_tree
 Vector = NDArray[np.float64]
 
 
-def _is_sparse(leaf: Any) -> bool:
-    return type(leaf).__module__.startswith("scipy.sparse")
-
-
-def _moves(leaf: Any) -> bool:
-    return is_float(leaf.data if _is_sparse(leaf) else leaf)
-
-
 def on_host(leaf: Any) -> Any:
     return leaf.get() if is_device_array(leaf) else leaf
 
 
 def _entries(leaf: Any) -> Vector:
     """A complex number takes two places: its real part, then its imaginary part."""
-    values = np.ravel(leaf.data if _is_sparse(leaf) else on_host(leaf))
+    values = np.ravel(on_host(leaf))
     return values.astype(complex).view(float) if values.dtype.kind == "c" else values.astype(float)
 
 
 def _refilled(leaf: Any, entries: Vector) -> Any:
-    if _is_sparse(leaf):
-        twin = copy.deepcopy(leaf)
-        twin.data = _refilled(leaf.data, entries)
-        return twin
     values = entries.view(complex) if np.iscomplexobj(leaf) else entries
     values = values.astype(np.result_type(leaf)).reshape(np.shape(leaf))
     if is_device_array(leaf):
@@ -50,7 +37,7 @@ def float_leaves(tree: Any) -> list[tuple[tuple[Any, ...], Any]]:
     """The leaves that a gradient has, each with the keys that lead to it."""
     found: list[tuple[tuple[Any, ...], Any]] = []
     map_tree(lambda leaf, route: found.append((route, leaf)), tree, {})
-    return [(route, leaf) for route, leaf in found if _moves(leaf)]
+    return [(route, leaf) for route, leaf in found if is_float(leaf)]
 
 
 def to_vector(parts: list[Any]) -> Vector:
@@ -63,7 +50,7 @@ def flatten(tree: Any) -> tuple[Vector, Callable[[ArrayLike], Any]]:
     A gradient flattens in the same order as its argument. Other leaves are carried over unchanged.
     The vector is on the host, and CuPy arrays go back to the device.
     """
-    if not any(map(_moves, leaves(tree))):
+    if not any(map(is_float, leaves(tree))):
         tree = integers_as_floats(tree, "tree")
     template = map_tree(lambda leaf, _: leaf, tree, {})
     pieces = [_entries(leaf) for _, leaf in float_leaves(template)]
@@ -74,6 +61,8 @@ def flatten(tree: Any) -> tuple[Vector, Callable[[ArrayLike], Any]]:
         if entries.shape != (ends[-1],):
             raise ValueError(f"expected a vector of length {ends[-1]}, not one of shape {entries.shape}")
         parts = iter(np.split(entries, ends[:-1]))
-        return map_tree(lambda leaf, _: _refilled(leaf, next(parts)) if _moves(leaf) else leaf, template, {})
+        return map_tree(
+            lambda leaf, _: _refilled(leaf, next(parts)) if is_float(leaf) else leaf, template, {}
+        )
 
     return np.concatenate(pieces), unflatten

@@ -15,7 +15,7 @@ from adgen.composing import drivers
 from adgen.composing.batches import batch_of
 from adgen.composing.calls import lower_call, staged, stand_in
 from adgen.errors import DifferentiationError
-from adgen.frontend.builtins import BUILTINS
+from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.values import Value
 from adgen.ir import intrinsics

@@ -4,6 +4,7 @@ import inspect
 import statistics
 from functools import partial
 
+import numpy as np
 import wide
 import workloads
 from common import generated_adjoint, inputs, print_ratios, seconds
@@ -42,6 +43,23 @@ def dispatch(name):
     return seconds(partial(gradient, *args))[0]
 
 
+def swings(p, u, steps):
+    """A time loop that keeps its states in a list."""
+    states = [u]
+    for _ in range(steps):
+        u = u + 0.01 * np.array([u[1], -p[0] * np.sin(u[0]) - p[1] * u[1]])
+        states.append(u)
+    return np.sum(np.array(states) ** 2)
+
+
+def growing_list():
+    """The times of its gradient in the static and the general form, over that of the function."""
+    args = np.array([9.8, 0.1]), np.array([1.0, 0.0]), 1000
+    gradients = [adgen.value_and_grad(swings, form=form) for form in ("static", "general")]
+    plain, static, general = seconds(*(partial(each, *args) for each in (swings, *gradients)))
+    return static / plain, general / plain
+
+
 def main():
     for module in (workloads, wide):
         title = f"Ratios of times on the small rows of `{module.__name__}.py`:"
@@ -51,6 +69,8 @@ def main():
         f"\nCalling a derivative, beyond its generated code: "
         f"median {statistics.median(times):.1f} µs, worst {max(times):.1f} µs"
     )
+    static, general = growing_list()
+    print(f"A growing list, over the plain function: static form {static:.1f}, general form {general:.0f}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from adgen.composing.emitting import emit_for
 from adgen.composing.hoisting import take_invariants
 from adgen.composing.linearising import for_each_block, linearised
 from adgen.composing.nesting import Inner, own_inputs
-from adgen.frontend.builtins import BUILTINS
+from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.operations import is_constant
 from adgen.frontend.values import Cell, ListValue, ObjectValue, Staged, Value

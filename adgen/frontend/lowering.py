@@ -14,11 +14,12 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.probing import probe
 from adgen.errors import NoRule, NotStatic
-from adgen.frontend import syntax
+from adgen.frontend import builtins, queries, syntax  # noqa: F401 - the first two register their handlers
 from adgen.frontend.builder import Builder
-from adgen.frontend.builtins import BUILTINS, call_container_method
+from adgen.frontend.containers import call_container_method
 from adgen.frontend.expressions import Frame, give_name
 from adgen.frontend.growing import growth_of
+from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.operations import is_constant, items_of
 from adgen.frontend.stacking import call_on_grown
@@ -61,9 +62,7 @@ def _is_complex_number(value: Value) -> bool:
 
 
 class Lowering(Statements):
-    reached: Collection[
-        object
-    ] = ()  # calls of composites that turned out to be active, though they did not seem so
+    reached: Collection[object] = ()  # calls of composites that turned out to be active after all
     order = 0  # how many derivatives will be taken of the code that is being lowered
     inlines_composites = False  # whatever their operands seem to depend on
     fuses = False  # whether the backend fuses loops, which makes cheap arithmetic nearly free
@@ -214,6 +213,8 @@ class Lowering(Statements):
         outer, self._stack = self._stack, (*self._stack, function.node)
         try:
             with self.within(frame):
+                if self.internal and isinstance(function.node, ast.Lambda):  # as most partials are
+                    return self.evaluate(function.node.body)
                 self.execute([*summary.body, _IMPLICIT_RETURN])
                 return self.read(frame.result)
         finally:

@@ -22,7 +22,7 @@ from adgen.rules.registry import CONSTANTS, PRIMITIVES
 _CONSTANT = (int, float, complex, str, bytes, type(None), type(...), range, np.generic, np.dtype, enum.Enum)
 _FIXED = (*_CONSTANT, type, ModuleType, np.ufunc, BuiltinFunctionType, FunctionType, frozenset)
 _TAKES_SEQUENCES = (np.array, np.asarray, np.asanyarray, np.concatenate, np.stack)
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
+MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 
 
 def is_constant(value: Value) -> bool:
@@ -216,7 +216,7 @@ class Operations(State):
     def _overloaded(self, name: str, a: Value, b: Value) -> Value:
         method, operand = self.special_method(a, f"__{name}__"), b
         if method is None and is_number(a) and type_of(a).kind is Kind.PYTHON:
-            method, operand = self.special_method(b, f"__{_MIRRORED.get(name, 'r' + name)}__"), a
+            method, operand = self.special_method(b, f"__{MIRRORED.get(name, 'r' + name)}__"), a
         overridden = all(isinstance(x, ObjectValue) for x in (a, b)) and a.cls in b.cls.__mro__[1:]
         if method is None or overridden or (result := self.call(method, [operand], {})) is NotImplemented:
             self.refuse("this operator is resolved only at run time")

@@ -27,11 +27,8 @@ class Partial:
     """The user's function, as a driver calls it in the general form."""
 
     def __init__(self, derivative: Derivative, named: dict[str, Any]) -> None:
-        self.function, self.parameters, self.request = (
-            derivative.function,
-            derivative.parameters,
-            derivative.request,
-        )
+        self.function, self.parameters = derivative.function, derivative.parameters
+        self.request = derivative.request
         self.others = with_chosen(named, self.request, [None] * len(self.request.wrt_names))
 
     def __call__(self, x: Any) -> tuple[Any, Any]:

@@ -133,9 +133,8 @@ def attach(
     **options: Any,
 ) -> Any:
     """`attach_all` for one value."""
-    return attach_all(trace, [value], operands, lambda *tangents: [forward(*tangents)], backward, **options)[
-        0
-    ]
+    (result,) = attach_all(trace, [value], operands, lambda *moves: [forward(*moves)], backward, **options)
+    return result
 
 
 def combination(

@@ -124,12 +124,9 @@ class Flat:
         self.trace, self.base, self.index = trace, base, 0
 
     def _index(self, flat: Any) -> Any:
-        return np.unravel_index(
-            flat % self.base.size
-            if type(flat) is int and -self.base.size <= flat < self.base.size
-            else np.arange(self.base.size)[flat],
-            self.base.shape,
-        )
+        size = self.base.size
+        is_one = type(flat) is int and -size <= flat < size
+        return np.unravel_index(flat % size if is_one else np.arange(size)[flat], self.base.shape)
 
     def __len__(self) -> int:
         return int(self.base.size)

@@ -17,9 +17,10 @@ from adgen.errors import DifferentiationError
 from adgen.general.arrays import fault_here
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import combination, detached
+from adgen.general.marking import Inputs, marking
 from adgen.general.modes import Adopt, Backward, frozen
 from adgen.general.playback import Entry, Playback, Read, Stepped, Stored
-from adgen.general.run import Inputs, check_known, marking
+from adgen.general.run import check_known
 from adgen.general.shadows import Region, Shadow, region_of
 from adgen.general.steps import Step
 from adgen.general.surroundings import Surroundings
@@ -115,11 +116,7 @@ def record_alone(f: Callable[[Any], Any], x: Any) -> tuple[Any, Any, Playback]:
     trace.root = getattr(f, "function", None)
     value, extras, places, inputs = run_marked(trace, f, x)
     playback = Playback(recording.entries, _paired(places, wrt), _places_of(trace, value), None)
-    return (
-        tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value),
-        extras,
-        playback,
-    )
+    return inputs.restored(value), extras, playback
 
 
 def _paired(places: list[Shadow | None], values: list[Any]) -> list[tuple[Shadow | None, Any]]:

@@ -17,6 +17,7 @@ import numpy as np
 from adgen.errors import NotStatic
 from adgen.frontend.expressions import OPERATOR_NAMES
 from adgen.frontend.inputs import cached_by_class
+from adgen.frontend.operations import MIRRORED
 from adgen.general.arrays import ArrayTrace, fault_here, is_installed, reachable
 from adgen.general.instrument import HOOK, Pattern
 from adgen.general.proxies import Compared, Context, Fields, Flat, Implicit, Items
@@ -29,7 +30,6 @@ OPERATORS: dict[str, Any] = {name: getattr(operator, f"__{name}__") for name in 
 OPERATORS["abs"] = abs
 _NUMBERS = {*SCALARS, np.ndarray}
 _CONTAINERS = {list, tuple, dict, str, bytes, set, frozenset, range, type(None)}
-_MIRRORED = {"lt": "gt", "gt": "lt", "le": "ge", "ge": "le", "eq": "eq", "ne": "ne"}
 _IMPLICIT = {"__lt__", "__gt__", "__le__", "__ge__", "__eq__", "__hash__", "__bool__", "__len__"}
 _IMPLICIT |= {"__repr__", "__str__", "__format__", "__int__", "__index__", "__round__", "__iter__"}
 _ABSENT: Any = object()
@@ -174,7 +174,7 @@ class Trace(ArrayTrace):
 
     def compare(self, name: str, a: Any, b: Any) -> Any:
         if type(a) not in _NUMBERS or type(b) not in _NUMBERS:
-            if (result := self._overloaded(name, _MIRRORED[name], a, b)) is not NotImplemented:
+            if (result := self._overloaded(name, MIRRORED[name], a, b)) is not NotImplemented:
                 return result
             if isinstance(a, list | tuple | dict):
                 return self.implicitly(OPERATORS[name], a, b)
@@ -193,7 +193,7 @@ class Trace(ArrayTrace):
             backward = None  # NumPy broadcasts over such an object instead of deferring to it
         attempts = [
             (forward, a, b),
-            (backward if type(a) is not type(b) or name in _MIRRORED else None, b, a),
+            (backward if type(a) is not type(b) or name in MIRRORED else None, b, a),
         ]
         if (
             backward

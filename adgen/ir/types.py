@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from adgen.structs import struct
+
 
 class Kind(enum.Flag):
     """The set of things that a value may be."""
@@ -20,6 +22,9 @@ class Kind(enum.Flag):
     SCALAR = PYTHON | NUMPY
     NUMERIC = SCALAR | ARRAY
     ANY = NUMERIC | OTHER
+
+
+_SCALAR_KINDS = (Kind.PYTHON, Kind.NUMPY, Kind.SCALAR)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ def unknown_shape() -> Shape:
     return frozenset([object()])
 
 
-@dataclass(frozen=True, eq=False)
+@struct
 class Type:
     kind: Kind = Kind.ANY
     dtype: np.dtype[Any] | None = None
@@ -69,7 +74,7 @@ class Type:
 
     @property
     def is_scalar(self) -> bool:
-        return self.kind in Kind.SCALAR
+        return self.kind in _SCALAR_KINDS
 
     @property
     def is_array(self) -> bool:

@@ -33,8 +33,7 @@ class DeviceTrace(DeviceRuleTrace):
         outlines = [self._outline(self.helpers.to_device(leaf)) for leaf in leaves_of(x)]
         results = [(trace.shadows.find(leaf), self._outline(leaf)) for leaf in leaves_of(value)]
         replay = Replay(recording, list(zip(shadows, outlines, strict=True)), results, self.scalars)
-        restored = tuple(map(inputs.original, value)) if type(value) is tuple else inputs.original(value)
-        return restored, extras, replay.forward, replay.backward
+        return inputs.restored(value), extras, replay.forward, replay.backward
 
     def _outline(self, x: Any) -> Any:
         outline = self.helpers.outline(x)
