@@ -156,7 +156,7 @@ class Derivative:
         try:
             result = found.run(*everything)
         except Exception as error:
-            if found.can_restart and self._form is None and _met_empty_list(error):
+            if found.can_run_again and self._form is None and _met_empty_list(error):
                 return self.deliver(self._run_general(values, everything[len(values) :]))
             lead_back(error, found.run.__code__.co_filename, found.source, found.line_map)
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)

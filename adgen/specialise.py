@@ -50,7 +50,7 @@ class Specialisation:
     line_map: LineMap = field(default_factory=LineMap)  # of `source`
     facts: Facts = field(default_factory=dict)
     derived: Derived | None = None  # if the request asks to keep it
-    can_restart: bool = False  # it has no effects, so the general form can take over if it gives up
+    can_run_again: bool = False  # it is static, and has no effect but its result
 
 
 @struct
@@ -192,7 +192,7 @@ def specialise(
 
     try:
         derived = derive(make_call, request)
-        can_restart = not _has_effects(derived)
+        can_run_again = not _has_effects(derived)
         source, line_map, facts = _write(derived, request, interface)
     except NotStatic as reason:
         return general(reason)
@@ -212,7 +212,7 @@ def specialise(
             raise
         return general(NotStatic(_TOO_DEEP))
     kept = derived if request.keeps_ir else None
-    return replace(found, applies=applies, run=run, derived=kept, can_restart=can_restart)
+    return replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)
 
 
 def _is_installed(package: str) -> bool:

@@ -68,6 +68,9 @@ class Filled:
     types: list[Type]  # of the items that the rows are copies of
     is_ragged: Operand  # some item did not fit its row
 
+    def item_types(self) -> list[Type]:
+        return [*self.types, *map(type_of, self.before + self.after)]
+
 
 def growth_of(value: Value) -> Filling | Filled | None:
     is_grown = isinstance(value, ListValue) and isinstance(value.cell.value, Filling | Filled)
@@ -236,10 +239,11 @@ class Growing(Objects):
             return self.apply(np.concatenate, ListValue(Cell(parts)))
         if_empty = if_empty or ((refusal, EMPTY_LIST) if len(rows.type.dims) > 1 else ())
         if if_empty:
-            self.branch(
-                self.binary(operator.eq, filled.count, 0), lambda: self.throw(*if_empty), lambda: None
-            )
+            self._throw_if_zero(filled.count, *if_empty)
         return self.apply(np.copy, rows)
+
+    def _throw_if_zero(self, count: Operand, *exception: Any) -> None:
+        self.branch(self.binary(operator.eq, count, 0), lambda: self.throw(*exception), lambda: None)
 
     def _as_part(self, items: tuple[Value, ...]) -> list[Value]:
         return [self.apply(np.array, ListValue(Cell(items)))] if items else []
@@ -247,18 +251,15 @@ class Growing(Objects):
     def is_uniform(self, container: ListValue) -> bool:
         """Whether its items are known to have one shape and dtype."""
         filled = self._filled(container)
-        every = [*filled.types, *map(type_of, filled.before + filled.after)]
-        is_alike = all(own.shape == every[0].shape and own.same_dtype(every[0]) for own in every)
+        first, *others = filled.item_types()
+        is_alike = all(own.shape == first.shape and own.same_dtype(first) for own in others)
         return is_alike and filled.is_ragged is False
 
     def as_item(self, container: ListValue, element: Value) -> Value:
         """A number of the stacked list's dtype, as one of Python's if its items are."""
-        filled = self._filled(container)
-        every = [*filled.types, *map(type_of, filled.before + filled.after)]
+        every = self._filled(container).item_types()
         if not (self.is_uniform(container) and every[0].is_scalar):
-            self.refuse(
-                "it reads the items of a list that has grown at run time, other than numbers of one type"
-            )
+            self.refuse("it reads the items of a list that has grown, which are not numbers of one type")
         if any(own.kind is not Kind.PYTHON for own in every):
             return element
         return self.call(type(np.zeros((), element.type.dtype).item()), [element], {})
@@ -292,8 +293,7 @@ class Growing(Objects):
         is_filling = isinstance(growth, Filling)
         count, last = (growth.count.value, growth.last.value) if is_filling else (growth.count, growth.last)
         if not growth.before:
-            is_empty = self.binary(operator.eq, count, 0)
-            self.branch(is_empty, lambda: self.throw(IndexError, "list index out of range"), lambda: None)
+            self._throw_if_zero(count, IndexError, "list index out of range")
         return self.read(Cell(last, "last"))
 
     def sequence(self, value: Value) -> tuple[Value, ...] | Run:

@@ -31,6 +31,7 @@ from adgen.general.library import LibraryTrace
 from adgen.general.modes import Backward, Forward
 from adgen.general.opaque import DATA, READERS, WRITERS, Watched, is_opaque
 from adgen.general.plumbing import HANDLERS, TRANSPARENT, TRANSPARENT_CLASSES
+from adgen.general.shadows import owner_of
 from adgen.general.steps import SCALARS
 from adgen.general.surroundings import reaches_active
 from adgen.general.trace import python_method
@@ -38,6 +39,7 @@ from adgen.rules.originals import original_of
 from adgen.rules.registry import CONSTANTS, METHODS, has_rule
 
 _CONCURRENT_LIBRARIES = ("threading", "concurrent", "multiprocessing", "asyncio", "joblib")
+_VIEWS = {"reshape", "ravel", "squeeze", "swapaxes", "transpose"}
 _bind = functools.partial
 
 
@@ -58,9 +60,7 @@ class CallTrace(LibraryTrace):
 
     def callee(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
-        if cls.__hash__ is not None and (
-            cls is not MethodType or type(function.__self__).__hash__ is not None
-        ):
+        if (type(function.__self__) if cls is MethodType else cls).__hash__ is not None:
             if hook := find_hook(function):
                 return _bind(hook, self, function)
             if handler := HANDLERS.get(function):
@@ -172,6 +172,9 @@ class CallTrace(LibraryTrace):
         x, name = method.__self__, method.__name__
         if not (self.shadows.has(x) or self.holds_active((x, args, kwargs))):
             return method(*args, **kwargs)
+        may_view = name in _VIEWS and type(x) is np.ndarray and self.backend == "numpy"
+        if may_view and owner_of(view := method(*args, **kwargs)) is owner_of(x):
+            return view  # it has its shadow already
         if name == "as_integer_ratio":
             cause = "cannot differentiate a number that is turned into a ratio of integers"
             raise fault_here(cause, "Keep it a float, or pass it through adgen.constant.")()
@@ -214,9 +217,8 @@ class CallTrace(LibraryTrace):
             return self.callee(plain)
         if hasattr(type(function), "as_plain_code"):
             return _bind(self._call_derivative, function)
-        if module in ("functools", "numpy") and hasattr(
-            function, "__wrapped__"
-        ):  # a cache, or NumPy's dispatcher
+        is_cache_or_dispatcher = module in ("functools", "numpy") and hasattr(function, "__wrapped__")
+        if is_cache_or_dispatcher:
             return _bind(self._call_wrapped, function)
         if (method := python_method(function, "__call__")) and not self.shadows.has(function):
             return _bind(self.callee(method), function)

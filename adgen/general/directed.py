@@ -9,13 +9,11 @@ import functools
 import inspect
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adgen.analysis import traits
 from adgen.api import Derivative
 from adgen.composing.rule_parts import filled, floats_in
 from adgen.errors import DifferentiationError
@@ -24,37 +22,17 @@ from adgen.frontend.source import find_source
 from adgen.general.hooks import attach_all, detached
 from adgen.general.modes import Backward
 from adgen.general.surroundings import Surroundings
-from adgen.ir import intrinsics
 from adgen.ir.directives import FixedPoint
-from adgen.ir.nodes import all_ops
-from adgen.request import Mode, Request
-from adgen.specialise import Specialisation
+from adgen.request import Mode
 from adgen.structures import leaves, leaves_along, leaves_of, with_leaves
 
 if TYPE_CHECKING:
     from adgen.general.calls import CallTrace
 
-_EFFECTS = (print, setattr, intrinsics.call_method)
-
-
-class _Inspected(Derivative):
-    def _specialise(self, values: Sequence[Any], request: Request) -> Specialisation:
-        return super()._specialise(values, replace(request, keeps_ir=True))
-
-    def can_run_again(self, /, *args: Any, **kwargs: Any) -> bool:
-        try:
-            derived = self.specialisation(*args, **kwargs).derived
-        except DifferentiationError:
-            return False
-        if derived is None or derived.admitted.written:
-            return False
-        called = [op.function for op in all_ops(derived.function.body)]
-        return not any(function in _EFFECTS or traits.is_random(function) for function in called)
-
 
 @functools.lru_cache(maxsize=64)
-def _derivative(function: FunctionType, mode: Mode, wrt: tuple[str, ...]) -> _Inspected:
-    return _Inspected(function, mode, wrt, backend="numpy")
+def _derivative(function: FunctionType, mode: Mode, wrt: tuple[str, ...]) -> Derivative:
+    return Derivative(function, mode, wrt, backend="numpy")
 
 
 def _needs_static_form(trace: CallTrace, function: FunctionType) -> bool:
@@ -86,10 +64,16 @@ class _DirectedCall:
         passive = filled(given, map(detached, floats_in(given).values()), keep_others=True)
         return not Surroundings(self.function, passive).active_in(self.trace)
 
+    def _can_run_again(self, adjoint: Derivative) -> bool:
+        try:
+            return adjoint.specialisation(*self.args, **self.kwargs).can_run_again
+        except DifferentiationError:
+            return False
+
     def run(self) -> tuple[Any] | None:
         """Gives the result, unless the call must be followed like any other."""
         adjoint = self._is_active_only_through_wrt() and _derivative(self.function, "adjoint", self.names)
-        if not (adjoint and adjoint.can_run_again(*self.args, **self.kwargs)):
+        if not (adjoint and self._can_run_again(adjoint)):
             return None
         self.before = Surroundings(self.function, self.args, self.kwargs)
         self.value = self.function(*self.args, **self.kwargs)
