@@ -9,13 +9,13 @@ import numpy as np
 from numpy import ndarray  # which is quicker to look up than `np.ndarray`
 
 from adgen import cache
-from adgen.analysis.traits import OPERATORS
+from adgen.analysis.traits import OPERATORS, is_random
 from adgen.backends.python.statements import Interface
 from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs, is_device_array
 from adgen.frontend.operations import is_constant, items_of
 from adgen.frontend.values import Cell, ListValue, Record, Value
-from adgen.ir.nodes import Callee, Operand, Var
+from adgen.ir.nodes import Callee, Operand, Var, all_ops
 from adgen.ir.types import Size, array, type_of_constant
 from adgen.pipeline import Call, Derived, derive, write_function
 from adgen.request import Mode, Request
@@ -168,6 +168,8 @@ def compile_step(
         names = [*(f"x{i}" for i in range(len(active))), *request.seeds]
         if derived.admitted.written:
             raise NotStatic("it writes to its arguments")
+        if any(is_random(op.function) for op in all_ops(derived.function.body)):
+            raise NotStatic("it draws random numbers, and a playback runs each step again")
         module = new_module(backend, derived.inputs.keep)
         write_function(module, derived, request, Interface("step", ", ".join(names), set(names)))
         routes = _routes(derived.result)

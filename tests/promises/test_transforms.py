@@ -78,6 +78,17 @@ def test_the_general_form_sweeps_all_directions_together(monkeypatch):
         assert_allclose(np.vstack(got[:2]), np.vstack(want[:2]), atol=1e-14)
 
 
+def test_a_jacobian_belongs_to_the_draws_of_its_value(form):
+    def noise(scale):
+        return np.random.normal(0.0, scale) + np.random.exponential(scale)
+
+    for mode in ("forward", "reverse"):
+        value, jacobian = adgen.jacobian(noise, mode=mode, with_value=True, form=form)(np.ones(3))
+        assert_allclose(jacobian, np.diag(value))
+    value, hessian = adgen.hessian(lambda s: noise(s) ** 2, with_value=True, form=form)(1.0)
+    assert hessian == pytest.approx(2 * value)
+
+
 def through_matrices(x, a, b):
     y = a @ x
     y[0] = 0.0
