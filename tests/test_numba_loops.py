@@ -292,3 +292,17 @@ def test_a_cross_product_is_compiled_and_other_lengths_stay_numpys():
 def test_a_kernel_calls_back_with_no_cache_folder(monkeypatch):
     monkeypatch.setattr(cache, "store", lambda *args: None)
     assert verify_call(determinant_and_factor, MATRIX @ MATRIX.T, backend="numba") == "static"
+
+
+def lagged(x, steps):
+    previous, total = np.empty(len(x)), np.zeros(len(x))
+    for step in range(steps):
+        total += np.where(step > 0, previous, 0.0)
+        previous[:] = np.exp(x * step)
+    return total
+
+
+def test_an_empty_array_keeps_its_elements_from_one_pass_to_the_next():
+    x = np.linspace(0.1, 1.0, 9)
+    value, slope = adgen.tangent(lagged, backend="numba")(x, 3, x_d=np.ones(9))
+    assert value == pytest.approx(1.0 + np.exp(x)) and slope == pytest.approx(np.exp(x))

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -71,6 +72,28 @@ def test_parts_are_right_however_few_passes_each_gets(sources):
 def test_complex_sums_and_overlapping_sums(function, point, sources):
     assert verify(function, [point], next(iter(point)), backend="numba") == "static"
     assert sources and all("= in_parts(" in source for source in sources)
+
+
+def normalised_in_a_loop(x, steps):
+    for _ in range(steps):
+        grown = np.exp(np.sin(x))
+        x = grown / np.sum(grown, axis=1, keepdims=True)
+    return np.sum(x * x)
+
+
+def normalised_in_a_stack(x, steps):
+    grown = np.exp(np.sin(x.reshape(steps, -1, x.shape[1]) @ x[: x.shape[1]]))
+    return np.sum((grown / np.sum(grown, axis=2, keepdims=True)) ** 2)
+
+
+@pytest.mark.parametrize("function", [normalised_in_a_loop, normalised_in_a_stack])
+def test_parts_inside_another_loop_have_their_own_rows(function, sources):
+    x = RNG.normal(size=(3000, 40))
+    gradient, expected = adgen.grad(function, backend="numba"), adgen.grad(function)(x, 3)
+    for _ in range(10):
+        assert np.allclose(gradient(x, 3), expected, rtol=1e-9, atol=1e-14)
+    # On one core the parts would take turns, and sharing a row would do no harm.
+    assert re.search(r"= scratch\(", sources[-1].partition(f"def {function.__name__}_b_part")[2])
 
 
 def test_an_error_in_any_part_is_numpys(sources):

@@ -71,7 +71,9 @@ def _blank(k: Operations, shape: Operand, dtype: Operand = None) -> Array:
     name = k.op.function.__name__
     dims = k.value(shape).dims if "_" in name else k.shape(shape)
     if name.startswith("empty"):
-        return k.allocate(k.hint, k.dtype, dims)
+        empty = k.allocate(k.hint, k.dtype, dims)
+        k.empties.add(empty.buffer)
+        return empty
     return k.held(Array.filled(literal(k.dtype.type(name.startswith("ones"))), k.dtype, dims))
 
 

@@ -29,7 +29,7 @@ from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
 from adgen.backends.numba.tapes import Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, all_blocks, made_by, variables
+from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, all_blocks, free_variables, made_by, variables
 from adgen.runtime import helpers
 
 
@@ -242,8 +242,15 @@ class _Lowering(Carrying):
             trips
         ) and not node.running else None
 
+    def _keep_whole(self, outer: list[Var]) -> None:
+        """Nothing fills an empty array before a loop, so it would look as if each pass made it afresh."""
+        for x in (self.values[var] for var in outer if var in self.values):
+            if x.buffer and x.buffer in self.empties:
+                x.buffer.pinned = True
+
     def _loop(self, node: Loop) -> None:
         body, depth = node.body, self.depth
+        self._keep_whole(free_variables(body))
         carriers = [
             self.new_carrier(param, self.value(x)) for param, x in zip(body.params, node.initial, strict=True)
         ]

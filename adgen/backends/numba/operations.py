@@ -54,6 +54,7 @@ class Operations(Emitter):
         self.values: dict[Var, Array] = {}
         self.strided: set[object] = set()  # the counters of loops whose step is not 1
         self.written_inputs: set[Buffer] = set()
+        self.empties: set[Buffer | None] = set()  # from `np.empty`
         self.op: Op
 
     @property

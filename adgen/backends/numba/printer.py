@@ -146,13 +146,13 @@ class KernelPrinter:
             lines.append(f"{self.support('end_of_nest')}({has_independent_passes(nest)})")
         return lines
 
-    def _threaded(self, threaded: Threaded) -> list[str]:
+    def _threaded(self, threaded: Threaded, depth: int) -> list[str]:
         """Defines the function for one part, and gives the lines that run them all."""
         ((head, body),), name = threaded.clauses, self.part_names[threaded]
         groups = threaded.shared(), threaded.sums
         totals = tuple(Whole(buffer) for buffer in threaded.sums if not buffer.dims)
         params = ", ".join(map(self.name, itertools.chain([WORKSPACE, PART, PARTS], *groups)))
-        lines = [*self.block(body), f"return {self.text(packed(totals))}"]
+        lines = [*self.block(body, depth), f"return {self.text(packed(totals))}"]
         self.parts.append("\n".join([f"def {name}({params}):", *indented(lines)]))
         args = (Whole(WORKSPACE), name, *head.args, *(packed(tuple(map(Whole, group))) for group in groups))
         call = assignment((Whole(self.failed), *totals), Apply(Support("in_parts", "parts"), args))
@@ -175,7 +175,7 @@ class KernelPrinter:
             elif isinstance(statement, Nest):
                 lines += self._nest(statement, depth)
             elif isinstance(statement, Threaded):
-                lines += self._threaded(statement)
+                lines += self._threaded(statement, depth)
             elif isinstance(statement, Control):
                 lines += self._control(statement, depth)
             elif isinstance(statement, Bail):

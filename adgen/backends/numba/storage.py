@@ -147,32 +147,40 @@ def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
     return Raw(Apply("{} = {}", (Whole(buffer), made)), (buffer,))
 
 
+def _own_to_parts(body: list[Statement]) -> dict[Buffer, Threaded]:
+    """The buffers that only one threaded nest touches. Each of its parts must have its own."""
+    everywhere = effects_of(body).accesses
+    return {
+        buffer: statement
+        for statement in all_statements(body)
+        if isinstance(statement, Threaded)
+        for buffer, accesses in Effects().note(statement).accesses.items()
+        if len(accesses) == len(everywhere[buffer]) and not buffer.pinned
+    }
+
+
 def allocate(body: list[Statement]) -> None:
     """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
     placed: set[Buffer] = set()
-    returned, everywhere = Effects().note(body[-1]).accesses, effects_of(body).accesses
+    returned, owners = Effects().note(body[-1]).accesses, _own_to_parts(body)
 
-    def visit(statements: list[Statement], runs_once: bool) -> None:
+    def visit(statements: list[Statement], runs_once: bool, inside: Threaded | None) -> None:
         result: list[Statement] = []
         for statement in statements:
             effects = Effects().note(statement)
-            is_threaded = isinstance(statement, Threaded)
-            for buffer, accesses in effects.accesses.items():
-                if is_threaded and len(accesses) == len(everywhere[buffer]):
-                    continue  # each part has its own
-                lengths = {variable for length in buffer.dims for variable in length.variables}
-                if (
-                    buffer.dims
-                    and not buffer.given
-                    and buffer not in placed
-                    and lengths.isdisjoint(effects.written)
-                ):
+            for buffer in effects.accesses:
+                if not buffer.dims or buffer.given or buffer in placed or owners.get(buffer) is not inside:
+                    continue
+                if all(effects.written.isdisjoint(length.variables) for length in buffer.dims):
                     placed.add(buffer)
                     result.append(allocation(buffer, in_workspace=runs_once and buffer not in returned))
             for inner in bodies(statement):
-                visit(inner, is_threaded or (runs_once and is_branch(statement)))
+                if isinstance(statement, Threaded):
+                    visit(inner, True, statement)
+                else:
+                    visit(inner, runs_once and is_branch(statement), inside)
             result.append(statement)
         statements[:] = result
 
-    visit(body, True)
+    visit(body, True, None)
     body.insert(0, Store(Load(WORKSPACE, (Affine(0),)), Affine(64)))

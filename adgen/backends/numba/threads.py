@@ -138,12 +138,10 @@ def _promise(nest: Nest) -> tuple[int, int]:
 
 def _is_candidate(nest: Nest) -> bool:
     inside = list(all_statements([nest]))
-    if not nest.extent.terms or not all(isinstance(statement, Store | Bail | Nest) for statement in inside):
-        return False
     effects = Effects().note(nest)
     lengths = [loop.extent for loop in inside if isinstance(loop, Nest)]
     lengths += [length for buffer in effects.accesses for length in buffer.dims]
-    return all(effects.written.isdisjoint(length.variables) for length in lengths)
+    return bool(nest.extent.terms) and all(effects.written.isdisjoint(each.variables) for each in lengths)
 
 
 def passes_share_nothing(nest: Nest, everywhere: Effects) -> bool:
@@ -159,8 +157,11 @@ class _Place:
 
 
 def _outermost(body: list[Statement], loops: int) -> Iterator[_Place]:
+    """The largest nests that call no library, which may have threads of its own."""
     for statement in body:
-        if isinstance(statement, Nest):
+        if isinstance(statement, Nest) and all(
+            isinstance(each, Store | Bail | Nest) for each in all_statements([statement])
+        ):
             levels, cost = _promise(statement)
             yield _Place(body, statement, loops + levels, cost)
         else:
