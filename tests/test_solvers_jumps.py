@@ -2,6 +2,7 @@
 
 import bisect
 import cmath
+import dataclasses
 import heapq
 import math
 
@@ -15,6 +16,13 @@ import adgen
 P, END = 1.3, 3.0  # every integrand is a function of `x` and `p`, taken from 0 to `END` at `p = P`
 KNOTS, LEVELS = np.array([-9.0, 0.0, 9.0]), np.array([1.0, 2.0, 4.0])
 NEAREST = interpolate.interp1d([-9.0, -1.0, 1.0, 9.0], [0, 0, 1, 1], "nearest")
+ON_GRID = interpolate.RegularGridInterpolator((NEAREST.x,), NEAREST.y, "nearest")
+
+
+@dataclasses.dataclass(order=True)
+class Offer:
+    price: float
+    worth: float
 
 
 def by_quad(f):
@@ -26,8 +34,8 @@ def by_solve_ivp(f):
 
 
 def by_the_state(f):
-    """The state's first entry is the time."""
-    return lambda p: odeint(lambda y, t: [1.0, f(y[0], p)], [0.0, 0.0], [0, END], mxstep=9999)[1, 1]
+    """Only the state's first entry depends on `p`."""
+    return lambda p: odeint(lambda y, t: [p / P, f(y[0], P)], [0.0, 0.0], [0, END], mxstep=9999)[1, 1]
 
 
 def stored_as_integer(x, p):
@@ -41,6 +49,13 @@ def caught(x, p):
         return 0 * math.sqrt(p - x)
     except ValueError:
         return 1e-3
+
+
+def matched(x, p):
+    match np.maximum(x - p, 0):
+        case 0:
+            return 1.0
+    return 0.0
 
 
 def first_from_a_heap(x, p):
@@ -107,9 +122,15 @@ MOVING = {
     "min with a key": lambda x, p: min([1.0, 2.0], key=lambda c: abs(c - 1.5 + x - p)),
     "max of tuples": lambda x, p: x + max((x, 1e-4), (p, 0.0))[1],
     "sorted tuples": lambda x, p: sorted([(x, 1.0), (p, 2.0)])[0][1],
+    "min of objects": lambda x, p: x + min(Offer(x, 1e-4), Offer(p, 0.0)).worth,
+    "keyword": lambda x, p: LEVELS[np.searchsorted(KNOTS, v=x - p)],
+    "length of a range": lambda x, p: x + 1e-4 * len(np.arange(0, x, p)),
+    "text": lambda x, p: 1.0 * str(x - p).startswith("-"),
+    "compiled lookup": lambda x, p: ON_GRID([x - p])[0],
     "heap": first_from_a_heap,
     "count of passes": counted,
     "exception": caught,
+    "match": matched,
     "nan": lambda x, p: x + np.nan_to_num(0 * np.log(p - x), nan=1e-4),
     "small beside the value": lambda x, p: 1e8 + (x < p),
     "small": lambda x, p: p * x + 1e-5 * (x < p),
@@ -174,6 +195,11 @@ FIXED = {
     "through a solve": (lambda x, p: np.linalg.solve([[p]], [1.0 * (x < 1)])[0], -1 / P**2),
     "steep": (lambda x, p: p * special.expit((x - 1) / 1e-7), 2.0),
     "beside a kink": (lambda x, p: abs(x - p) + p * (x < 1), 2 * P - END + 1),
+    "lookup": (lambda x, p: p * LEVELS[bisect.bisect([1, 2], x)], 7.0),
+    "interpolant": (lambda x, p: p * NEAREST(x - 1), 2.0),
+    "loop": (lambda x, p: p * counted(x, 1.0), 3.0),
+    "key": (lambda x, p: p * min([0, 1], key=lambda c: abs(x - 0.5 - c)), 2.0),
+    "exception": (lambda x, p: 1e3 * p * caught(x, 1.0), 2.0),
     "left out": (lambda x, p: p * (x < adgen.constant(p)), P),
 }
 
@@ -200,7 +226,7 @@ def test_a_jump_that_moves_in_an_integral(case):
 @pytest.mark.parametrize("name", ["branch", "small", "pulse by a square", "modulo", "over a root"])
 def test_a_jump_that_moves_with_the_state(name):
     with pytest.raises(adgen.DifferentiationError, match="jumps"):
-        adgen.tangent(by_the_state(lambda x, p: MOVING[name](x, P) + 0 * p))(P, p_d=1.0)
+        adgen.tangent(by_the_state(MOVING[name]))(P, p_d=1.0)
 
 
 @pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
@@ -227,6 +253,13 @@ def test_a_jump_along_the_outer_of_two_integrals():
         adgen.grad(lambda p: dblquad(lambda y, x: p * x + 1e-3 * y * (x < p), 0, END, 0, 1)[0])(P)
 
 
+def test_a_fixed_jump_along_the_outer_of_two_integrals():
+    def f(p):
+        return quad(lambda x: quad(lambda y: p * y * (x < 1.5), 0, 2)[0], 0, END, points=[1.5])[0]
+
+    assert adgen.grad(f)(P) == pytest.approx(3)
+
+
 @pytest.mark.parametrize("is_before", [lambda x, p: x < p, lambda x, p: x <= p])
 def test_a_range_that_is_split_at_the_jump(is_before):
     def f(p):
@@ -241,6 +274,37 @@ def test_a_range_that_is_split_at_the_jump(is_before):
 def test_the_tangent_of_a_numpy_scalar_is_one_too():
     derivative = adgen.tangent(lambda p: np.ravel(np.add(p, 1.0) + np.heaviside(p, 0.5)), form="general")
     assert derivative(P, p_d=1.0)[1] == [1.0]
+
+
+def test_a_jump_beside_a_parameter_of_far_greater_effect():
+    def f(p):
+        return quad(lambda x: 1e-9 * x / p[0] + (x < p[1]), 0, END)[0]
+
+    with pytest.raises(adgen.DifferentiationError, match="jumps"):
+        adgen.grad(f)(np.array([1e-9, P]))
+
+
+@pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
+def test_a_jump_that_moves_only_at_second_order(integral):
+    f = integral(lambda x, p: p * (x < 1 + (p - P) ** 2))
+    assert adgen.grad(f)(P) == pytest.approx(1)
+    with pytest.raises(adgen.DifferentiationError, match="jumps"):
+        adgen.hessian(f)(P)
+
+
+@pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
+def test_fixed_jumps_and_kinks_at_second_order(integral):
+    f = integral(lambda x, p: p**2 * (x < 1) + abs(p**2 * (x - 2)))
+    assert adgen.hessian(f)(P) == pytest.approx(7, rel=1e-4)
+
+
+@pytest.mark.parametrize("is_before", [lambda x, p: x < p, lambda x, p: x <= p])
+def test_a_jump_at_a_critical_time(is_before):
+    def f(p):
+        return odeint(lambda y, t: p + is_before(t, p), 0.0, [0, END], tcrit=[p])[1, 0]
+
+    with pytest.raises(adgen.DifferentiationError, match="jumps"):
+        adgen.grad(f)(P)
 
 
 def test_a_jump_in_an_infinite_range():

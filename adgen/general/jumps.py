@@ -2,12 +2,11 @@
 
 Two searches narrow down the points where there may be one. The first follows the gaps of every decision
 that a `Probe` notes, so it finds small jumps and narrow pulses. The second follows abrupt changes in the
-integrand itself, so it finds those of code that the probe cannot see into. A point is at fault if the
-integrand does jump there, and the operation that causes it switches at a point that moves.
+integrand itself, so it finds those of code that the probe cannot see into. Where the integrand
+does jump, that is a fault unless the probe finds the cause, and the cause stays put.
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -16,7 +15,9 @@ import numpy as np
 from adgen.general.probe import Computation, Switch
 from adgen.rules.registry import Array
 
-_NEGLIGIBLE = 1e-7  # beside the integral of the tangent's size
+# A jump is passed over if it is this small beside the integrand, and its effect is beside the derivative.
+# Coefficients that have been rounded leave such jumps between pieces that are meant to meet.
+_NEGLIGIBLE = 1e-6
 _ROUNDING = 32 * np.finfo(float).eps
 _NARROW = 1e-12  # of the range
 _UNEVEN = 0.47  # an even split would keep in step with a periodic gap
@@ -53,21 +54,24 @@ def excess(values: Sequence[Array], size: Array = 0) -> Array:
     return np.maximum(np.abs(right - left) - smooth - _ROUNDING * (np.abs(left) + np.abs(right) + size), 0)
 
 
-def _aligned(notes: Sequence[Sequence[Switch | Computation]]) -> Iterator[tuple[Array, ...]]:
-    """The notes of each operation in turn, as long as all the calls go the same way."""
-    for alike in itertools.zip_longest(*notes):
-        yield alike
-        if len({note and id(note.function) for note in alike}) > 1:
+def _aligned(samples: Sequence[Sample]) -> Iterator[tuple[Switch, ...]]:
+    """The notes of each decision in turn, as long as all the calls go the same way."""
+    for alike in zip(*[sample.switches for sample in samples], strict=False):
+        if len({(id(switch.function), len(switch.gaps)) for switch in alike}) > 1:
             return
+        yield alike
 
 
-def _is_sole_cause(alike: Sequence[Computation | None]) -> bool:
-    """Whether a call's result jumps though its operands do not."""
-    calls = [call for call in alike if call]
-    if len(calls) < len(alike) or len({(id(c.function), len(c.operands), len(c.results)) for c in calls}) > 1:
-        return False
-    operands, results = [call.operands for call in calls], [call.results for call in calls]
-    return bool(excess(results).any() and not excess(operands).any())
+def _has_passive_cause(samples: Sequence[Sample]) -> bool:
+    """Whether the result of a passive call jumps, though its operands do not."""
+    for calls in zip(*[sample.computations for sample in samples], strict=False):
+        if len({len(call.operands) for call in calls}) > 1:
+            return False
+        operands, results = [call.operands for call in calls], [call.results for call in calls]
+        is_steady = len({tuple(call.texts) for call in calls}) == 1 and not excess(operands).any()
+        if is_steady and (len(set(map(len, results))) > 1 or excess(results).any()):
+            return True
+    return False
 
 
 class Search:
@@ -163,10 +167,8 @@ class Search:
             except ZeroDivisionError:
                 return at, at
             # On the side of a steep step that moves, the tangent has a spike which the mesh has missed.
-            spike, is_on_side = (
-                abs(middle.values[1]),
-                change(left, middle) + change(middle, right) < 2 * whole,
-            )
+            spike = abs(middle.values[1])
+            is_on_side = change(left, middle) + change(middle, right) < 2 * whole
             stands_out = spike > usual * (_ABRUPT if width < step / _STEEP else _HUGE)
             if row == 0 and is_on_side and stands_out and spike * width > negligible:
                 raise MovingJump("all but jumps")
@@ -184,31 +186,28 @@ class Search:
         speed = self._speed(samples)
         if speed <= _HUGE * width:
             return
-        if np.any(jumps[0] * speed > self._negligible):
+        counts = (jumps * speed > self._negligible) | (jumps > _NEGLIGIBLE * self._typical[: self._order])
+        if counts[0].any():
             raise MovingJump("jumps")
-        if self._order > 2 or np.any(jumps * speed > self._negligible):
+        if counts.any() or self._order > 2:
             raise MovingJump("has a kink")
 
     def _speed(self, samples: list[Sample]) -> float:
         """How fast the point between the middle two moves with the probe. It is 0 for a fixed one."""
-        if any(map(_is_sole_cause, _aligned([sample.computations for sample in samples]))):
-            return self._length
         width = samples[-1].at - samples[0].at
-        speeds = [self._speed_of(alike, width) for alike in _aligned([s.switches for s in samples])]
-        return max(speeds, default=0.0)
+        speeds = [speed for alike in _aligned(samples) for speed in self._speeds_of(alike, width)]
+        return max(speeds, default=0.0 if _has_passive_cause(samples) else self._length)
 
-    def _speed_of(self, alike: Sequence[Switch | None], width: float) -> float:
-        switches = [switch for switch in alike if switch]
-        if len(switches) < len(alike) or len({(id(s.function), len(s.gaps)) for s in switches}) > 1:
-            return self._length if any(switch.function is Exception for switch in switches) else 0.0
+    def _speeds_of(self, switches: Sequence[Switch], width: float) -> list[float]:
+        """Of the zeros of those gaps that close here by themselves, and not through a jump before them."""
         gaps = np.array([switch.gaps for switch in switches])
         travel = np.abs(np.diff(gaps, axis=0)).sum(axis=0)
-        is_closing = (np.abs(gaps).min(axis=0) <= travel) & (travel > 0)
+        is_closing = (np.abs(gaps).min(axis=0) <= travel) & (travel > 0) & (excess(list(gaps)) == 0)
         tangents = [switch.gaps_d for switch in switches if switch.gaps_d is not None]
-        if not (is_closing.any() and tangents):
-            return self._length if len({switch.piece for switch in switches}) > 1 else 0.0
+        if self._order > 1 or not tangents:  # a point that is at rest may be about to move
+            return [self._length] if is_closing.any() else []
         speeds = np.abs(tangents).max(axis=0)[is_closing] * width / travel[is_closing]
-        return float(np.nan_to_num(speeds, nan=self._length).max())
+        return list(np.nan_to_num(speeds, nan=self._length))
 
 
 def _beside_first_zero(left: Sample, right: Sample) -> float:

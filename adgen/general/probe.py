@@ -17,7 +17,7 @@ from adgen.general.calls import CallTrace
 from adgen.general.hooks import find_hook
 from adgen.general.modes import Forward
 from adgen.general.opaque import DATA
-from adgen.general.steps import SCALARS
+from adgen.general.surroundings import reaches_active
 from adgen.general.switches import Locator, Place, at_integers, at_ties, at_zero, locator_for, reads_no_value
 from adgen.general.trace import OPERATORS
 from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES, Array
@@ -43,11 +43,11 @@ class Switch:
 
 @dataclass
 class Computation:
-    """The numbers that went into a call of no known switch, and those that came out."""
+    """The numbers that went into a call on passive values, and those that came out."""
 
-    function: Any
     operands: Array
     results: Array
+    texts: list[str]  # among the operands, which may spell active numbers
 
 
 def _discrete_parts(value: Any) -> bytes:
@@ -56,10 +56,17 @@ def _discrete_parts(value: Any) -> bytes:
     return np.asarray(value).tobytes() if dtype_kind(value) in "biu" else b""
 
 
-def _at_ties_within(*items: Any) -> Place:
-    numbers = [np.ravel(np.real(x)) for x in reachable(items) if dtype_kind(x) in "iufc"]
-    whole = [x for x in items if type(x) is int]
-    return at_ties(np.concatenate([whole, *numbers]))
+def _numbers_in(values: Any) -> list[Any]:
+    numbers = [x for x in reachable(values) if dtype_kind(x) in "biufc"]
+    return [float(x) for x in values if type(x) in (int, bool)] + numbers
+
+
+def _joined(numbers: Any) -> Array:
+    return np.concatenate([[], *map(np.ravel, numbers)])
+
+
+def _at_ties_among(*numbers: Any) -> Place:
+    return at_ties(_joined(numbers).real)
 
 
 def _is_composite(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -78,15 +85,21 @@ class Probe(CallTrace):
         self.start(is_thorough=False)
 
     def start(self, is_thorough: bool) -> None:
+        """A thorough call also notes kinks, the tangents of gaps, and what passive code computes."""
         self.is_thorough = is_thorough
         self.switches: list[Switch] = []
         self.computations: list[Computation] = []
 
     def _nudged(self, x: Any) -> Any:
-        if type(x) in (list, tuple):
-            return type(x)(map(self._nudged, x))
+        """Moved a little along its tangent. Raises `TypeError` if that is not known."""
+        if isinstance(x, list | tuple):
+            return tuple(map(self._nudged, x))
+        if not self.holds_active(x):
+            return x
         shadow = self.shadows.find(x)
-        return x if shadow is None or not is_float(x) else x + _NUDGE * shadow.get()
+        if shadow is None or shadow.fault or not is_float(x):
+            raise TypeError
+        return x + _NUDGE * shadow.get()
 
     def _note_switch(
         self, function: Any, locate: Locator | None, args: Any, kwargs: Any, outcome: bytes = b""
@@ -100,41 +113,43 @@ class Probe(CallTrace):
         gaps = np.array(place.gaps, float).ravel()
         switch = Switch(function, np.asarray(place.piece).tobytes() + outcome, gaps)
         if self.is_thorough and locate and len(gaps):
-            nudged = locate(*self._nudged(args), **kwargs) or place
-            if np.size(nudged.gaps) == len(gaps):
-                switch.gaps_d = (np.ravel(nudged.gaps) - gaps) / _NUDGE
+            with contextlib.suppress(TypeError, ValueError):
+                keywords = {name: self._nudged(x) for name, x in kwargs.items()}
+                nudged = locate(*self._nudged(args), **keywords) or place
+                switch.gaps_d = (np.reshape(nudged.gaps, gaps.shape) - gaps) / _NUDGE
         self.switches.append(switch)
-
-    def _numbers_in(self, value: Any) -> Array:
-        parts: list[Any] = [[x for x in value if type(x) in (int, bool)]]
-        for x in reachable(value):
-            if type(x) in SCALARS or (type(x) is np.ndarray and x.dtype.kind in "biufc"):
-                parts.append(np.ravel(x))
-                if self._wanted > 1 and (shadow := self.shadows.find(x)) is not None:
-                    parts.append(np.ravel(shadow.get()))
-        return np.concatenate(parts)
 
     def _noting(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> Any:
         """Notes a call that has been given an active value."""
-        locate, outcome = locator_for(function, self._wanted), _discrete_parts(result)
+        # A kink may start a plateau, which code that is not seen can tell from the slope beside it.
+        locate = locator_for(function, with_kinks=self._wanted > 1 or self.is_thorough)
+        outcome = _discrete_parts(result)
         if function is np.where and self.shadows.has(args[0]):
             locate = at_zero
         elif outcome and not locate and (function in PRIMITIVES or isinstance(function, type)):
             locate = at_integers  # it is a conversion
         elif function in _HEAPS:
-            locate = _at_ties_within
+            locate, args = _at_ties_among, tuple(_numbers_in(args))
         elif locate and function in CONSTANTS and is_float(result):
             outcome = np.asarray(result + 0.0).tobytes()
         if locate or outcome:
             self._note_switch(function, locate, args, kwargs, outcome)
-        elif self.is_thorough:
-            operands = self._numbers_in((*args, *kwargs.values()))
-            self.computations.append(Computation(function, operands, self._numbers_in([result])))
+        return result
+
+    def _computed(self, function: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """A call that no active value can reach may be what causes a fixed jump."""
+        if not self.is_thorough or reaches_active(self, (function, args, kwargs)):
+            return call(*args, **kwargs)
+        given = (*args, *kwargs.values(), getattr(function, "__self__", None))
+        note = Computation(_joined(_numbers_in(given)), np.empty(0), [x for x in given if type(x) is str])
+        self.computations.append(note)  # it stays without results if the call raises
+        result = call(*args, **kwargs)
+        note.results = _joined(_numbers_in([result]))
         return result
 
     def _noted(self, function: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if not self.holds_active((args, kwargs)):
-            return call(*args, **kwargs)
+            return self._computed(function, call, *args, **kwargs)
         try:
             result = call(*args, **kwargs)
         except (ArithmeticError, ValueError):  # the user's code may catch it, and go another way
@@ -150,19 +165,19 @@ class Probe(CallTrace):
         items = args[0] if is_collection else args
         keys = list(items if kwargs.get("key") is None else map(self.callee(kwargs["key"]), items))
         if self.holds_active(keys):
-            self._note_switch(function, _at_ties_within, keys, {})
-        return call(*args, **kwargs)
+            self._note_switch(function, _at_ties_among, _numbers_in(keys), {})
+        return self._computed(function, call, *args, **kwargs)
 
     def callee(self, function: Any) -> Callable[..., Any]:
         call = super().callee(function)
         if not isinstance(function, _FUNCTIONS):
-            return call
+            return functools.partial(self._computed, function, call)
         if function in _ORDERINGS:
             return functools.partial(self._ordered, function, call)
         is_constant = function in CONSTANTS and not reads_no_value(function)
         if is_constant or function in _LOOKUPS or function in _HEAPS or find_hook(function):
             return functools.partial(self._noted, function, call)
-        return call
+        return call if function in (eval, exec) else functools.partial(self._computed, function, call)
 
     def step(
         self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], plain: Callable[[], Any]

@@ -60,6 +60,10 @@ def _at_half_multiples(x: Any, y: Any) -> Place:
     return _at_multiples(x, np.divide(y, 2))
 
 
+def _at_change_of_length(start: Any, stop: Any = None, step: Any = 1, **options: Any) -> Place:
+    return at_integers((start if stop is None else stop - start) / step)
+
+
 def _at_edges(x: Any, edges: Any, *rest: Any, **options: Any) -> Place:
     return at_zero(np.subtract.outer(x, edges))
 
@@ -123,10 +127,11 @@ _JUMPS = _by_name(
     ("nonzero flatnonzero argwhere count_nonzero", at_zero),
     ("copysign", _at_second_zero),
     ("angle phase", _at_cut_or_zero),
-    ("int floor ceil trunc fix", at_integers),
+    ("int floor ceil trunc fix gammasgn", at_integers),
     ("rint round around", _at_halves),
     ("floordiv floor_divide mod fmod", _at_multiples),
     ("remainder", _at_half_multiples),
+    ("arange", _at_change_of_length),
     ("digitize histogram", _at_edges),
     ("searchsorted bisect_left bisect_right", _among_edges),
     ("interp", _at_steps_of_table),
@@ -157,17 +162,17 @@ _KINKS = _by_name(
     ("interp", _at_edges),
     ("huber", lambda delta, r: _at_equality(np.abs(r), delta)),
 )
-_FIRST_ORDER = _JUMPS | _CUTS | _POLES
-_HIGHER_ORDER = _FIRST_ORDER | _KINKS
+_WITHOUT_KINKS = _JUMPS | _CUTS | _POLES
+_WITH_KINKS = _WITHOUT_KINKS | _KINKS
 
 
 def _name(function: Any) -> str:
     return str(getattr(function, "__name__", "")).strip("_")
 
 
-def locator_for(function: Any, order: int) -> Locator | None:
-    """For a library's function, when `order` derivatives are taken."""
-    return (_FIRST_ORDER if order == 1 else _HIGHER_ORDER).get(_name(function))
+def locator_for(function: Any, with_kinks: bool) -> Locator | None:
+    """For a library's function."""
+    return (_WITH_KINKS if with_kinks else _WITHOUT_KINKS).get(_name(function))
 
 
 def reads_no_value(function: Callee) -> bool:

@@ -142,9 +142,14 @@ class Integrand:
                 f"the function given to `{replay.name}` {found} at a point that depends on `wrt`",
                 "Split the range there, and integrate a smooth function over each part.",
             )
-        if self.may_jump and isinstance(replay.trace, Probe):  # it may jump along an outer integral
+        outer = replay.trace
+        if isinstance(outer, Probe) and (
+            self.may_jump or outer.is_thorough
+        ):  # it may jump along that integral
             for time in path.grid[_LANDMARKS].tolist():
-                replay.trace.switches += sample(time, replay.trace.is_thorough).switches
+                notes = sample(time, outer.is_thorough)
+                outer.switches += notes.switches
+                outer.computations += notes.computations
         return search.breaks
 
     def traced(self, loop: Callable[..., Array], *args: Any) -> Array:
