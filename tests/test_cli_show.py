@@ -47,7 +47,7 @@ def queued(x):
 
 
 def no_rule(x):
-    return special.ber(x).sum()
+    return special.kei(x).sum()
 
 
 def vector():
