@@ -307,6 +307,18 @@ def test_a_jump_at_a_critical_time(is_before):
         adgen.grad(f)(P)
 
 
+def test_rounding_errors_beside_a_removable_pole():
+    def rate(x, p):
+        u = math.sin(9 * x + p) / 5
+        return abs(p) * u / (1 - math.exp(-u))
+
+    f = by_quad(rate)
+    for p in (1.0, 1.3, 1.7):
+        assert adgen.grad(by_solve_ivp(rate))(p) == pytest.approx(
+            (f(p + 1e-4) - f(p - 1e-4)) / 2e-4, rel=1e-4
+        )
+
+
 def test_a_jump_in_an_infinite_range():
     with pytest.raises(adgen.DifferentiationError, match="jumps"):
         adgen.grad(lambda p: quad(lambda x: np.exp(-x * x) * (p + (x < p)), -np.inf, np.inf)[0])(P)

@@ -6,6 +6,7 @@ integrand itself, so it finds those of code that the probe cannot see into. Wher
 does jump, that is a fault unless the probe finds the cause, and the cause stays put.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ from adgen.rules.registry import Array
 _NEGLIGIBLE = 1e-6
 _ROUNDING = 32 * np.finfo(float).eps
 _NARROW = 1e-12  # of the range
+# From a switch, in narrow widths. Rounding errors beside a pole may look like a jump from one pair.
+_DISTANCES = ((3.1, 14), (1.9, 11), (1, 16))
 _UNEVEN = 0.47  # an even split would keep in step with a periodic gap
 _MISS, _PROGRESS = 1 / 64, 0.6  # fractions of an interval: see `_beside_first_zero`
 _SAFETY = 8  # a gap that bends this many times less than it is wide hides no zero
@@ -100,15 +103,16 @@ class Search:
     def _width(self, at: float) -> float:
         return float(max(_NARROW * self._length, 64 * np.spacing(abs(at))))
 
-    def _near(self, at: float, away: float, is_thorough: bool) -> Sample:
-        try:
-            return self._sample(at, is_thorough)
-        except ZeroDivisionError:  # it is the very point of a pole
-            return self._sample(at + away / 8, is_thorough)
+    def _near(self, at: float, is_thorough: bool = False) -> Sample:
+        """At that point, or just beyond it if it is the very point of a pole."""
+        for widths in (0, 1 / 8, 8, 512):
+            with contextlib.suppress(ZeroDivisionError):
+                return self._sample(at + widths * self._width(at), is_thorough)
+        raise MovingJump("divides by zero")
 
     def follow_switches(self, points: Array) -> None:
         self._ends = min(self._ends[0], points[0]), max(self._ends[1], points[-1])
-        samples = [self._near(at, self._width(at), False) for at in points.tolist()]
+        samples = [self._near(at) for at in points.tolist()]
         for i in range(0, len(samples) - 1, 2):
             left, *middle, right = samples[i : i + 3]
             self._follow_between(left, middle[0] if middle else None, right)
@@ -119,13 +123,13 @@ class Search:
             if not pending:
                 return
             left, middle, right, may_aim = pending.pop()
-            step, width = right.at - left.at, self._width(left.at)
-            if step <= width:
+            step = right.at - left.at
+            if step <= self._width(left.at):
                 self._judge(left.at, right.at)
                 continue
             if middle is None:
                 fraction = _beside_first_zero(left, right) if may_aim else _UNEVEN
-                middle = self._near(left.at + fraction * step, width, False)
+                middle = self._near(left.at + fraction * step)
             bend = _bend(left, middle, right)
             for start, end in ((middle, right), (left, middle)):
                 if not _is_one_piece(start, end, bend):
@@ -176,13 +180,13 @@ class Search:
         return left.at, right.at
 
     def _judge(self, left: float, right: float) -> None:
-        width = self._width(left)
-        places = np.array([left - 16 * width, left - width, right + width, right + 16 * width])
-        places = np.clip(places, *self._ends)
-        samples = [self._near(at, width, True) for at in places.tolist()]
-        jumps = excess([sample.values for sample in samples], self._typical)[: self._order]
-        if not (jumps.any() or self._order > 2):
-            return
+        width, jumps = self._width(left), np.array(np.inf)
+        for near, far in _DISTANCES:
+            places = [left - far * width, left - near * width, right + near * width, right + far * width]
+            samples = [self._near(at, is_thorough=True) for at in np.clip(places, *self._ends).tolist()]
+            jumps = np.minimum(jumps, excess([s.values for s in samples], self._typical)[: self._order])
+            if not (jumps.any() or self._order > 2):
+                return
         speed = self._speed(samples)
         if speed <= _HUGE * width:
             return

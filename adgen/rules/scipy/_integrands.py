@@ -143,9 +143,8 @@ class Integrand:
                 "Split the range there, and integrate a smooth function over each part.",
             )
         outer = replay.trace
-        if isinstance(outer, Probe) and (
-            self.may_jump or outer.is_thorough
-        ):  # it may jump along that integral
+        # A decision in here may switch along an integral around this one.
+        if isinstance(outer, Probe) and (self.may_jump or outer.is_thorough):
             for time in path.grid[_LANDMARKS].tolist():
                 notes = sample(time, outer.is_thorough)
                 outer.switches += notes.switches
