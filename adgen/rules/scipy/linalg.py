@@ -210,7 +210,7 @@ def pivot_order(pivots: Array) -> Array:
         rows = list(range(pivots.shape[-1]))
         for row, other in enumerate(pivots[stack].tolist()):
             rows[row], rows[other] = rows[other], rows[row]
-        order[stack] = rows
+        order[stack] = np.asarray(rows)
     return order
 
 
