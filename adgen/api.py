@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -152,19 +153,25 @@ class Derivative:
             prepared = self._prepared(values)
             found, values, everything = self._find(prepared), prepared, prepared + everything[len(values) :]
         if found.run is None:
-            return self.deliver(self._run_general(values, everything[len(values) :]))
+            return self._call_general(values, everything[len(values) :])
         try:
             result = found.run(*everything)
         except Exception as error:
             if found.can_run_again and self._form is None and _met_empty_list(error):
-                return self.deliver(self._run_general(values, everything[len(values) :]))
-            lead_back(error, found.run.__code__.co_filename, found.source, found.line_map)
+                return self._call_general(values, everything[len(values) :])
+            code = inspect.unwrap(found.run).__code__
+            lead_back(error, code.co_filename, found.source, found.line_map)
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            is_users = frame.f_code is found.run.__code__  # the user's own `raise`, not a rule's helper
+            is_users = frame.f_code is code  # the user's own `raise`, not a rule's helper
             if is_users or not isinstance(error, NotImplementedError):
                 raise
             raise DifferentiationError(str(error)) from error
         return result if self._with_value else self.deliver(result)
+
+    def _call_general(self, values: tuple[Any, ...], seeds: tuple[Any, ...]) -> Any:
+        on_device = self.device_for(values)
+        with on_device():
+            return self.deliver(self._run_general(values, seeds))
 
     def deliver(self, result: tuple[Any, Any]) -> Any:
         """What the caller gets of the generated code's `(value, derivative)`."""
@@ -180,7 +187,9 @@ class Derivative:
             if prepared[position] is MISSING:
                 prepared[position] = parameters_of(self.function)[position].default  # it may have changed
             if name in self.request.wrt_names and not has_floats(prepared[position]):
-                prepared[position] = integers_as_floats(prepared[position], name)
+                on_device = self.device_for(prepared)
+                with on_device():
+                    prepared[position] = integers_as_floats(prepared[position], name)
         return tuple(prepared)
 
     @functools.cached_property
@@ -208,12 +217,24 @@ class Derivative:
             return self._backend
         return "cupy" if "cupy" in sys.modules and any(map(is_device_array, leaves(values))) else "numpy"
 
+    def device_for(self, values: Sequence[Any]) -> Callable[[], contextlib.AbstractContextManager[Any]]:
+        """Makes contexts in which new CuPy arrays land beside these arguments."""
+        if self.backend_for(values) != "cupy":
+            return contextlib.nullcontext
+        from adgen.backends.cupy.devices import choose_device
+
+        return choose_device(values)
+
     def _compile(self, values: tuple[Any, ...]) -> Specialisation:
         request = replace(self.request, backend=self.backend_for(values))
         found = self._specialise(values, request)
         _compiled.add(self)
         if found.reason and self._form == "static":
             raise found.reason
+        if found.run and request.backend == "cupy":
+            from adgen.backends.cupy.devices import on_chosen_device
+
+            return replace(found, run=on_chosen_device(found.run))
         return found
 
     def _specialise(self, values: Sequence[Any], request: Request) -> Specialisation:

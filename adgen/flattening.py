@@ -27,7 +27,8 @@ def _refilled(leaf: Any, entries: Vector) -> Any:
     values = entries.view(complex) if np.iscomplexobj(leaf) else entries
     values = values.astype(np.result_type(leaf)).reshape(np.shape(leaf))
     if is_device_array(leaf):
-        return sys.modules["cupy"].asarray(values)
+        with leaf.device:
+            return sys.modules["cupy"].asarray(values)
     if isinstance(leaf, np.ndarray):
         return values
     return values[()] if isinstance(leaf, np.generic) else values.item()
@@ -48,7 +49,7 @@ def flatten(tree: Any) -> tuple[Vector, Callable[[ArrayLike], Any]]:
     """The floats of `tree` as a float64 vector, and a function that makes such a tree from a vector.
 
     A gradient flattens in the same order as its argument. Other leaves are carried over unchanged.
-    The vector is on the host, and CuPy arrays go back to the device.
+    The vector is on the host, and CuPy arrays go back to their devices.
     """
     if not any(map(is_float, leaves(tree))):
         tree = integers_as_floats(tree, "tree")

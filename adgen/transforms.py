@@ -279,12 +279,15 @@ def vjp(f: Callable[..., Any], /, *args: Any, wrt: Wrt = 0, **kwargs: Any) -> tu
 
     `pullback(out_b)` gives the gradient of the result, weighted by `out_b`: later, and any number of times.
     """
-    value, run = _pullback_for(f, wrt, kwargs)(*args, **kwargs)
+    derivative = _pullback_for(f, wrt, kwargs)
+    on_device = derivative.device_for(derivative.bind(*derivative.receiver, *args, **kwargs))
+    value, run = derivative(*args, **kwargs)
 
     def pullback(out_b: Any = 1.0) -> Any:
         """The gradient of the result, weighted by `out_b`."""
         try:
-            return run(out_b)
+            with on_device():
+                return run(out_b)
         except NotImplementedError as error:
             raise DifferentiationError(str(error)) from error
 

@@ -8,10 +8,42 @@
 # backend: "cupy"
 # sources: "sha256:60bee4449ca86a3076a9c649d4e82770"
 
+import contextlib
+import functools
 
+try:
+    import cupy as cp
+except ImportError as error:
+    raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
+
+
+def on_arguments_device(function):
+    """CuPy puts new arrays on the current device, so each call makes that the device of its arguments."""
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        with device_of((args, kwargs)):
+            return function(*args, **kwargs)
+    return call
+
+
+@on_arguments_device
 def Network_loss_b(self, X, targets, *, out_b=1.0):
     """Adjoint of `Network.loss` (deep_network_classes.py:44) with respect to self."""
     # Derived at the first call, because it is a method (deep_network_classes.py:44).
     from adgen.runtime import adjoint
 
     return adjoint("examples.deep_network_classes", "Network.loss", wrt="self", backend="cupy")(self, X, targets, out_b=out_b)
+
+
+def device_of(arguments):
+    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
+    pending, seen = [arguments], set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, cp.ndarray):
+            return x.device
+        if isinstance(x, dict | list | tuple) and id(x) not in seen:
+            seen.add(id(x))
+            pending += reversed(x.values() if isinstance(x, dict) else x)
+    return contextlib.nullcontext()

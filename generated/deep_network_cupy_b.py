@@ -8,6 +8,8 @@
 # example: "sample_arguments"
 # sources: "sha256:819d274d3210951487e976d8bcf98e07"
 
+import contextlib
+import functools
 import numbers
 
 import numpy as np
@@ -18,6 +20,17 @@ except ImportError as error:
     raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
 
 
+def on_arguments_device(function):
+    """CuPy puts new arrays on the current device, so each call makes that the device of its arguments."""
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        with device_of((args, kwargs)):
+            return function(*args, **kwargs)
+    return call
+
+
+@on_arguments_device
 def loss_b(layers, X, targets, *, out_b=1.0):
     """Adjoint of `loss` (deep_network.py:32) with respect to layers."""
     expect_nested(layers, [("float64[:, :]", "float64[:]")], "layers")
@@ -215,6 +228,19 @@ def zeros_for(x):
             room[i] = zeros_for(item)
         return room
     return cp.zeros(cp.shape(x), cp.result_type(x, 0.0))
+
+
+def device_of(arguments):
+    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
+    pending, seen = [arguments], set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, cp.ndarray):
+            return x.device
+        if isinstance(x, dict | list | tuple) and id(x) not in seen:
+            seen.add(id(x))
+            pending += reversed(x.values() if isinstance(x, dict) else x)
+    return contextlib.nullcontext()
 
 
 KERNEL_PREAMBLE = """

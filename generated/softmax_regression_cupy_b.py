@@ -8,6 +8,9 @@
 # example: "sample_arguments"
 # sources: "sha256:6f0a63b58a0c41b12a6ac2ef452e8ccb"
 
+import contextlib
+import functools
+
 import numpy as np
 
 try:
@@ -16,6 +19,17 @@ except ImportError as error:
     raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
 
 
+def on_arguments_device(function):
+    """CuPy puts new arrays on the current device, so each call makes that the device of its arguments."""
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        with device_of((args, kwargs)):
+            return function(*args, **kwargs)
+    return call
+
+
+@on_arguments_device
 def loss_b(W, X, targets, *, out_b=1.0):
     """Adjoint of `loss` (softmax_regression.py:12) with respect to W."""
     expect(W, "float64[:, :]", "W")
@@ -120,6 +134,19 @@ def unbroadcast(x_b, x):
     extra = x_b.ndim - len(shape)
     axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
     return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def device_of(arguments):
+    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
+    pending, seen = [arguments], set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, cp.ndarray):
+            return x.device
+        if isinstance(x, dict | list | tuple) and id(x) not in seen:
+            seen.add(id(x))
+            pending += reversed(x.values() if isinstance(x, dict) else x)
+    return contextlib.nullcontext()
 
 
 KERNEL_PREAMBLE = """

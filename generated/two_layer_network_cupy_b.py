@@ -9,6 +9,9 @@
 # example: "sample_arguments"
 # sources: "sha256:85113196f792152bb09ca6ac7d2d5374"
 
+import contextlib
+import functools
+
 import numpy as np
 
 try:
@@ -17,6 +20,17 @@ except ImportError as error:
     raise ImportError("this derivative needs CuPy: pip install cupy-cuda13x") from error
 
 
+def on_arguments_device(function):
+    """CuPy puts new arrays on the current device, so each call makes that the device of its arguments."""
+
+    @functools.wraps(function)
+    def call(*args, **kwargs):
+        with device_of((args, kwargs)):
+            return function(*args, **kwargs)
+    return call
+
+
+@on_arguments_device
 def network_b(W1, W2, X, *, out_b=1.0):
     """Adjoint of `network` (two_layer_network.py:15) with respect to W1, W2."""
     expect(W1, "float64[:, :]", "W1")
@@ -85,6 +99,19 @@ def check_seed(seed, x):
         return cp.asarray(seed, dtype)
     seed = dtype.type(seed.item() if isinstance(seed, (cp.ndarray, np.ndarray)) else seed)
     return seed if isinstance(x, np.generic) else seed.item()
+
+
+def device_of(arguments):
+    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
+    pending, seen = [arguments], set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, cp.ndarray):
+            return x.device
+        if isinstance(x, dict | list | tuple) and id(x) not in seen:
+            seen.add(id(x))
+            pending += reversed(x.values() if isinstance(x, dict) else x)
+    return contextlib.nullcontext()
 
 
 KERNEL_PREAMBLE = """

@@ -117,6 +117,9 @@ class Module:
         self.names.add(other)
         return other
 
+    def finish_entry(self) -> None:
+        """Adds what the last function needs for users to call it directly."""
+
     def text(self, header: str = "") -> str:
         standard = {
             line for line in self.imports if line.split()[1].partition(".")[0] in sys.stdlib_module_names

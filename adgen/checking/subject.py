@@ -121,12 +121,15 @@ class Subject:
         return {name: _like(x_b, self.arguments[name]) for name, x_b in zip(self.names, found, strict=True)}
 
 
-def _through_the_device(derivative: Callable[..., Any]) -> Callable[..., Any]:
+def _through_the_device(derivative: api.Derivative, arguments: list[Any]) -> Callable[..., Any]:
     """The function itself is NumPy code, so only its derivatives are given CuPy arrays."""
     from adgen.general.device.arrays import moved
 
+    on_device = derivative.device_for(arguments)
+
     def run(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = map_tree(lambda leaf, _: moved(leaf), (args, kwargs), {})
+        with on_device():
+            args, kwargs = map_tree(lambda leaf, _: moved(leaf), (args, kwargs), {})
         return map_tree(lambda leaf, _: on_host(leaf), derivative(*args, **kwargs), {})
 
     return run
@@ -148,6 +151,8 @@ def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if missing := [name for name in request.wrt_names if name not in call.arguments]:
         raise TypeError(f"{title_of(f)}() is missing the argument {missing[0]!r}")
     derivatives = Derivatives(tangent, tangent.request.seeds, adjoint, adjoint.request.seeds[0])
-    if tangent.backend_for(list(call.arguments.values())) == "cupy":
-        derivatives.tangent, derivatives.adjoint = map(_through_the_device, (tangent, adjoint))
+    arguments = list(call.arguments.values())
+    if tangent.backend_for(arguments) == "cupy":
+        derivatives.tangent = _through_the_device(tangent, arguments)
+        derivatives.adjoint = _through_the_device(adjoint, arguments)
     return Subject(undecorated(f), call, request.wrt_names, derivatives, request.out)

@@ -37,6 +37,7 @@ def generate(options: Options, folder: Path) -> Generated:
         try:
             target = make_target(project.main, name, node, options, sample)
             module = _with_derivative(module, project, target, options, generated.notes)
+            module.finish_entry()
             names.append(target.derivative_name)
         except (DifferentiationError, UsageError) as error:
             if options.functions:

@@ -30,7 +30,7 @@ def _take_cupy_modules():
 
 @contextlib.contextmanager
 def installed():
-    """Makes `cupy` and `cupyx` the double, and yields the device with its counts at zero."""
+    """Makes `cupy` and `cupyx` the double, and yields the devices' record with its counts at zero."""
     _REAL.update(_take_cupy_modules())
     sys.modules.update(build_modules())
     DEVICE.reset()

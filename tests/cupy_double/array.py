@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 
-from cupy_double.device import DEVICE
+from cupy_double.device import CURRENT, DEVICE, Device
 from cupy_double.memory import MemoryPointer, allocation_of
 
 
@@ -36,7 +36,6 @@ class ndarray:
     __slots__ = ("__weakref__", "_host", "_memory", "base")
     __array_priority__ = 100
     __hash__ = None
-    device = DEVICE
 
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         host = memptr.mem.view(shape, dtype, memptr._offset, strides) if memptr else np.empty(shape, dtype)
@@ -70,6 +69,10 @@ class ndarray:
         return types.SimpleNamespace(**{name: getattr(self._host.flags, name) for name in names})
 
     @property
+    def device(self):
+        return Device(self._memory.device_id)
+
+    @property
     def data(self):
         return MemoryPointer(self._memory, self._host.ctypes.data - self._memory.ptr)
 
@@ -93,6 +96,7 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
 
     def __copy__(self):
+        check_device(self)
         return self._around(self._host.copy())
 
     def __deepcopy__(self, memo):
@@ -110,10 +114,12 @@ class ndarray:
     def __getitem__(self, key):
         key, is_advanced = host_key(key, self.shape)
         if is_advanced:
+            check_device(self)
             return self._around(np.array(self._host[key]))
         return self._around(self._host[key], self)
 
     def __setitem__(self, key, value):
+        check_device(self, value)
         key, is_advanced = host_key(key, self.shape)
         if isinstance(value, ndarray):
             value = value._host
@@ -125,6 +131,13 @@ class ndarray:
             else:
                 check_overlap(self._host[key], value)
                 self._host[key] = value
+
+
+def check_device(*operands):
+    """Stricter than CuPy, which can reach another device's memory where the two are peers."""
+    for x in operands:
+        if isinstance(x, ndarray) and x._memory.device_id != CURRENT.id:
+            raise ValueError(f"the array is on device {x.device.id}, but device {CURRENT.id} is current")
 
 
 def check_overlap(target, source):
@@ -148,6 +161,7 @@ def _scatter(target, key, value):
 
 def _host_index(index):
     if isinstance(index, ndarray):
+        check_device(index)
         return index._host
     if isinstance(index, list | tuple | np.ndarray):
         DEVICE.uploads += 1

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from cupy_double.array import check_overlap, map_leaves, ndarray
+from cupy_double.array import check_device, check_overlap, map_leaves, ndarray
 from cupy_double.device import DEVICE
 from cupy_double.table import names
 
@@ -53,6 +53,8 @@ def run(function, args, kwargs, launches=1):
     """Calls with the host arrays behind the device arrays, and puts the results on the device."""
     DEVICE.launches += launches
     inputs = [leaf for leaf in leaves((args, kwargs)) if isinstance(leaf, ndarray)]
+    if launches:
+        check_device(*inputs)
 
     def wrap(result):
         if not isinstance(result, np.ndarray | np.generic):

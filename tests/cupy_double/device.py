@@ -1,9 +1,11 @@
-"""The one imaginary device, and its record of traffic with the host."""
+"""Two imaginary devices, and the one record of their traffic with the host."""
+
+import threading
+
+DEVICE_COUNT = 2
 
 
-class Device:
-    id = 0
-
+class Traffic:
     def __init__(self):
         self.raises_linalg_errors = False
         self.reset()
@@ -23,11 +25,34 @@ class Device:
     def synchronize(self):
         self.wait("synchronize")
 
+
+DEVICE = Traffic()
+
+
+class _Current(threading.local):
+    id = 0
+
+
+CURRENT = _Current()
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = CURRENT.id if device is None else device
+        self._previous = []
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def synchronize(self):
+        DEVICE.synchronize()
+
     def __enter__(self):
+        if self.id not in range(DEVICE_COUNT):
+            raise RuntimeError("invalid device ordinal")
+        self._previous.append(CURRENT.id)
+        CURRENT.id = self.id
         return self
 
     def __exit__(self, *exception):
-        return None
-
-
-DEVICE = Device()
+        CURRENT.id = self._previous.pop()

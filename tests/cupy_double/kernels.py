@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cupy_double.array import UndefinedOnDevice, ndarray
+from cupy_double.array import UndefinedOnDevice, check_device, ndarray
 from cupy_double.device import DEVICE
 from cupy_double.ufuncs import flush_denormals
 
@@ -100,6 +100,7 @@ def _host_arguments(parameters, args):
     """An array must have its parameter's very dtype, and a number is converted."""
     if not any(isinstance(x, ndarray) for x in args):
         raise ValueError("Loop size is undecided.")
+    check_device(*args)
     hosts = []
     for (dtype, name), x in zip(parameters, args, strict=False):
         if isinstance(x, ndarray) and x.dtype != dtype:

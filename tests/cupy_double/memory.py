@@ -6,12 +6,14 @@ import weakref
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from cupy_double.device import CURRENT
+
 _ALLOCATIONS = weakref.WeakValueDictionary()  # by the id of the owner
 
 
 class Memory:
     def __init__(self, owner):
-        self._owner = owner
+        self._owner, self.device_id = owner, CURRENT.id
         _ALLOCATIONS[id(owner)] = self
 
     @property
@@ -30,6 +32,7 @@ class Memory:
 class UnownedMemory(Memory):
     def __init__(self, ptr, size, owner, device_id=-1):
         super().__init__(_bytes_at(ptr, size, lender=owner))
+        self.device_id = owner.device.id if device_id < 0 else device_id
 
 
 class MemoryPointer:

@@ -10,7 +10,7 @@ import numpy as np
 
 from cupy_double.array import ndarray
 from cupy_double.calls import run
-from cupy_double.device import DEVICE
+from cupy_double.device import DEVICE, DEVICE_COUNT, Device
 from cupy_double.kernels import ElementwiseKernel, ReductionKernel
 from cupy_double.memory import MemoryPointer, UnownedMemory
 from cupy_double.methods import complete_ndarray, counterpart_of
@@ -83,7 +83,7 @@ def build_modules():
         _module("cupy.random", **random_members()),
         _module(
             "cupy.cuda",
-            Device=lambda device=None: DEVICE,
+            Device=Device,
             get_current_stream=lambda: stream,
             MemoryPointer=MemoryPointer,
             UnownedMemory=UnownedMemory,
@@ -91,7 +91,7 @@ def build_modules():
         _module(
             "cupy.cuda.runtime",
             deviceSynchronize=DEVICE.synchronize,
-            getDeviceCount=lambda: 1,
+            getDeviceCount=lambda: DEVICE_COUNT,
             getDeviceProperties=lambda device: {"name": b"the test double, whose timings mean nothing"},
         ),
         _module("cupyx", errstate=errstate, scatter_add=counterpart_of("numpy.add").at),

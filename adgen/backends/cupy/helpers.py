@@ -4,6 +4,8 @@ The other NumPy helpers are retargeted. All run only as copies inside generated 
 no CuPy.
 """
 
+import contextlib
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +14,30 @@ from adgen.runtime.helpers import snapshot
 
 if TYPE_CHECKING:
     import cupy as cp
+
+
+def on_arguments_device(function: Any) -> Any:
+    """CuPy puts new arrays on the current device, so each call makes that the device of its arguments."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with device_of((args, kwargs)):
+            return function(*args, **kwargs)
+
+    return call
+
+
+def device_of(arguments: Any) -> Any:
+    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
+    pending, seen = [arguments], set()
+    while pending:
+        x = pending.pop()
+        if isinstance(x, cp.ndarray):
+            return x.device
+        if isinstance(x, dict | list | tuple) and id(x) not in seen:
+            seen.add(id(x))
+            pending += reversed(x.values() if isinstance(x, dict) else x)
+    return contextlib.nullcontext()
 
 
 def to_device(x: Any) -> Any:

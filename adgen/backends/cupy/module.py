@@ -68,12 +68,17 @@ class CupyModule(Module):
             self.helpers[name] = Retargeter(self, self.helpers[name], namespace).retargeted()
         return name
 
+    def finish_entry(self) -> None:
+        self.functions[-1] = f"@{self.reference(device_helpers.on_arguments_device)}\n{self.functions[-1]}"
+
     def _kernel_settings(self) -> str:
         used = [text for name, text in DEVICE_FUNCTIONS.items() if name in self.device_functions]
         lines = "".join(f"template <typename T> __device__ {text}\n" for text in used)
         return _KERNEL_SETTINGS.format(lines and f"\n{lines}")
 
     def text(self, header: str = "") -> str:
+        if decorator := self.helpers.pop(device_helpers.on_arguments_device.__name__, None):
+            self.functions.insert(0, decorator)  # it must be defined before it is used
         imports = _IMPORTS.format("\n".join(f"    {line}" for line in sorted(self._cupy_imports)))
         first = [*self.functions, *self.helpers.values()][0]
         top, _, rest = super().text(header).partition(first)
