@@ -22,32 +22,29 @@ def cost_b(u, A, B, x, target, horizon, *, out_b=1.0):
     total = 0.0
     for i in range(len(u)):
         control = u[i]
-        half_dt = 0.5 * dt
         x_minus_target = x - target
-        total = total + half_dt * (np.sum(x_minus_target**2) + np.sum(control**2))
+        total = total + 0.5 * dt * (np.sum(x_minus_target**2) + np.sum(control**2))
         # explicit Euler step, which is of first order
         A_x = A @ x
         B_control = B @ control
         total2 = A_x + B_control
         product = dt * total2
         x2 = x + product
-        tape.append(
-            (x, half_dt, x_minus_target, outline(A_x), outline(B_control), outline(total2), outline(product))
-        )
+        tape.append((x, x_minus_target, outline(A_x), outline(B_control), outline(total2), outline(product)))
         x = x2
     total_b = check_seed(out_b, total)
 
     u_b = zeros_for(u)
     x_b = zeros_for(x)
     for i in reversed(range(len(u))):
-        x, half_dt, x_minus_target, A_x, B_control, total2, product = tape.pop()
+        x, x_minus_target, A_x, B_control, total2, product = tape.pop()
         control = u[i]
         # optimal_control.py:20: x = x + dt * (A @ x + B @ control)
         total2_b = unbroadcast(unbroadcast(x_b, product) * dt, total2)
         control_b = matmul_right_b(unbroadcast(total2_b, B_control), B, control)
         x_b = x_b + matmul_right_b(unbroadcast(total2_b, A_x), A, x)
         # optimal_control.py:18: total += 0.5 * dt * (np.sum((x - target) ** 2) + np.sum(control**2))
-        product2 = 2 * sum_all(unbroadcast(total_b, horizon) * half_dt)
+        product2 = 2 * sum_all(unbroadcast(total_b, horizon) * (0.5 * dt))
         control_b = control_b + product2 * control
         x_b = x_b + unbroadcast(product2 * x_minus_target, x)
         # optimal_control.py:17: for control in u:

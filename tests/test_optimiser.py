@@ -122,3 +122,13 @@ def namesakes(exp_x, x):
 def test_descriptions_leave_the_users_names_alone():
     source = checked_source(namesakes, ("exp_x", "x"), exp_x=VECTOR, x=2 * VECTOR)
     assert "exp_x2 = np.exp(x)" in source and "difference = exp_x2 * exp_x" in source
+
+
+def growth(x, rate, steps):
+    for _ in range(steps):
+        x = (rate * x) * x
+    return np.sum(x)
+
+
+def test_a_scaled_array_is_not_saved_beside_the_array():
+    assert "tape.append(x)" in checked_source(growth, ("x", "rate"), x=VECTOR, rate=0.5, steps=3)

@@ -92,9 +92,12 @@ class _Saver:
         is_view = op.alias is Alias.VIEW or (op.function is operator.getitem and traits.is_basic(op.args[1]))
         return is_view and (op.alias is Alias.VIEW or not for_contents or not self._may_change(op.args[0]))
 
-    def _is_cheap(self, op: Op) -> bool:
-        unwritten = not any(map(self._may_change, op.operands() + op.outs))
-        return op.function in _CHEAP and unwritten and (self.fused or op.out.type.is_scalar)
+    def _is_cheap(self, op: Op, for_contents: bool) -> bool:
+        """One pass over one array costs less than the new memory that its result would take on the tape."""
+        if op.function not in _CHEAP or any(map(self._may_change, op.operands() + op.outs)):
+            return False
+        is_one_pass = for_contents and sum(map(holds_memory, op.args)) == 1
+        return self.fused or op.out.type.is_scalar or is_one_pass
 
     def _keep_factors(self, forward: Block, contents: set[Var]) -> list[Var]:
         """The small operands of results like `x[:, None] - x`, to save instead. What changes is copied."""
@@ -127,7 +130,7 @@ class _Saver:
         def can_repeat(op: Op, for_contents: bool, depth: int = 0) -> bool:
             if len(op.outs) != 1 or depth > _DEEPEST:
                 return False
-            if not ((is_cheap := self._is_cheap(op)) or self._is_free(op, for_contents)):
+            if not ((is_cheap := self._is_cheap(op, for_contents)) or self._is_free(op, for_contents)):
                 return False
             read = traits.values_read(op)
             if not (for_contents or is_cheap):  # a view that is wanted for its shape does not read its base
@@ -205,7 +208,7 @@ class _Saver:
 
 
 def add_tapes(function: Function, *, fused: bool = False, shared: bool = True) -> None:
-    """With `fused`, cheap arithmetic on arrays is recomputed too, since a fused loop makes it nearly free.
+    """With `fused`, arithmetic on several arrays is recomputed too, since a fused loop makes it nearly free.
 
     With `shared`, the tapes that last the whole call have no names, so they can be one list.
     """
