@@ -368,37 +368,6 @@ def new_array(_typing, shape, dtype):
     return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
-WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
-
-
-@intrinsic
-def share(_typing, _length, _part, _parts):
-    """The start and the stop of one part's passes. Long runs start on whole cache lines."""
-
-    def emit(_context, builder, _signature, args):
-        length, part, parts = args
-        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
-        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
-            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
-            mask = builder.select(is_long, WORD(-16), WORD(-1))
-            for end in range(2):
-                number = builder.add(part, WORD(end))
-                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
-                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
-        return builder.load(bounds)
-    return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
-
-
-@intrinsic
-def never_negative(_typing, _index):
-    """LLVM cannot tell that of a loop with a start, and would not vectorise Numba's test for it."""
-
-    def emit(_context, builder, _signature, args):
-        builder.assume(builder.icmp_signed('>=', args[0], WORD(0)))
-    return (numba_types.void(numba_types.int64), emit)
-
-
 vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False)
 
 
@@ -536,6 +505,214 @@ def end_of_nest(_typing, is_independent):
         for jump in jumps:
             jump.set_metadata('llvm.loop', loop)
     return (numba_types.void(is_independent), emit)
+
+
+@intrinsic(prefer_literal=True)
+def merged(_typing, array, count):
+    """A view of an array in C order, with its last `count` axes as one."""
+    kept = array.ndim - count.literal_value
+    view_type = array.copy(ndim=kept + 1)
+
+    def emit(context, builder, _signature, args):
+        whole = context.make_array(array)(context, builder, args[0])
+        shape = cgutils.unpack_tuple(builder, whole.shape)
+        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
+        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
+    return (view_type(array, count), emit)
+
+
+def load_lightly(cache):
+    """Numba imports all of its compiler before it looks in its cache. A kernel needs only its runtime."""
+
+    def load(signature, context):
+        rtsys.initialize(context)
+        with cache._guard_against_spurious_io_errors():
+            return cache._load_overload(signature, context)
+    if hasattr(cache, '_load_overload') and hasattr(cache, '_guard_against_spurious_io_errors'):
+        cache.load_overload = load
+
+
+@contextlib.contextmanager
+def collector_paused():
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def kernel(cache):
+
+    def decorate(function):
+        compiled = njit(function, cache=cache, error_model='numpy', no_cfunc_wrapper=True, no_rewrites=True)
+        compiled.compile = collector_paused()(compiled.compile)
+        load_lightly(getattr(compiled, '_cache', None))
+        return compiled
+    return decorate
+
+
+def unbroadcast(x_b, x):
+    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
+    if isinstance(x_b, float) and isinstance(x, float):
+        return x_b
+    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    if shape == own:
+        return x_b
+    if not shape:
+        return x_b.sum()
+    if shape == own[1:]:
+        return x_b.sum(0)
+    if shape == (*own[:-1], 1) and own:
+        return x_b.sum(-1, keepdims=True)
+    if len(own) < len(shape) or 1 in own:
+        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
+    extra = x_b.ndim - len(shape)
+    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
+    return x_b.sum(axis=tuple(axes)).reshape(shape)
+
+
+def has_nan(x):
+    """`np.isnan(x).any()`, several times faster."""
+    if type(x) is np.ndarray and 0 < x.size < 1000:
+        probe = x.item(x.argmax())
+    else:
+        flat = x.ravel("K") if type(x) is np.ndarray else x
+        probe = np.vdot(flat, flat)
+    return probe != probe
+
+
+def chain(derivative, partial):
+    """The product, which is zero where either factor is zero, even if the other is not finite."""
+    result = derivative * partial
+    if isinstance(result, float):
+        return result if result == result or (derivative and partial) else type(result)(0)
+    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
+        return result
+    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+
+
+def divide(a, b):
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
+def chain_over(derivative, divisor):
+    """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
+        return derivative / divisor
+    result = divide(derivative, divisor)
+    if isinstance(result, float):
+        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
+
+
+@intrinsic
+def greatest(_typing, best, candidate):
+    """The greater of two floats, or NaN if either is, in a form whose loop can be vectorised."""
+
+    def emit(_context, builder, _signature, args):
+        own = args[0].type
+        if llvm.llvm_version_info[0] < 17:
+            wins = builder.or_(builder.fcmp_ordered('<', *args), builder.fcmp_unordered('uno', *args[1:] * 2))
+            return builder.select(wins, args[1], args[0])
+        signature = llvm_ir.FunctionType(own, [own, own])
+        return builder.call(builder.module.declare_intrinsic('llvm.maximum', [own], signature), args)
+    return (best(best, best), emit)
+
+
+@intrinsic
+def summed(_typing, total, term):
+    """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
+
+    def emit(_context, builder, _signature, args):
+        return builder.fadd(*args, flags=['reassoc', 'nsz'])
+    return (total(total, total), emit)
+
+
+LOG_SERIES = (0.6666666666666736, 0.39999999999404734, 0.28571428744221256, 0.22222198410073607, 0.18183571891070066, 0.15313874267980657, 0.14797580678663666)
+
+
+@vectorisable
+def log(x):
+    """k log(2) + 2 atanh(f / (2 + f)), where x = 2**k * (1 + f)."""
+    subnormal = x < 2.2250738585072014e-308
+    root_half = 0x3FE6A09E667F3BCD  # the bits of sqrt(1/2), the least value of 1 + f
+    bits = bits_of_float(select_float(subnormal, x * 18014398509481984.0, x)) - root_half  # 2**54
+    f = float64_of_bits((bits & 0xFFFFFFFFFFFFF) + root_half) - 1.0
+    k = np.int32(bits >> 52) - select_float(subnormal, 54.0, 0.0)
+    # f is always finite, so k can carry the special results while the division runs.
+    special = select_float(x == 0.0, -math.inf, select_float(x < 0.0, math.nan, x))
+    k = select_float((x > 0.0) & (x < math.inf), k, special)
+    s = f / (2.0 + f)
+    square = s * s
+    shortfall = s * (f - square * estrin_polynomial(square, LOG_SERIES)) - k * LN2_LOW
+    return k * LN2_HIGH + (f - shortfall)
+
+
+def guarded_operation(own, divides, branches):
+    """A chain-rule product or quotient: zero if either factor is zero, whatever the other is."""
+
+    def emit(context, builder, _signature, args):
+        (a, b), zero = (args, context.get_constant(own, 0.0))
+        result = builder.fdiv(a, b) if divides else builder.fmul(a, b)
+
+        def repaired():
+            limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
+            tests = [builder.fcmp_ordered('==', *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
+            return builder.select(functools.reduce(builder.or_, tests), zero, result)
+        if not branches:
+            return repaired()
+        slot = cgutils.alloca_once_value(builder, result)
+        with cgutils.if_unlikely(builder, builder.fcmp_unordered('uno', result, result)):
+            builder.store(repaired(), slot)
+        return builder.load(slot)
+    return (own(own, own), emit)
+
+
+@intrinsic
+def scalar_over(_typing, a, b):
+    return guarded_operation(max(a, b), divides=True, branches=True)
+
+
+@intrinsic
+def times(_typing, a, b):
+    return guarded_operation(max(a, b), divides=False, branches=False)
+
+
+WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
+
+
+@intrinsic
+def share(_typing, _length, _part, _parts):
+    """The start and the stop of one part's passes. Long runs start on whole cache lines."""
+
+    def emit(_context, builder, _signature, args):
+        length, part, parts = args
+        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
+        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
+            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
+            mask = builder.select(is_long, WORD(-16), WORD(-1))
+            for end in range(2):
+                number = builder.add(part, WORD(end))
+                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
+                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
+                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
+        return builder.load(bounds)
+    return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
+
+
+@intrinsic
+def never_negative(_typing, _index):
+    """LLVM cannot tell that of a loop with a start, and would not vectorise Numba's test for it."""
+
+    def emit(_context, builder, _signature, args):
+        builder.assume(builder.icmp_signed('>=', args[0], WORD(0)))
+    return (numba_types.void(numba_types.int64), emit)
 
 
 WORDS = numba_types.int64[::1]
@@ -822,183 +999,6 @@ def in_parts(_typing, _workspace, name, _length, _work, shared, sums):
     return (result_type(WORDS, name, numba_types.int64, numba_types.int64, shared, sums), emit)
 
 
-@intrinsic(prefer_literal=True)
-def merged(_typing, array, count):
-    """A view of an array in C order, with its last `count` axes as one."""
-    kept = array.ndim - count.literal_value
-    view_type = array.copy(ndim=kept + 1)
-
-    def emit(context, builder, _signature, args):
-        whole = context.make_array(array)(context, builder, args[0])
-        shape = cgutils.unpack_tuple(builder, whole.shape)
-        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
-        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
-    return (view_type(array, count), emit)
-
-
-def load_lightly(cache):
-    """Numba imports all of its compiler before it looks in its cache. A kernel needs only its runtime."""
-
-    def load(signature, context):
-        rtsys.initialize(context)
-        with cache._guard_against_spurious_io_errors():
-            return cache._load_overload(signature, context)
-    if hasattr(cache, '_load_overload') and hasattr(cache, '_guard_against_spurious_io_errors'):
-        cache.load_overload = load
-
-
-@contextlib.contextmanager
-def collector_paused():
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-def kernel(cache):
-
-    def decorate(function):
-        compiled = njit(function, cache=cache, error_model='numpy', no_cfunc_wrapper=True, no_rewrites=True)
-        compiled.compile = collector_paused()(compiled.compile)
-        load_lightly(getattr(compiled, '_cache', None))
-        return compiled
-    return decorate
-
-
-def unbroadcast(x_b, x):
-    """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
-    if isinstance(x_b, float) and isinstance(x, float):
-        return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
-    if shape == own:
-        return x_b
-    if not shape:
-        return x_b.sum()
-    if shape == own[1:]:
-        return x_b.sum(0)
-    if shape == (*own[:-1], 1) and own:
-        return x_b.sum(-1, keepdims=True)
-    if len(own) < len(shape) or 1 in own:
-        x_b = np.broadcast_to(x_b, np.broadcast_shapes(own, shape))
-    extra = x_b.ndim - len(shape)
-    axes = [i for i in range(x_b.ndim) if i < extra or shape[i - extra] == 1]
-    return x_b.sum(axis=tuple(axes)).reshape(shape)
-
-
-def has_nan(x):
-    """`np.isnan(x).any()`, several times faster."""
-    if type(x) is np.ndarray and 0 < x.size < 1000:
-        probe = x.item(x.argmax())
-    else:
-        flat = x.ravel("K") if type(x) is np.ndarray else x
-        probe = np.vdot(flat, flat)
-    return probe != probe
-
-
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    result = derivative * partial
-    if isinstance(result, float):
-        return result if result == result or (derivative and partial) else type(result)(0)
-    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
-
-
-def divide(a, b):
-    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
-    try:
-        return a / b
-    except ZeroDivisionError:
-        return np.divide(a, b).item()
-
-
-def chain_over(derivative, divisor):
-    """`chain(derivative, 1 / divisor)`."""
-    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
-        return derivative / divisor
-    result = divide(derivative, divisor)
-    if isinstance(result, float):
-        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
-    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
-
-
-@intrinsic
-def greatest(_typing, best, candidate):
-    """The greater of two floats, or NaN if either is, in a form whose loop can be vectorised."""
-
-    def emit(_context, builder, _signature, args):
-        own = args[0].type
-        if llvm.llvm_version_info[0] < 17:
-            wins = builder.or_(builder.fcmp_ordered('<', *args), builder.fcmp_unordered('uno', *args[1:] * 2))
-            return builder.select(wins, args[1], args[0])
-        signature = llvm_ir.FunctionType(own, [own, own])
-        return builder.call(builder.module.declare_intrinsic('llvm.maximum', [own], signature), args)
-    return (best(best, best), emit)
-
-
-@intrinsic
-def summed(_typing, total, term):
-    """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
-
-    def emit(_context, builder, _signature, args):
-        return builder.fadd(*args, flags=['reassoc', 'nsz'])
-    return (total(total, total), emit)
-
-
-LOG_SERIES = (0.6666666666666736, 0.39999999999404734, 0.28571428744221256, 0.22222198410073607, 0.18183571891070066, 0.15313874267980657, 0.14797580678663666)
-
-
-@vectorisable
-def log(x):
-    """k log(2) + 2 atanh(f / (2 + f)), where x = 2**k * (1 + f)."""
-    subnormal = x < 2.2250738585072014e-308
-    root_half = 0x3FE6A09E667F3BCD  # the bits of sqrt(1/2), the least value of 1 + f
-    bits = bits_of_float(select_float(subnormal, x * 18014398509481984.0, x)) - root_half  # 2**54
-    f = float64_of_bits((bits & 0xFFFFFFFFFFFFF) + root_half) - 1.0
-    k = np.int32(bits >> 52) - select_float(subnormal, 54.0, 0.0)
-    # f is always finite, so k can carry the special results while the division runs.
-    special = select_float(x == 0.0, -math.inf, select_float(x < 0.0, math.nan, x))
-    k = select_float((x > 0.0) & (x < math.inf), k, special)
-    s = f / (2.0 + f)
-    square = s * s
-    shortfall = s * (f - square * estrin_polynomial(square, LOG_SERIES)) - k * LN2_LOW
-    return k * LN2_HIGH + (f - shortfall)
-
-
-def guarded_operation(own, divides, branches):
-    """A chain-rule product or quotient: zero if either factor is zero, whatever the other is."""
-
-    def emit(context, builder, _signature, args):
-        (a, b), zero = (args, context.get_constant(own, 0.0))
-        result = builder.fdiv(a, b) if divides else builder.fmul(a, b)
-
-        def repaired():
-            limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
-            tests = [builder.fcmp_ordered('==', *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
-            return builder.select(functools.reduce(builder.or_, tests), zero, result)
-        if not branches:
-            return repaired()
-        slot = cgutils.alloca_once_value(builder, result)
-        with cgutils.if_unlikely(builder, builder.fcmp_unordered('uno', result, result)):
-            builder.store(repaired(), slot)
-        return builder.load(slot)
-    return (own(own, own), emit)
-
-
-@intrinsic
-def scalar_over(_typing, a, b):
-    return guarded_operation(max(a, b), divides=True, branches=True)
-
-
-@intrinsic
-def times(_typing, a, b):
-    return guarded_operation(max(a, b), divides=False, branches=False)
-
-
 def copy_like(x_b, x):
     """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, np.ndarray):
@@ -1062,9 +1062,11 @@ def loss_b_kernel(workspace, activations, W, b):
     matmul_into(activations_W, activations, False, W, False, False)
     tanh_input = new_array((activations_n0, W_n1), np.float64)
     activations2 = new_array((activations_n0, W_n1), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part", activations_n0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
-    if failed:
-        return None
+    for i0 in range(activations_n0):
+        for i1 in range(W_n1):
+            tanh_input[i0, i1] = activations_W[i0, i1] + b[i1]
+            activations2[i0, i1] = tanh(tanh_input[i0, i1])
+        end_of_nest(True)
     size = activations_n0 * W_n1
     t1 = new_array((activations_n0, W_n1), np.float64)
     t_flat = merged(t1, 2)
@@ -1072,17 +1074,6 @@ def loss_b_kernel(workspace, activations, W, b):
         t_flat[i0] = 0.0
     end_of_nest(True)
     return (t1, tanh_input, activations2)
-
-
-def loss_b_part(workspace, part, parts, activations_n0, W_n1, activations_W, b, tanh_input, activations2):
-    start, stop = share(activations_n0, part, parts)
-    for i0 in range(start, stop):
-        never_negative(i0)
-        for i1 in range(W_n1):
-            tanh_input[i0, i1] = activations_W[i0, i1] + b[i1]
-            activations2[i0, i1] = tanh(tanh_input[i0, i1])
-        end_of_nest(True)
-    return ()
 
 
 @kernel(cache=True)
@@ -1104,28 +1095,14 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
     end_of_nest(True)
-    scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    failed, total = in_parts(workspace, "loss_b_part2", activations_n0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b), (total, b_b))
-    if failed:
-        return None
-    out = -total / np.float64(targets_n0)
-    activations_b = new_array((targets_n0, activations_n1), np.float64)
-    matmul_into(activations_b, scores_b, False, W, True, False)
-    W_b = new_array((activations_n1, targets_n1), np.float64)
-    matmul_into(W_b, activations, True, scores_b, False, False)
-    return (b_b, W_b, activations_b, out)
-
-
-def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b, total, b_b):
     scores = scratch(workspace, (W_n1,), np.float64)
     shifted = scratch(workspace, (W_n1,), np.float64)
     t3 = scratch(workspace, (W_n1,), np.float64)
     winners = scratch(workspace, (targets_n1,), np.bool)
     t4 = scratch(workspace, (targets_n1,), np.float64)
     shifted_b = scratch(workspace, (targets_n1,), np.float64)
-    start, stop = share(activations_n0, part, parts)
-    for i0 in range(start, stop):
-        never_negative(i0)
+    scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
+    for i0 in range(activations_n0):
         best = -np.inf
         for i1 in range(W_n1):
             scores[i1] = t1[i0, i1] + b[i1]
@@ -1161,7 +1138,12 @@ def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b
             scores_b[i0, i1] = shifted_b[i1] + times(share_0, np.float64(winners[i1]))
             b_b[i1] += scores_b[i0, i1]
         end_of_nest(True)
-    return (total,)
+    out = -total / np.float64(targets_n0)
+    activations_b = new_array((targets_n0, activations_n1), np.float64)
+    matmul_into(activations_b, scores_b, False, W, True, False)
+    W_b = new_array((activations_n1, targets_n1), np.float64)
+    matmul_into(W_b, activations, True, scores_b, False, False)
+    return (b_b, W_b, activations_b, out)
 
 
 @kernel(cache=True)
@@ -1180,7 +1162,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = new_array((activations_W_n0, b_n0), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
+    (failed,) = in_parts(workspace, "loss_b_part", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
     if failed:
         return None
     t6 = new_array((b_n0,), np.float64)
@@ -1190,7 +1172,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     return (t6, t2)
 
 
-def loss_b_part3(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
+def loss_b_part(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         never_negative(i0)

@@ -306,24 +306,3 @@ def test_an_empty_array_keeps_its_elements_from_one_pass_to_the_next():
     x = np.linspace(0.1, 1.0, 9)
     value, slope = adgen.tangent(lagged, backend="numba")(x, 3, x_d=np.ones(9))
     assert value == pytest.approx(1.0 + np.exp(x)) and slope == pytest.approx(np.exp(x))
-
-
-def iterated(A, x, steps):
-    for _ in range(steps):
-        x = np.tanh(np.tanh(A @ x) @ A)
-    return np.sum(x)
-
-
-def iterated_and_cleared(A, x, steps):
-    A = A.copy()
-    for step in range(steps):
-        A[step % 2] = 0.5
-        x = np.tanh(np.tanh(A @ x) @ A)
-    return np.sum(x)
-
-
-@pytest.mark.parametrize("function", [iterated, iterated_and_cleared])
-@pytest.mark.parametrize("backend", ["numpy", "numba"])
-def test_outer_products_are_all_added_however_many_are_put_off(function, backend):
-    points = [{"A": MATRIX, "x": CUBE[0, :, 0].copy(), "steps": steps} for steps in (0, 1, 32, 33, 70)]
-    assert verify(function, points, "A", backend=backend) == "static"

@@ -81,14 +81,8 @@ def normalised_in_a_loop(x, steps):
     return np.sum(x * x)
 
 
-def normalised_in_a_stack(x, steps):
-    grown = np.exp(np.sin(x.reshape(steps, -1, x.shape[1]) @ x[: x.shape[1]]))
-    return np.sum((grown / np.sum(grown, axis=2, keepdims=True)) ** 2)
-
-
-@pytest.mark.parametrize("function", [normalised_in_a_loop, normalised_in_a_stack])
-def test_parts_inside_another_loop_have_their_own_rows(function, sources):
-    x = RNG.normal(size=(3000, 40))
+def test_parts_inside_another_loop_have_their_own_rows(sources):
+    function, x = normalised_in_a_loop, RNG.normal(size=(3000, 40))
     gradient, expected = adgen.grad(function, backend="numba"), adgen.grad(function)(x, 3)
     for _ in range(10):
         assert np.allclose(gradient(x, 3), expected, rtol=1e-9, atol=1e-14)

@@ -41,7 +41,7 @@ def _vector_behind(operand: Operand, index: Operand) -> Operand:
     return op.args[0] if op and op.args[1] == index else operand
 
 
-def factors_of(op: Op) -> tuple[Var, Var] | None:
+def _factors(op: Op) -> tuple[Var, Var] | None:
     """The two vectors, if it adds their outer product to the whole of a real matrix."""
     if op.function is not intrinsics.add_to or not op.context.derivative or op.context.settled:
         return None
@@ -54,7 +54,7 @@ def factors_of(op: Op) -> tuple[Var, Var] | None:
     return (left, right) if are_vectors and left is not product.args[0] else None
 
 
-def is_only_added_to(matrix: Var, loop: Loop, memory: Memory) -> bool:
+def _is_only_added_to(matrix: Var, loop: Loop, memory: Memory) -> bool:
     read = [var for block in all_blocks(loop.body) for var in variables(block.results)]
     for node in walk(Block([loop])):
         if not isinstance(node, Op):
@@ -73,7 +73,7 @@ def _gather(loop: Loop, additions: dict[Op, tuple[Var, Var]], memory: Memory) ->
     ops = [op for op in all_ops(loop.body) if op in additions]
     outer = set(free_variables(loop.body))
     for matrix in dict.fromkeys(op.args[0] for op in ops):
-        if matrix in outer and is_only_added_to(matrix, loop, memory):
+        if matrix in outer and _is_only_added_to(matrix, loop, memory):
             pairs = before.append(intrinsics.new_tape, (), {}, [other(list)]).out
             pairs.name, pairs.named = f"{matrix.name or 'outer'}_pairs", True
             for op in [op for op in ops if op.args[0] is matrix]:
@@ -84,7 +84,7 @@ def _gather(loop: Loop, additions: dict[Op, tuple[Var, Var]], memory: Memory) ->
 
 def gather_outer_products(function: Function) -> None:
     nested = Block([node for node in function.body.nodes if not isinstance(node, Op)])
-    found = {op: pair for op in all_ops(nested) if (pair := factors_of(op))}
+    found = {op: pair for op in all_ops(nested) if (pair := _factors(op))}
     if not found:
         return
     memory = Memory(function.body)

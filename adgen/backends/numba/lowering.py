@@ -26,7 +26,6 @@ from adgen.backends.nests.loops import (
 from adgen.backends.numba import contractions
 from adgen.backends.numba.carrying import Carrying, Lessons, Retry
 from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
-from adgen.backends.numba.outer_sums import OuterSum, find_outer_sums
 from adgen.backends.numba.tapes import Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
@@ -55,7 +54,6 @@ class _Lowering(Carrying):
         self.tapes: dict[Var, Tape] = {}
         self.tape_depths: dict[Var, int] = {}  # a tape is empty again after each pass of the loops around it
         self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
-        self.put_off: dict[Op, OuterSum] = {}
         self.uses = Counter(
             var
             for b in all_blocks(region)
@@ -152,9 +150,7 @@ class _Lowering(Carrying):
         )
 
     def _operation(self, op: Op, block: Block) -> None:
-        if op in self.put_off:
-            self.put_off[op].keep(op)
-        elif op.function is intrinsics.push:
+        if op.function is intrinsics.push:
             self._push(op, block)
         elif op.function is intrinsics.pop:
             self.values.update(
@@ -266,11 +262,7 @@ class _Lowering(Carrying):
         )
         self.values[node.index] = Array.filled(Affine.of(index), INDEX)
         self.trips.append(trips)
-        sums = find_outer_sums(self, node)
-        self.put_off |= {op: each for each in sums for op in each.additions}
         with self.scope() as statements:
-            for each in sums:
-                each.start_pass()
             self.receive(body.params, carriers)
             self.block(body)
             self.hand_over(body.results, body.params, carriers, depth)
@@ -279,8 +271,6 @@ class _Lowering(Carrying):
                 self.add(Raw(Apply("if not {}: break", (running,)), is_exit=True))
         self.trips.pop()
         self.add(Control([(head, statements)], index))
-        for each in sums:
-            each.add_up()
         self.receive(node.outs, carriers)
 
     def results(self, outputs: list[Var]) -> list[Expr]:

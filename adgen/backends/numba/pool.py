@@ -2,7 +2,7 @@
 
 The kernel posts a job on a board and then takes parts from it like any worker, so a worker that is late, or
 was lost in a fork, costs only time. Workers are started when wanted, and end once they have been idle for a
-moment. They yield as they wait, which lets them share cores with the threads of BLAS.
+moment. They yield as they wait, so that they cost other work little.
 
 One kernel posts at a time, since it holds the interpreter's lock throughout.
 """

@@ -169,15 +169,25 @@ def _outermost(body: list[Statement], loops: int) -> Iterator[_Place]:
                 yield from _outermost(inner, loops + (not is_branch(statement)))
 
 
+def _calls_blas(expr: Expr) -> bool:
+    if not isinstance(expr, Apply):
+        return False
+    is_call = isinstance(expr.function, Support) and expr.function.module == "blas"
+    return is_call or any(map(_calls_blas, expr.args))
+
+
 def mark_threaded(body: list[Statement]) -> None:
     """Only the deepest nests: beside those, the others are not worth compiling apart."""
+    if any(isinstance(each, Raw) and _calls_blas(each.code) for each in all_statements(body)):
+        return  # its threads keep the cores busy for long after each call
     everywhere, count = effects_of(body), 0
     places = sorted(_outermost(body, 0), key=lambda place: (-place.levels, -place.cost))
     for place in places:
         nest = place.nest
         if count == _MOST_NESTS or place.levels < places[0].levels:
             return
-        least = _LEAST_COST_IN_A_LOOP if place.levels > _promise(nest)[0] else _LEAST_COST
+        is_single_in_a_loop = _promise(nest)[0] == 1 < place.levels
+        least = _LEAST_COST_IN_A_LOOP if is_single_in_a_loop else _LEAST_COST
         if place.cost >= least and _is_candidate(nest) and (sums := _sums(nest, everywhere)) is not None:
             nest.is_shared, count = True, count + 1
             head = Apply("{}, {}", (nest.extent, _work([nest])))
