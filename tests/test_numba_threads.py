@@ -51,6 +51,10 @@ def spiralled(rate, z, steps):
     return np.sum(np.abs(z) ** 2)
 
 
+def filtered(x):
+    return np.sum(np.abs(np.fft.fft2(np.fft.irfft(np.fft.rfft(x) ** 2))) ** 1.5)
+
+
 def smoothed(x):
     """The reverse sweep's passes add to each other's rows."""
     return np.sum(np.exp(np.sin(x[2:] * x[:-2]) * x[1:-1]))
@@ -66,10 +70,11 @@ def test_parts_are_right_however_few_passes_each_gets(sources):
     ("function", "point"),
     [
         (spiralled, {"rate": 0.2 + 0.1j, "z": RNG.normal(size=(41, 2)) @ [1, 1j], "steps": 3}),
+        (filtered, {"x": RNG.normal(size=(2, 8, 16))}),
         (smoothed, {"x": RNG.normal(size=(12, 6))}),
     ],
 )
-def test_complex_sums_and_overlapping_sums(function, point, sources):
+def test_complex_sums_transforms_and_overlapping_sums(function, point, sources):
     assert verify(function, [point], next(iter(point)), backend="numba") == "static"
     assert sources and all("= in_parts(" in source for source in sources)
 

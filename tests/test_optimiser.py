@@ -134,13 +134,13 @@ def test_a_scaled_array_is_not_saved_beside_the_array():
     assert "tape.append(x)" in checked_source(growth, ("x", "rate"), x=VECTOR, rate=0.5, steps=3)
 
 
-def iterated(A, x, steps):
+def applied_twice(A, x, steps):
     for _ in range(steps):
         x = np.tanh(np.tanh(A @ x) @ A)
     return np.sum(x)
 
 
-def iterated_and_cleared(A, x, steps):
+def applied_and_cleared(A, x, steps):
     A = A.copy()
     for step in range(steps):
         A[step % 2] = 0.5
@@ -148,7 +148,7 @@ def iterated_and_cleared(A, x, steps):
     return np.sum(x)
 
 
-@pytest.mark.parametrize("function", [iterated, iterated_and_cleared])
+@pytest.mark.parametrize("function", [applied_twice, applied_and_cleared])
 def test_outer_products_are_all_added_however_many_are_put_off(function):
     A = np.random.default_rng(0).normal(size=(4, 5))
     points = [{"A": A, "x": np.linspace(-1.0, 1.0, 5), "steps": steps} for steps in (0, 1, 32, 33, 70)]

@@ -69,11 +69,11 @@ def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
 
 @register_jitable(error_model="numpy", _nrt=False)
 def transform_rows(
-    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any
+    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
-    """The first frequencies of each row of `x`, which is real or complex, and may be `out` itself."""
+    """The first frequencies of the rows in `span` of `x`, which is real or complex, and may be `out` itself."""
     sign = -1.0 if is_inverse else 1.0
-    for row in range(len(x)):
+    for row in range(span[0], span[1]):
         for i in range(length):
             work[0, i], work[1, i] = x[row, i].real, sign * x[row, i].imag
         end_of_nest(True)
@@ -88,11 +88,11 @@ def transform_rows(
 
 @register_jitable(error_model="numpy", _nrt=False)
 def invert_real_rows(
-    out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any
+    out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
     """The real part of a transform is the same if each frequency also stands for its mirror image."""
     half = length >> 1
-    for row in range(len(x)):
+    for row in range(span[0], span[1]):
         for i in range(half):
             work[0, i], work[1, i] = 2.0 * x[row, i].real, -2.0 * x[row, i].imag
             work[0, unsigned(half + i)] = work[1, unsigned(half + i)] = 0.0
@@ -106,12 +106,12 @@ def invert_real_rows(
 
 @register_jitable(error_model="numpy", _nrt=False)
 def transform_columns(
-    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any
+    out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
-    """Along the middle of three axes, as many columns at a time as `work` has room for."""
-    sign, columns = -1.0 if is_inverse else 1.0, x.shape[2]
+    """Along the middle of three axes, as many of the columns in `span` at a time as `work` has room for."""
+    sign, columns = -1.0 if is_inverse else 1.0, span[1]
     for row in range(len(x)):
-        first = 0
+        first = span[0]
         while first < columns:
             count = smaller(work.shape[1] // length, columns - first)
             for i in range(length):

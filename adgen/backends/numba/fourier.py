@@ -6,15 +6,29 @@ from typing import cast
 import numpy as np
 
 from adgen.analysis.inference import reduced_axes
-from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole
+from adgen.backends.nests.loops import (
+    INDEX,
+    Affine,
+    Apply,
+    Buffer,
+    Expr,
+    Indices,
+    Nest,
+    Raw,
+    Statement,
+    Whole,
+    packed,
+)
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Support, Unsupported, converted, literal
 from adgen.backends.numba.operations import Operations, in_interpreter, lowers
 from adgen.backends.numba.scalars import CHOOSE
+from adgen.backends.numba.threads import Threaded, passes_of
 from adgen.ir.nodes import Operand
 from adgen.rules.fft import fitted, scaled_between
 
 COMPLEX, DOUBLE = np.dtype(complex), np.dtype(float)
-_BLOCK = 2048  # elements in the columns that are transformed together
+_BLOCK = 8192  # elements in the columns that are transformed together
+_WORK = 200  # for each element, as `threads` counts it
 _PADDING = 40  # keeps the rows of the work array out of each other's way in the cache
 
 
@@ -89,26 +103,34 @@ def _plan(k: Operations, length: Affine) -> Buffer:
     return cast(Buffer, scope.known["plan", length])
 
 
+def _by_butterflies(
+    k: Operations, name: str, args: tuple[Expr, ...], target: Buffer, length: Affine, lines: Affine
+) -> Statement:
+    """Transforms this many rows or columns of `target`. Where there may be several, threads share them."""
+    room = k.integer(Apply(max, (length, Affine(_BLOCK))), low=ZERO) if len(target.dims) == 3 else length
+    work = Buffer("work", DOUBLE, (Affine(4), room + _PADDING))
+    span, finding = passes_of(Nest(Buffer("line", INDEX), lines, [], is_shared=bool(lines.terms)))
+    call = Raw(Apply(Support(name, "butterflies"), (*args, Whole(work), packed(span))), (work, target))
+    if not finding:
+        return call
+    return Threaded([(Apply("{}, {}", (lines, k.product(target.dims) * _WORK)), [*finding, call])])
+
+
 def _transform(k: Operations, out: Array, x: Array, axis: int, length: Affine, norm: Operand) -> None:
-    """Along one axis of whole arrays. Where one of them is real, that is the last axis."""
+    """Along one axis of whole arrays, which may be the same. Where one is real, that is the last axis."""
     is_inverse, is_last = k.op.function.__name__.startswith("i"), axis == len(x.dims) - 1
     k.assume_at_least_zero(length - 1)
     rows, columns = k.product(x.dims[:axis]), () if is_last else (k.product(x.dims[axis + 1 :]),)
-    target, source = (k.whole(k.reshaped(own, (rows, own.dims[axis], *columns))) for own in (out, x))
-    room = k.integer(Apply(max, (length, Affine(_BLOCK))), low=ZERO) if columns else length
-    work = k.whole(k.allocate("work", DOUBLE, (Affine(4), room + _PADDING)))
-    plan, scale = _plan(k, length), _scale(length, norm, is_inverse)
-    arrays, options = (Whole(target), Whole(source), length), (is_inverse, scale)
+    target = k.whole(k.reshaped(out, (rows, out.dims[axis], *columns)))
+    source = target if x is out else k.whole(k.reshaped(x, (rows, x.dims[axis], *columns)))
+    plan, arrays = _plan(k, length), (Whole(target), Whole(source), length)
+    options = is_inverse, _scale(length, norm, is_inverse)
     name = (
         "transform_columns" if columns else "transform_rows" if out.dtype == COMPLEX else "invert_real_rows"
     )
-    own = Apply(Support(name, "butterflies"), (*arrays, *options, Whole(plan), Whole(work)))
+    own = _by_butterflies(k, name, (*arrays, *options, Whole(plan)), target, length, *columns or [rows])
     scipys = in_interpreter(Support("transform_in_scipy", "butterflies"), "()", (*arrays, ONE, *options))
-    k.branch(
-        Apply("len({}[1])", (Whole(plan),)),
-        lambda: k.add(Raw(own, (target, work))),
-        lambda: k.add(Raw(scipys, (target,))),
-    )
+    k.branch(Apply("len({}[1])", (Whole(plan),)), lambda: k.add(own), lambda: k.add(Raw(scipys, (target,))))
 
 
 def _swapped_last(x: Array, axis: int) -> Array:
