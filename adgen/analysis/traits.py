@@ -72,6 +72,15 @@ def module_of(function: Any) -> str:
     return module or ""
 
 
+def public_name(function: Any) -> str:
+    """What a message calls a library's function."""
+    name = getattr(function, "__name__", str(function))
+    if isinstance(owner := getattr(function, "__self__", None), np.ufunc):
+        return f"{public_name(owner)}.{name}"
+    module = module_of(function).partition("._")[0]
+    return f"{module}.{name}" if module and not module.startswith(("adgen", "builtins", "_")) else name
+
+
 @functools.lru_cache(maxsize=4096)
 def in_library(module: str, *libraries: str) -> bool:
     return any(module == library or module.startswith(library + ".") for library in libraries)

@@ -139,9 +139,7 @@ def _check_memory(body: Block, memory: Memory) -> None:
 
 
 def _check_rule(op: Op, active: set[Var]) -> None:
-    name = getattr(op.function, "__name__", str(op.function))
-    module = traits.module_of(op.function).partition("._")[0]
-    name = f"{module}.{name}" if module and not module.startswith(("adgen", "builtins", "_")) else name
+    name = traits.public_name(op.function)
     operands = [var for var in flowing_operands(op) if var in active]
     if not operands or op.function is operator.getitem:
         return

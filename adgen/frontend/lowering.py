@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Collection
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
@@ -70,6 +71,7 @@ class Lowering(Statements):
     relies_on_real = False  # whether an inner derivative has counted on that, and on all before it being real
     backend_lacks: Callable[..., bool] | None = None  # whether a call that is not active needs its composite
     _stack: tuple[ast.AST, ...] = ()
+    _defined: Callee | None = None  # what the user called, while its definition is being inlined
 
     def __init__(self, builder: Builder, inputs: LiveInputs) -> None:
         super().__init__(builder, inputs)
@@ -107,7 +109,8 @@ class Lowering(Statements):
 
     def _call_library(self, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if callee in HOOKS:
-            self.refuse(f"the rule for `{getattr(callee, '__name__', callee)}` applies only at run time")
+            called = self._as_called(callee)
+            self.refuse(f"the rule for `{getattr(called, '__name__', called)}` applies only at run time")
         if traits.is_math(callee):  # it keeps only the real part of NumPy's complex numbers
             args = [self.apply(float, x) if _is_complex_number(x) else x for x in args]
         kwargs = {name: x for name, x in kwargs.items() if not (x is False and name in _OFF_BY_DEFAULT)}
@@ -115,11 +118,11 @@ class Lowering(Statements):
         is_pure = traits.is_pure_library_function(callee)
         if callee in COMPOSITES and not (primitive and primitive.bind(tuple(args), kwargs)):
             if self.builder.span in self.reached or self.is_varied((*args, *kwargs.values())):
-                return self.call_rule(COMPOSITES[callee], args, kwargs)
+                return self._call_definition(callee, args, kwargs)
             is_lacking = self.backend_lacks and self.backend_lacks(callee, args, kwargs)
             if is_lacking or not (is_pure or traits.is_random(callee)):
                 try:
-                    return self.call_rule(COMPOSITES[callee], args, kwargs)
+                    return self._call_definition(callee, args, kwargs)
                 except NoRule as error:  # it needs none: the general form runs a passive call as written
                     raise NotStatic(error.cause, error.remedy, error.chain) from None
         if is_pure or primitive or callee in CONSTANTS:
@@ -129,7 +132,7 @@ class Lowering(Statements):
         if isinstance(callee, FunctionType) and traits.in_library(
             callee.__module__, "adgen.rules", "adgen.runtime", "adgen.autodiff", "adgen.composing"
         ):
-            return self.call_rule(callee, args, kwargs)
+            return self._call_definition(callee, args, kwargs)
         if isinstance(callee, type) and not has_rule(callee):
             return self.construct(callee, args, kwargs)
         self.refuse(f"`{getattr(callee, '__name__', callee)}` may have effects that analysis cannot see")
@@ -146,6 +149,17 @@ class Lowering(Statements):
         assert isinstance(rule, FunctionType)
         return self.inline(self.inputs.closure(rule), args, kwargs)
 
+    def _as_called(self, callee: Callee) -> Callee:
+        """The user's own call, which a message names in place of those that its rule makes."""
+        return self._defined if self.internal and self._defined else callee
+
+    def _call_definition(self, callee: Any, args: list[Value], kwargs: dict[str, Value]) -> Value:
+        outer, self._defined = self._defined, self._as_called(callee)
+        try:
+            return self.call_rule(COMPOSITES.get(callee, callee), args, kwargs)
+        finally:
+            self._defined = outer
+
     def _call_method(self, receiver: Value, name: str, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if isinstance(receiver, Super) and not args and not kwargs:
             return None
@@ -156,7 +170,7 @@ class Lowering(Statements):
             if unbound in COMPOSITES and (
                 self.builder.span in self.reached or self.is_varied((*args, *kwargs.values()))
             ):
-                return self.call_rule(COMPOSITES[unbound], [receiver, *args], kwargs)
+                return self._call_definition(unbound, [receiver, *args], kwargs)
             if name in ("shuffle", "spawn") or "out" in kwargs or len(args) > 3:
                 self.refuse("this call may write to its arguments")
             operands = self.operand((receiver, name, *args))
@@ -193,7 +207,8 @@ class Lowering(Statements):
     def inline(self, function: Closure, args: list[Value], kwargs: dict[str, Value]) -> Value:
         if (bound := self._bind(function, args, kwargs)) is None:
             if function.source.internal:
-                self.refuse(f"the rule for `{function.name}` does not handle these arguments", NoRule)
+                name = traits.public_name(self._defined) if self._defined else function.name
+                self.refuse(f"cannot differentiate `{name}` with these arguments", NoRule)
             self.refuse(f"the arguments do not fit `{function.name}`")
         if len(self._stack) >= DEEPEST_CALLS or self._stack.count(function.node) > 8:
             self.refuse("its calls are recursive, or nested too deeply to inline")

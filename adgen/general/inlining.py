@@ -131,9 +131,12 @@ class _Variant:
         module.names.update(derived.inputs.kept)
         write_function(module, derived, request, Interface("step", ", ".join(every), set(every)))
         loaded = cache.load(module.text(), "callback", derived.inputs.kept, on_disk=False)
-        return Step(
-            loaded.step, [()], None, in_mode=lambda other: (self.step(args, other, active) or [None])[0]
-        ), jumps
+
+        def in_mode(other: Mode) -> Step | None:
+            found = self.step(args, other, active)
+            return found[0] if found else None
+
+        return Step(loaded.step, [()], None, in_mode=in_mode), jumps
 
 
 def _check_repeatable(function: Function) -> None:

@@ -108,7 +108,9 @@ def _at_cut_or_zero(z: Any, *rest: Any, **options: Any) -> Place:
 
 
 def _at_pole_of_power(x: Any, y: Any) -> Place | None:
-    return _at_cut_or_zero(x) if np.any(np.real(y) < 0) else _at_cut(x) if np.any(np.real(y) % 1) else None
+    if np.any(np.real(y) < 0):
+        return _at_cut_or_zero(x)
+    return _at_cut(x) if np.any(np.real(y) % 1) else None
 
 
 def _at_kink_of_power(x: Any, y: Any) -> Place | None:

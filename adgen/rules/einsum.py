@@ -4,14 +4,16 @@ import numpy as np
 
 from adgen.ir.nodes import Alias
 from adgen.rules.outputs import written_to
-from adgen.rules.registry import Array, composite, linear
+from adgen.rules.registry import Array, composite, linear, restrict
 from adgen.runtime.helpers import unbroadcast
+
+_NUMBERED_LABELS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 def einsum_terms(subscripts: str) -> tuple[list[str], str]:
     """The labels of each operand, and those of the result."""
     if not isinstance(subscripts, str):
-        raise NotImplementedError("`np.einsum` with lists of axes in place of subscripts")
+        raise NotImplementedError("`np.einsum` with subscripts that are not text")
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     if not arrow:
         once = [label for label in sorted(inputs) if label.isalpha() and inputs.count(label) == 1]
@@ -89,6 +91,9 @@ def einsum_third_b(
     return einsum_b(g, subscripts, (a, b, c), 2, optimize)
 
 
+restrict(np.einsum, lambda given: isinstance(given["subscripts"], str))
+
+
 def einsum_of_one(a: Array, subscripts: str) -> Array:
     """It has a rule of its own because it may return a view."""
     return np.einsum(subscripts, a)
@@ -99,10 +104,29 @@ def einsum_of_one_b(g: Array, a: Array, subscripts: str) -> Array:
     return einsum_b(g, subscripts, (a,), 0, False)
 
 
+def _term_for(axes: Array) -> str:
+    term = ""
+    for number in tuple(axes):
+        if number is not ... and (number < 0 or number >= len(_NUMBERED_LABELS)):
+            raise ValueError("subscript is not within the valid range [0, 52)")
+        term += "..." if number is ... else _NUMBERED_LABELS[number]
+    return term
+
+
+def _with_subscripts(arguments: tuple[Array, ...]) -> tuple[str, tuple[Array, ...]]:
+    """For a call in which each operand is followed by a list of axes, and the result's may come last."""
+    inputs = ",".join(tuple([_term_for(axes) for axes in arguments[1::2]]))
+    if len(arguments) % 2 == 0:
+        return inputs, arguments[::2]
+    return inputs + "->" + _term_for(arguments[-1]), arguments[:-1:2]
+
+
 @composite(np.einsum)
 def einsum(
-    subscripts: str, *given: Array, out: Array = None, dtype: Array = None, optimize: Array = False
+    subscripts: Array, *given: Array, out: Array = None, dtype: Array = None, optimize: Array = False
 ) -> Array:
+    if not isinstance(subscripts, str | bytes):
+        subscripts, given = _with_subscripts((subscripts, *given))
     terms, output = einsum_terms(subscripts)
     operands = [np.asarray(x, dtype) for x in given]
     if len(operands) == 1:

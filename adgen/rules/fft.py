@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from adgen.ir.nodes import Callee
 from adgen.rules.linalg_support import refuse_if
+from adgen.rules.outputs import unhandled, written_to
 from adgen.rules.registry import Array, composite, constant, linear
 
 
@@ -150,6 +152,48 @@ def irfft2_transpose(
     g: Array, a: Array, s: Array = None, axes: Array = (-2, -1), norm: Array = None
 ) -> Array:
     return irfftn_transpose(g, a, s, axes, norm)
+
+
+def _heeds_out(transform: Callee) -> bool:
+    """In some versions of NumPy, `hfft`, `ifft2` and `irfft2` take `out` and leave it alone."""
+    sample = np.ones((2, 2))
+    room = transform(sample)
+    return transform(sample, out=room) is room
+
+
+def _accept_out_for_one_axis(transform: Callee) -> None:
+    heeds_out = _heeds_out(transform)
+
+    @composite(transform)
+    def along_axis(a: Array, n: Array = None, axis: int = -1, norm: Array = None, out: Array = None) -> Array:
+        return written_to(out if heeds_out else None, transform(a, n, axis, norm))
+
+
+def _accept_out_for_axes(transform: Callee, usual_axes: Array) -> None:
+    heeds_out = _heeds_out(transform)
+    writes_each_pass = transform not in (np.fft.irfftn, np.fft.irfft2)
+
+    @composite(transform)
+    def along_axes(
+        a: Array, s: Array = None, axes: Array = usual_axes, norm: Array = None, out: Array = None
+    ) -> Array:
+        result, along = transform(a, s, axes, norm), transformed_axes(a, s, axes)
+        if out is None or not heeds_out or len(along) == 0:
+            return result
+        if writes_each_pass and s is not None:
+            for axis in along[:-1]:
+                if result.shape[axis] != np.shape(a)[axis]:
+                    unhandled("`out` with an `s` that resizes another axis than the last")
+        return written_to(out, result)
+
+
+_transform: Callee
+for _transform in (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft, np.fft.hfft, np.fft.ihfft):
+    _accept_out_for_one_axis(_transform)
+for _transform in (np.fft.fft2, np.fft.ifft2, np.fft.rfft2, np.fft.irfft2):
+    _accept_out_for_axes(_transform, (-2, -1))
+for _transform in (np.fft.fftn, np.fft.ifftn, np.fft.rfftn, np.fft.irfftn):
+    _accept_out_for_axes(_transform, None)
 
 
 @linear(np.fft.fftshift)

@@ -53,10 +53,8 @@ def vectorized_call(self: Array, *args: Array, **kwargs: Array) -> Array:
         results = [first] if self.cache else []
     for i in range(len(results), len(columns[0])):
         results.append(call([column[i].item() for column in columns]))
-    outputs = [
-        np.reshape(
-            np.array(results if len(dtypes) == 1 else [row[k] for row in results], dtype), arrays[0].shape
-        )
-        for k, dtype in enumerate(dtypes)
-    ]
-    return outputs[0] if len(outputs) == 1 else tuple(outputs)
+    shape = arrays[0].shape
+    if len(dtypes) == 1:
+        return np.reshape(np.array(results, dtypes[0]), shape)
+    outputs = [np.array([row[k] for row in results], dtype) for k, dtype in enumerate(dtypes)]
+    return tuple([np.reshape(output, shape) for output in outputs])

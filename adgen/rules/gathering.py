@@ -137,8 +137,9 @@ def triu_transpose(g: Array, m: Array, k: int = 0) -> Array:
     return np.triu(g, k) if np.ndim(m) > 1 else unbroadcast(np.triu(g, k), m)
 
 
-for _function in (np.take, np.compress, np.trace):
-    accept_out(_function)
+accept_out(np.take, 3, "mode")
+accept_out(np.compress, 3)
+accept_out(np.trace, 5)
 
 
 def picked_from_both(first: Array, second: Array, sources: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from adgen.rules.axes import flat, sliced, with_leading_axes
-from adgen.rules.outputs import accept_out
+from adgen.rules.outputs import accept_out, written_to
 from adgen.rules.registry import Array, composite, linear
 from adgen.rules.shapes import at_least_1d, at_least_2d, at_least_3d
 
@@ -27,8 +27,8 @@ def stack_transpose(g: Array, arrays: Array, axis: int = 0, *, dtype: Array = No
     return g if axis == 0 else np.moveaxis(g, axis, 0)
 
 
-accept_out(np.concatenate)
-accept_out(np.stack)
+accept_out(np.concatenate, 2, deliver=written_to)
+accept_out(np.stack, 2, deliver=written_to)
 
 
 def _joined(arrays: list[Array], axis: int, dtype: Array) -> Array:

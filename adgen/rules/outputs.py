@@ -27,24 +27,47 @@ def in_working_dtype(a: Array, dtype: Array) -> Array:
     return np.asarray(a, dtype)
 
 
+def _lacks(kind: type, out: Array, result: Array) -> bool:
+    return has_kind(result, kind) and not has_kind(out, kind)
+
+
+def check_kind(out: Array, result: Array) -> None:
+    for kind in (np.inexact, np.complexfloating):
+        if _lacks(kind, out, result):
+            raise TypeError("the result cannot be cast to the dtype of `out`")
+
+
 def written_to(out: Array, result: Array) -> Array:
     """What a function returns when it is given `out`, which may be None."""
     if out is None:
         return result
-    for kind in (np.inexact, np.complexfloating):
-        if has_kind(result, kind) and not has_kind(out, kind):
-            raise TypeError("the result cannot be cast to the dtype of `out`")
+    check_kind(out, result)
     out[...] = result
     return out
 
 
-def accept_out(function: Callee) -> None:
-    """Lets a primitive take `out` by keyword."""
+def reduced_into(out: Array, result: Array) -> Array:
+    """The same for a reduction, which takes an `out` of a narrower kind, and then works in its dtype."""
+    if out is None:
+        return result
+    if _lacks(np.inexact, out, result) or _lacks(np.complexfloating, out, result):
+        unhandled("an `out` of a narrower kind than the result")
+    out[...] = result
+    return out
+
+
+def accept_out(function: Callee, position: int, *later: str, deliver: Callee = reduced_into) -> None:
+    """Lets a primitive take `out`, by keyword or at `position`, and by position the `later` keywords too."""
     what = f"`np.{function.__name__}` with these arguments"
+    names = ("out", *later)
 
     @composite(function)
     def with_out(*args: Array, **keywords: Array) -> Array:
+        for i, argument in enumerate(args[position:]):
+            if i >= len(names) or names[i] in keywords:
+                raise NotImplementedError(what)
+            keywords[names[i]] = argument
         if "out" not in keywords:
             raise NotImplementedError(what)
         out = keywords.pop("out")
-        return written_to(out, function(*args, **keywords))
+        return deliver(out, function(*args[:position], **keywords))

@@ -8,7 +8,7 @@ from adgen.ir.intrinsics import surely_has_length
 from adgen.rules.axes import axis_moved, flat, in_axis_order
 from adgen.rules.elementwise import conjugated
 from adgen.rules.gathering import paired_lengths
-from adgen.rules.outputs import accept_out
+from adgen.rules.outputs import accept_out, written_to
 from adgen.rules.registry import Array, composite, linear
 from adgen.runtime.helpers import unbroadcast
 
@@ -68,8 +68,8 @@ def outer_right_b(g: Array, a: Array, b: Array) -> Array:
     return unflattened(flat(a) @ g, b)
 
 
-accept_out(np.dot)
-accept_out(np.outer)
+accept_out(np.dot, 2)
+accept_out(np.outer, 2, deliver=written_to)
 
 
 @composite(np.inner)

@@ -4,7 +4,7 @@ import numpy as np
 
 from adgen.ir.nodes import Alias
 from adgen.rules.axes import as_rows, axis_moved, shaped_like
-from adgen.rules.outputs import accept_out, in_working_dtype, written_to
+from adgen.rules.outputs import accept_out, in_working_dtype, reduced_into
 from adgen.rules.registry import Array, adjoint, composite, linear, tangent
 from adgen.runtime.helpers import (
     cast,
@@ -21,6 +21,12 @@ from adgen.runtime.helpers import (
 def with_axes_kept(reduced: Array, axis: Array, keepdims: bool) -> Array:
     """A reduction's result, shaped to broadcast against its operand."""
     return reduced if keepdims or axis is None else np.expand_dims(reduced, axis)
+
+
+def relative_exponentials(out: Array, a: Array, axis: Array, keepdims: bool) -> Array:
+    """`exp(a - out)`, where infinite entries tie with an infinite result."""
+    level = with_axes_kept(out, axis, keepdims)
+    return np.exp(np.where(np.isinf(a) & (a == level), 0, a - level))
 
 
 @linear(np.sum)
@@ -52,7 +58,7 @@ def sum_with_keywords(
     where: Array = True,
 ) -> Array:
     total = np.sum(masked(a, where, 0), axis, dtype=dtype, keepdims=keepdims)
-    return written_to(out, total if initial is None else total + cast(initial, total))
+    return reduced_into(out, total if initial is None else total + cast(initial, total))
 
 
 def reduced_count(a: Array, axis: Array) -> Array:
@@ -93,7 +99,7 @@ def mean_with_keywords(
 ) -> Array:
     a = in_working_dtype(a, dtype)
     total = summed(masked(a, where, 0), axis, keepdims)
-    return written_to(out, total / selected_count(a, axis, keepdims, where))
+    return reduced_into(out, total / selected_count(a, axis, keepdims, where))
 
 
 def winners_of(a: Array, out: Array, axis: Array, keepdims: bool, where: Array) -> Array:
@@ -143,7 +149,7 @@ def extreme_adjoint(
 
 @composite(np.ptp)
 def ptp(a: Array, axis: Array = None, out: Array = None, keepdims: bool = False) -> Array:
-    return written_to(out, np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims))
+    return reduced_into(out, np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims))
 
 
 def delayed(rows: Array, first: float) -> Array:
@@ -199,7 +205,7 @@ def prod_with_keywords(
     where: Array = True,
 ) -> Array:
     product = np.prod(masked(a, where, 1), axis, dtype=dtype, keepdims=keepdims)
-    return written_to(out, product if initial is None else product * cast(initial, product))
+    return reduced_into(out, product if initial is None else product * cast(initial, product))
 
 
 @linear(np.cumsum)
@@ -242,8 +248,10 @@ def cumprod_tangent(d: Array, out: Array, a: Array, axis: Array = None, dtype: A
     return rows if axis is None else axis_moved(rows, -1, axis)
 
 
-for _function in (*EXTREMES, np.cumsum, np.cumprod):
-    accept_out(_function)
+for _function in EXTREMES:
+    accept_out(_function, 2, "keepdims", "initial", "where")
+accept_out(np.cumsum, 3)
+accept_out(np.cumprod, 3)
 
 
 @linear(spread, ignores=("x",))

@@ -40,6 +40,7 @@ class Primitive:
     ignored: set[str] = field(default_factory=set)
     alias: Alias = Alias.FRESH
     results: Callee | None = None
+    applies: Callee | None = None  # see `restrict`
 
     @functools.cached_property
     def signature(self) -> inspect.Signature:
@@ -54,9 +55,10 @@ class Primitive:
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments | None:
         """The arguments by name, or None if the rule does not handle this call."""
         try:
-            return self.signature.bind(*args, **kwargs)
+            bound = self.signature.bind(*args, **kwargs)
         except TypeError:
             return None
+        return bound if self.applies is None or self.applies(bound.arguments) else None
 
     def differentiates(self, name: str) -> bool:
         return self.partials.get(name) is not None or name in self.linear or name in self.tangents
@@ -182,6 +184,11 @@ def adjoint(functions: Callees, wrt: str = "") -> Callable[[F], F]:
         return rule
 
     return register
+
+
+def restrict(function: Callee, applies: Callee) -> None:
+    """Leaves to the composite the calls of a primitive for which `applies(arguments by name)` is false."""
+    PRIMITIVES[function].applies = applies
 
 
 def composite(functions: Callees) -> Callable[[F], F]:

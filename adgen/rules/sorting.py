@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from adgen.ir.nodes import Callee
 from adgen.rules.axes import as_rows, shaped_like
 from adgen.rules.outputs import accept_out
 from adgen.rules.registry import Array, composite, constant, tangent
@@ -114,8 +115,8 @@ def _as_fraction(q: Array) -> Array:
 
 
 @composite(np.percentile)
-def percentile(a: Array, q: Array, axis: Array = None, **keywords: Array) -> Array:
-    return np.quantile(a, _as_fraction(q), axis, **keywords)
+def percentile(a: Array, q: Array, axis: Array = None, *args: Array, **keywords: Array) -> Array:
+    return np.quantile(a, _as_fraction(q), axis, *args, **keywords)
 
 
 def _nan_quantile_of(d: Array, out: Array, a: Array, q: Array, axis: Array) -> Array:
@@ -139,9 +140,12 @@ def nanquantile_tangent(
 
 
 @composite(np.nanpercentile)
-def nanpercentile(a: Array, q: Array, axis: Array = None, **keywords: Array) -> Array:
-    return np.nanquantile(a, _as_fraction(q), axis, **keywords)
+def nanpercentile(a: Array, q: Array, axis: Array = None, *args: Array, **keywords: Array) -> Array:
+    return np.nanquantile(a, _as_fraction(q), axis, *args, **keywords)
 
 
-accept_out(np.median)
-accept_out(np.quantile)
+_function: Callee
+for _function in (np.median, np.nanmedian):
+    accept_out(_function, 2, "overwrite_input", "keepdims")
+for _function in (np.quantile, np.nanquantile):
+    accept_out(_function, 3, "overwrite_input", "method", "keepdims")

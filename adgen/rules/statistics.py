@@ -5,7 +5,7 @@ import numpy as np
 from adgen.ir.nodes import Callee
 from adgen.rules.axes import append_axes
 from adgen.rules.elementwise import conjugated
-from adgen.rules.outputs import in_working_dtype, written_to
+from adgen.rules.outputs import in_working_dtype, reduced_into
 from adgen.rules.reductions import masked, selected_count, summed
 from adgen.rules.registry import Array, composite, linear, tangent
 
@@ -35,7 +35,7 @@ def var(
     freedom, lost = selected_count(a, axis, keepdims, where), ddof if correction is None else correction
     if not isinstance(lost, int) or lost != 0:  # a float may move off zero
         freedom = max(freedom - lost, 0) if where is True else np.maximum(freedom - lost, 0)
-    return written_to(out, total / freedom)
+    return reduced_into(out, total / freedom)
 
 
 def _accept_root(root: Callee, variance: Callee) -> None:
@@ -43,7 +43,7 @@ def _accept_root(root: Callee, variance: Callee) -> None:
     def std(
         a: Array, axis: Array = None, dtype: Array = None, out: Array = None, *args: Array, **keywords: Array
     ) -> Array:
-        return written_to(out, np.sqrt(variance(a, axis, dtype, None, *args, **keywords)))
+        return reduced_into(out, np.sqrt(variance(a, axis, dtype, None, *args, **keywords)))
 
 
 _accept_root(np.std, np.var)
@@ -85,7 +85,7 @@ def nanvar(
     present = _present(a, where)
     variance = np.var(a, axis, dtype, None, ddof, keepdims, where=present)
     # Unlike `np.var`, it never gives infinity for too few values.
-    return written_to(out, np.where(np.sum(present, axis, keepdims=keepdims) > ddof, variance, np.nan)[()])
+    return reduced_into(out, np.where(np.sum(present, axis, keepdims=keepdims) > ddof, variance, np.nan)[()])
 
 
 @composite(np.average)

@@ -1,4 +1,4 @@
-"""The keywords and methods of ufuncs."""
+"""The methods of ufuncs."""
 
 import numpy as np
 
@@ -6,31 +6,11 @@ from adgen.ir.nodes import Callee
 from adgen.rules import elementwise  # noqa: F401  (its ufuncs are looked up below)
 from adgen.rules.axes import as_rows, axis_moved, outside_of
 from adgen.rules.gathering import positions, take_transpose
-from adgen.rules.outputs import in_working_dtype, written_to
-from adgen.rules.reductions import with_axes_kept
-from adgen.rules.registry import PRIMITIVES, Array, composite, linear, tangent
+from adgen.rules.outputs import unhandled
+from adgen.rules.reductions import relative_exponentials
+from adgen.rules.registry import PRIMITIVES, Array, composite, constant, linear, tangent
+from adgen.rules.ufunc_keywords import accept_keywords
 from adgen.runtime.helpers import chain, scatter_add
-
-
-def _selected(x: Array, mask: Array) -> Array:
-    return x if np.isscalar(x) else np.broadcast_to(x, np.shape(mask))[mask]
-
-
-def _accept_keywords(ufunc: Callee, count: int) -> None:
-    @composite(ufunc)
-    def ufunc_call(*args: Array, out: Array = None, where: Array = True, dtype: Array = None) -> Array:
-        if dtype is not None and ufunc is np.ldexp:
-            raise NotImplementedError("`np.ldexp` with `dtype`")
-        operands = [x if dtype is None else in_working_dtype(x, dtype) for x in args[:count]]
-        target = args[count] if len(args) > count else out[0] if isinstance(out, tuple) else out
-        if where is True:
-            return written_to(target, ufunc(*operands))
-        if target is None:
-            raise NotImplementedError("`where` without `out`, which leaves the other elements undefined")
-        # The other elements are never computed, so they cannot warn.
-        mask = np.broadcast_to(where, np.shape(target))
-        target[mask] = ufunc(*[_selected(x, mask) for x in operands])
-        return target
 
 
 def _accept_outer(ufunc: np.ufunc) -> None:
@@ -51,6 +31,15 @@ def _accept_accumulate(ufunc: np.ufunc, accumulation: Callee) -> None:
         return accumulation(array, axis, **keywords)
 
 
+def is_numpys_power(folded: Array, array: Array, axis: Array) -> bool:
+    """On some processors, NumPy skips the middle elements of a reduction along adjacent memory."""
+    with np.errstate(all="ignore"):
+        return np.allclose(folded, np.power.reduce(array, axis), 1e-4, 0, equal_nan=True)
+
+
+constant(is_numpys_power)
+
+
 def _accept_folds(ufunc: np.ufunc) -> None:
     """A plain loop, for the ufuncs that have no named reduction."""
 
@@ -64,13 +53,15 @@ def _accept_folds(ufunc: np.ufunc) -> None:
 
     @composite(ufunc.reduce)
     def reduce_by_loop(array: Array, axis: Array = 0, *, keepdims: bool = False) -> Array:
-        if not isinstance(axis, int) and ufunc in (np.subtract, np.divide) and np.ndim(array) > 1:
+        if not isinstance(axis, int) and ufunc in (np.subtract, np.divide, np.power) and np.ndim(array) > 1:
             raise NotImplementedError("several axes, for a reduction that depends on the order")
         last = accumulate_by_loop(as_rows(np.asarray(array), axis), -1)[..., -1][()]
         last = np.abs(last) if ufunc is np.hypot else last  # it starts from 0, which a lone element shows
-        return (
-            np.expand_dims(last, tuple(range(np.ndim(array))) if axis is None else axis) if keepdims else last
-        )
+        if ufunc is np.power and not is_numpys_power(last, array, axis):
+            unhandled("`np.power.reduce` where NumPy's own result is not the repeated power")
+        if not keepdims:
+            return last
+        return np.expand_dims(last, tuple(range(np.ndim(array))) if axis is None else axis)
 
 
 def _accept_reduceat(ufunc: np.ufunc) -> None:
@@ -96,11 +87,12 @@ def _accept_at(ufunc: np.ufunc) -> None:
 
 for _function, _primitive in list(PRIMITIVES.items()):
     if isinstance(_function, np.ufunc) and _primitive.partials:
-        _accept_keywords(_function, _function.nin)
+        accept_keywords(_function, _function.nin)
         if _function.nin == 2:
             _accept_outer(_function)
+accept_keywords(np.conj, 1)
 
-for _function in (np.subtract, np.divide, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
+for _function in (np.subtract, np.divide, np.power, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
     _accept_folds(_function)
 for _function in (np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp):
     _accept_reduceat(_function)
@@ -120,8 +112,7 @@ _accept_accumulate(np.multiply, np.cumprod)
 def logaddexp_reduce_tangent(
     d: Array, out: Array, array: Array, axis: Array = 0, *, keepdims: bool = False
 ) -> Array:
-    total = with_axes_kept(out, axis, keepdims)
-    weights = np.exp(np.where(np.isinf(array) & (array == total), 0, array - total))
+    weights = relative_exponentials(out, array, axis, keepdims)
     return np.sum(chain(d, weights), axis, keepdims=keepdims) / np.sum(weights, axis, keepdims=keepdims)
 
 

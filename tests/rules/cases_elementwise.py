@@ -69,6 +69,17 @@ def into_buffer(x, y):
     return buffer
 
 
+def in_each_order(x, y):
+    results = [np.multiply(x, y, order=order) for order in ("C", "F", "K", None)]
+    return [np.ravel(result, "K") for result in (*results, np.exp(x.T, order="C"))]
+
+
+def cast_unsafely(x, z):
+    whole = np.multiply(x, 10, out=np.zeros(4, int), casting="unsafe")
+    some = np.add(x, 3, out=np.ones(4, int), where=MASK[0], casting="unsafe")
+    return whole * x, some * x, np.multiply(x, z, np.zeros(4), casting="unsafe")
+
+
 def accumulated_at(x, y):
     total = x * 2
     np.add.at(total, [0, 2, 0, 1], y)
@@ -142,6 +153,15 @@ CASES = [
     case(lambda x: cmath.sqrt(x), -2.0),
     # Keywords and methods of ufuncs
     case(into_buffer, M, V),
+    case(in_each_order, M, V),
+    case(lambda x, c: (np.add(x, c, order="F"), np.sin(c, order="C"), np.conj(x, order="F")), ZM, 0.3),
+    case(lambda x: (np.sin(x.T, order="A").ravel("K"), np.add(x.T, x.T.copy(), order="A").ravel("K")), M),
+    case(lambda x: np.sin(x, order="Z"), V, raises=ValueError),
+    case(lambda x, y: (np.add(x, 1.5, casting="no"), np.multiply(x, y, casting="safe")), V32, V),
+    case(cast_unsafely, np.array([0.25, 0.47, 0.63, 0.86]), ZV),
+    case(lambda x: np.add(x, np.arange(4), casting="no"), V, raises=TypeError),
+    case(lambda x: np.sin(x, out=np.empty(4, "f"), casting="safe"), V, raises=TypeError),
+    case(lambda x: (np.power.reduce(x), np.power.reduce(x[:, :2], 1), np.power.accumulate(x, 1)), M),
     case(accumulated_at, V, W),
     case(extremes_at, M, W),
     case(lambda x: (np.hypot.reduce(x), np.subtract.reduce(x[0]), np.logaddexp.accumulate(x, 1)), M),

@@ -1,12 +1,33 @@
 """`numpy.fft` and `scipy.fft`."""
 
+import numpy as np
 import scipy.fft
 from numpy import fft
 
 from rules.cases_linalg import complex_, real
+from rules.samples import ZM, M
 from rules.table import case
 
+
+def with_out(transform, x):
+    room = np.zeros_like(transform(x))
+    return transform(x, out=room), room
+
+
+def in_place(x):
+    y = x * x
+    fft.fft(y, None, 0, "ortho", y)
+    return y
+
+
 CASES = [
+    case(lambda x: [with_out(f, x) for f in (fft.fft, fft.ifft, fft.irfft, fft.hfft)], ZM),
+    case(lambda x: [with_out(f, x) for f in (fft.rfft, fft.ihfft, fft.rfft2, fft.rfftn)], M),
+    case(lambda x: [with_out(f, x) for f in (fft.fft2, fft.ifft2, fft.irfft2)], ZM),
+    case(lambda x: [with_out(f, x) for f in (fft.fftn, fft.ifftn, fft.irfftn)], ZM),
+    case(lambda x: fft.fftn(x, (3, 5), (0, 1), out=np.empty((3, 5), complex)), M),
+    case(lambda x: fft.irfftn(x, (2, 5), (0, 1), out=np.empty((2, 5))), ZM),
+    case(in_place, ZM),
     case(lambda x: (fft.fft(x), fft.fft(x, 3, 0, "ortho"), fft.fft(x, n=3, norm="forward")), real(2, 5)),
     case(lambda x: (fft.ifft(x), fft.ifft(x, 7), fft.ifft(x, axis=0, norm="forward")), complex_(2, 5)),
     case(lambda x: (fft.rfft(x), fft.rfft(x, 8), fft.rfft(x, 3, 0, "ortho"), fft.rfft(x, 2)), real(4, 5)),

@@ -35,6 +35,14 @@ def sorted_in_place(x):
     return y, z
 
 
+def into_positional_out(x):
+    a, b, c = np.ones(4), np.ones((3, 1)), np.ones((3, 4))
+    np.max(x, 0, a)
+    x.min(1, b, True, 0.5, MASK)
+    np.cumsum(x, 1, None, c)
+    return a, b, c, np.nanmax(x, 0, None, True), x.cumprod(0, float, np.empty((3, 4)))
+
+
 CASES = [
     *[case(f, *values) for f in (totals, extremes, moments, order_statistics) for values in ALONG],
     *[case(f, ZM, 1, False) for f in (totals, moments)],
@@ -52,6 +60,10 @@ CASES = [
     case(
         lambda x: (np.sum(x, 0, out=np.empty(4)), np.max(x, 1, out=np.empty(3)), x.var(0, out=np.empty(4))), M
     ),
+    case(into_positional_out, M),
+    case(lambda x: (np.median(x, 0, np.empty(4)), np.nanpercentile(x, 30, 1, np.empty(3))), M),
+    case(lambda x: np.quantile(x, 0.3, 1, np.empty((3, 1)), False, "linear", True), M),
+    case(lambda x: (np.take(x, [5], 1, np.empty((3, 1)), "wrap"), np.stack(x, 0, np.empty((3, 4)))), M),
     case(lambda x, c: np.var(x, mean=c, correction=1), V, 0.5),
     case(lambda x: np.max(x), np.array([1.0, 2, 2]), exact=lambda x: [np.array([0, 0.5, 0.5])]),
     case(lambda x: np.std(x) ** 2, np.ones(4)),

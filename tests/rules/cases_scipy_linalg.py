@@ -5,10 +5,12 @@ from scipy import linalg as la
 
 from adgen.rules.scipy.linalg_equations import expm_slope, logm_slope
 from rules.cases_linalg import complex_, definite, real, regular
+from rules.samples import SQUARE, ZM, M, N, V
 from rules.table import case
 
 STRUCTURES = ("gen", "sym", "her", "pos", "lower triangular", "upper triangular", "diagonal", "tridiagonal")
 BANDS = real(4, 5) + np.array([[0], [6], [0], [0]])
+DEFINITE = definite(SQUARE)
 
 
 def unsigned(values, vectors):
@@ -65,6 +67,15 @@ CASES = [
     case(lambda a: la.qr(a, mode="r"), complex_(5, 2)),
     case(lambda a: (la.pinv(a), la.pinv(a, rtol=1e-9), la.pinvh(a[:3])), real(4, 3)),
     case(lambda a, b: (la.lstsq(a, b), la.lstsq(a.T, b[:3])), real(5, 3), real(5)),
+    case(lambda a, b: [la.lstsq(a, b, lapack_driver=d) for d in ("gelss", "gelsy")], M.T, V),
+    case(lambda a, b: la.lstsq(a, b, lapack_driver="gelsy"), ZM, N),
+    case(lambda a: [la.svd(a, False, uv, lapack_driver="gesvd") for uv in (True, False)], M),
+    case(lambda a: la.svd(a, lapack_driver="gesvd"), ZM[:, :3]),
+    case(lambda a: [unsigned(*la.eigh(a, driver=d)) for d in ("ev", "evd", "evx")], ZM[:, :3]),
+    case(lambda a: [unsigned(*la.eigh(a, lower=False, driver=d)) for d in ("ev", "evx")], ZM[:, :3]),
+    case(lambda a: la.eigh(a, eigvals_only=True, subset_by_index=[0, 1], driver="evx"), SQUARE),
+    case(lambda a, b: (la.eigh(a, b, driver="gvd"), la.eigvalsh(a, b, driver="gv")), SQUARE, DEFINITE),
+    case(lambda a: la.eigvalsh(a, driver="gv"), SQUARE, raises=ValueError),
     case(lambda a: (la.norm(a), la.norm(a, "fro"), la.norm(a[0], 1), la.norm(a, axis=0)), real(2, 3)),
     case(lambda a: la.expm(a), real(2, 3, 3)),
     case(lambda a: (la.expm(a / 4), la.logm(a), la.sqrtm(a)), regular(complex_(3, 3))),

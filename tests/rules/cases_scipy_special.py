@@ -67,4 +67,5 @@ CASES = [
     ),
     case(lambda x: 1e16 * sp.dawsn(x), 1e8, exact=lambda x: (-0.5,)),
     case(lambda x: 1e3 * sp.dawsn(x), np.array([-31.0, 29.0])),
+    case(lambda x: sp.expit(x, order="F", casting="no"), ANY.reshape(2, 2)),
 ]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 
 import adgen
 from rules.samples import MASK, STRIDED
@@ -21,6 +21,11 @@ UNHANDLED = [
     lambda x: np.quantile(x, 0.5, weights=MASK, method="inverted_cdf"),
     lambda x: np.unwrap(x, period=x[0, 0]),
     lambda x: np.r_["1", x, x],
+    lambda x: x * np.cumsum(x, 1, None, np.zeros(x.shape, int)),
+    lambda x: np.multiply(10, x, dtype=int, casting="unsafe") * x,
+    lambda x: np.fft.fftn(x[:1], (2, 4), (0, 1), out=np.empty((2, 4), complex)).real,
+    lambda x: linalg.lstsq(np.ones((3, 2)), x, cond=1e-9, lapack_driver="gelsy")[0],
+    lambda x: linalg.eigh(x[:, :3], np.eye(3), driver="gv")[1],
 ]
 
 
@@ -32,6 +37,31 @@ def test_unhandled_arguments(f):
         adgen.grad(lambda x: np.sum(f(x)))(STRIDED)
 
 
-def test_out_of_a_narrower_kind_raises_as_numpy_does():
+@pytest.mark.parametrize(
+    ("f", "name"),
+    [
+        (lambda x: np.exp(x, subok=False).sum(), "numpy.exp"),
+        (lambda x: np.add.outer(x, x, subok=False).sum(), "numpy.add.outer"),
+        (lambda x: np.subtract.reduce(x, initial=1.0).sum(), "numpy.subtract.reduce"),
+        (lambda x: np.nanstd(x, correction=1), "numpy.nanstd"),
+    ],
+)
+def test_a_refusal_names_the_users_call(f, name):
+    with pytest.raises(adgen.DifferentiationError, match=f"cannot differentiate `{name}` with these"):
+        adgen.grad(f)(STRIDED)
+
+
+def test_a_power_reduction_is_refused_only_where_numpy_skips_elements():
+    x = np.array([2.0, 3.0, 2.0])
+    gradient = adgen.grad(lambda x: np.power.reduce(x))
+    if np.power.reduce(x) == pytest.approx(64):
+        assert gradient(x) == pytest.approx([192, 128 * np.log(2), 192 * np.log(2)])
+    else:
+        with pytest.raises(adgen.DifferentiationError, match="not the repeated power"):
+            gradient(x)
+
+
+@pytest.mark.parametrize("where", [True, MASK])
+def test_out_of_a_narrower_kind_raises_as_numpy_does(where):
     with pytest.raises(TypeError):
-        adgen.grad(lambda x: np.sum(np.add(x, 1, out=np.zeros(x.shape, int)) * x))(STRIDED)
+        adgen.grad(lambda x: np.sum(np.add(x, 1, out=np.zeros(x.shape, int), where=where) * x))(STRIDED)

@@ -11,7 +11,8 @@ from adgen.rules.linalg_least_squares import (
 )
 from adgen.rules.linalg_spectral import eig_tangent, eigh_tangent, eigvals_tangent, svd_tangent
 from adgen.rules.linalg_support import hermitian_from, hermitian_transpose
-from adgen.rules.registry import Array, composite, tangent
+from adgen.rules.outputs import unhandled
+from adgen.rules.registry import Array, composite, constant, restrict, tangent
 
 
 def _finite(a: Array, check_finite: bool) -> Array:
@@ -32,7 +33,7 @@ def checked_eigvals_tangent(d: Array, out: Array, a: Array, *, check_finite: boo
 
 @tangent(scipy.linalg.eigh, results=lambda *args, **kwargs: 2)
 def checked_eigh_tangent(
-    d: Array, out: Array, a: Array, *, lower: bool = True, check_finite: bool = True
+    d: Array, out: Array, a: Array, *, lower: bool = True, check_finite: bool = True, driver: Array = None
 ) -> Array:
     return eigh_tangent(d, out, a, "L" if lower else "U")
 
@@ -41,15 +42,28 @@ def _whitened(a: Array, b: Array, lower: bool) -> Array:
     """The standard problem with the eigenvalues of the generalised one, and the factor of `b`."""
     factor = np.linalg.cholesky(hermitian_from(b, lower))
     half = scipy.linalg.solve_triangular(factor, hermitian_from(a, lower), lower=True, check_finite=False)
-    return scipy.linalg.solve_triangular(
-        factor, hermitian_transpose(half), lower=True, check_finite=False
-    ), factor
+    whole = scipy.linalg.solve_triangular(factor, hermitian_transpose(half), lower=True, check_finite=False)
+    return whole, factor
+
+
+def _check_driver(driver: Array, b: Array, subset: Array) -> None:
+    for_subsets = (None, "evr", "evx") if b is None else (None, "gvx")
+    for_all = ("ev", "evd") if b is None else ("gv", "gvd")
+    if driver not in for_subsets and (subset is not None or driver not in for_all):
+        raise ValueError("this `driver` cannot solve this eigenvalue problem")
 
 
 @composite(scipy.linalg.eigvalsh)
 def eigvalsh(
-    a: Array, b: Array = None, *, lower: bool = True, check_finite: bool = True, subset_by_index: Array = None
+    a: Array,
+    b: Array = None,
+    *,
+    lower: bool = True,
+    check_finite: bool = True,
+    subset_by_index: Array = None,
+    driver: Array = None,
 ) -> Array:
+    _check_driver(driver, b, subset_by_index)
     matrix = _finite(a, check_finite)
     if b is not None:
         matrix = _whitened(matrix, _finite(b, check_finite), lower)[0]
@@ -66,13 +80,19 @@ def eigh(
     eigvals_only: bool = False,
     check_finite: bool = True,
     subset_by_index: Array = None,
+    driver: Array = None,
 ) -> Array:
     if eigvals_only:
-        return eigvalsh(a, b, lower=lower, check_finite=check_finite, subset_by_index=subset_by_index)
+        return eigvalsh(
+            a, b, lower=lower, check_finite=check_finite, subset_by_index=subset_by_index, driver=driver
+        )
     if subset_by_index is not None:
         raise NotImplementedError("a subset of the eigenvectors")
     if b is None:
-        return scipy.linalg.eigh(a, lower=lower, check_finite=check_finite)
+        choice = {} if driver is None else {"driver": driver}
+        return scipy.linalg.eigh(a, lower=lower, check_finite=check_finite, **choice)
+    if driver not in (None, "gvd"):  # the others may choose other signs
+        raise NotImplementedError("the eigenvectors of a generalised problem by this `driver`")
     standard, factor = _whitened(_finite(a, check_finite), _finite(b, check_finite), lower)
     values, vectors = np.linalg.eigh(standard, "L" if lower else "U")
     return values, scipy.linalg.solve_triangular(factor, vectors, 2, True, check_finite=False)
@@ -80,7 +100,13 @@ def eigh(
 
 @tangent(scipy.linalg.svd, results=lambda *args, **kwargs: 3)
 def checked_svd_tangent(
-    d: Array, out: Array, a: Array, full_matrices: bool = True, *, check_finite: bool = True
+    d: Array,
+    out: Array,
+    a: Array,
+    full_matrices: bool = True,
+    *,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
 ) -> Array:
     return svd_tangent(d, out, a, full_matrices)
 
@@ -91,9 +117,19 @@ def svdvals(a: Array, *, check_finite: bool = True) -> Array:
 
 
 @composite(scipy.linalg.svd)
-def svd(a: Array, full_matrices: bool = True, compute_uv: bool = True, *, check_finite: bool = True) -> Array:
+def svd(
+    a: Array,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    *,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Array:
+    if lapack_driver not in ("gesdd", "gesvd"):
+        raise ValueError('lapack_driver must be "gesdd" or "gesvd"')
     if compute_uv:
-        return scipy.linalg.svd(a, full_matrices, check_finite=check_finite)
+        choice = {} if lapack_driver == "gesdd" else {"lapack_driver": lapack_driver}
+        return scipy.linalg.svd(a, full_matrices, check_finite=check_finite, **choice)
     return svdvals(a, check_finite=check_finite)
 
 
@@ -123,16 +159,56 @@ def pinvh(
 
 @tangent(scipy.linalg.lstsq, "a", results=lambda *args, **kwargs: 4)
 def checked_lstsq_matrix_tangent(
-    d: Array, out: Array, a: Array, b: Array, cond: Array = None, *, check_finite: bool = True
+    d: Array,
+    out: Array,
+    a: Array,
+    b: Array,
+    cond: Array = None,
+    *,
+    check_finite: bool = True,
+    lapack_driver: Array = None,
 ) -> Array:
     return lstsq_matrix_tangent(d, out, a, b)
 
 
 @tangent(scipy.linalg.lstsq, "b")
 def checked_lstsq_rhs_tangent(
-    d: Array, out: Array, a: Array, b: Array, cond: Array = None, *, check_finite: bool = True
+    d: Array,
+    out: Array,
+    a: Array,
+    b: Array,
+    cond: Array = None,
+    *,
+    check_finite: bool = True,
+    lapack_driver: Array = None,
 ) -> Array:
     return lstsq_rhs_tangent(d, out, a, b)
+
+
+# These rules need the singular values, which "gelsy" does not compute.
+restrict(scipy.linalg.lstsq, lambda given: given.get("lapack_driver") in (None, "gelsd", "gelss"))
+
+
+def rank_by_pivoting(a: Array, b: Array, cond: Array) -> Array:
+    return scipy.linalg.lstsq(a, b, cond, check_finite=False, lapack_driver="gelsy")[2]
+
+
+constant(rank_by_pivoting)
+
+
+@composite(scipy.linalg.lstsq)
+def lstsq(
+    a: Array, b: Array, cond: Array = None, *, check_finite: bool = True, lapack_driver: Array = None
+) -> Array:
+    if lapack_driver != "gelsy":
+        return scipy.linalg.lstsq(a, b, cond, check_finite=check_finite, lapack_driver=lapack_driver)
+    if np.ndim(a) > 2 or np.ndim(b) > 2:
+        unhandled('"gelsy" on stacks of matrices')
+    x, _, rank, _ = scipy.linalg.lstsq(a, b, cond, check_finite=check_finite)
+    full_rank = min(np.shape(a)[0], np.shape(a)[1])
+    if rank != full_rank or rank_by_pivoting(a, b, cond) != full_rank:  # then the drivers cut differently
+        unhandled('"gelsy" on a matrix that is not of full rank')
+    return x, np.zeros(0, x.dtype), rank, None
 
 
 @composite(scipy.linalg.norm)

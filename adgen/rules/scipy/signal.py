@@ -125,9 +125,8 @@ def sosfilt(sos: Array, x: Array, axis: int = -1) -> Array:
         raise ValueError("sos[:, 3] should be all ones")
     y = x * np.ones_like(sections[0, 0])
     for section in sections:
-        y = scipy.signal.lfilter(
-            section[:3], np.concatenate([np.ones_like(section[:1]), section[4:]]), y, axis
-        )
+        denominator = np.concatenate([np.ones_like(section[:1]), section[4:]])
+        y = scipy.signal.lfilter(section[:3], denominator, y, axis)
     return y
 
 

@@ -105,10 +105,8 @@ class Call:
             return result
         if sparse.issparse(result) and result.format not in OF_SCALARS:
             shadow = self.trace.shadows.find(result.data)
-            if (
-                shadow is not None and not shadow.fault
-            ):  # it shares an operand's values, and so their derivative
-                return result
+            if shadow is not None and not shadow.fault:
+                return result  # it shares an operand's values, and so their derivative
         return deliver(self.trace, result, terms)
 
 
@@ -134,30 +132,33 @@ def _is_active(trace: CallTrace, value: Any) -> bool:
 
 
 def call_sparse(trace: CallTrace, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    name = function.__name__
-    if name in _NATIVE:
+    if function.__name__ in _NATIVE:
         return function(*args, **kwargs)
     if not any(_is_active(trace, x) for x in (*args, *kwargs.values())):
         is_data = not any(callable(x) for x in reachable((args, kwargs)))
         return function(*args, **kwargs) if is_data else trace.call_opaque(function, *args, **kwargs)
-    call, what = Call(trace, function, args, kwargs), ""
-    is_format = isinstance(function, type) and issubclass(function, sparse.sparray | sparse.spmatrix)
-    is_foreign = "." in function.__qualname__ and not (
-        args and sparse.issparse(args[0])
-    )  # an operator's method
-    if not (is_foreign or any(map(trace.shadows.has, call.operands))) and (
-        rule := RULES.get("construct" if is_format else name)
-    ):
+    call = Call(trace, function, args, kwargs)
+    if (rule := _rule_for(call)) is None:
+        return _without_rule(call, "")
+    try:
+        inspect.signature(rule).bind(call, *args, **kwargs)
+    except TypeError:
+        what = " with these arguments"
+    else:
         try:
-            inspect.signature(rule).bind(call, *args, **kwargs)
-        except TypeError:
-            what = " with these arguments"
-        else:
-            try:
-                return rule(call, *args, **kwargs)
-            except NotImplementedError as error:
-                what = f" with {error}"
+            return rule(call, *args, **kwargs)
+        except NotImplementedError as error:
+            what = f" with {error}"
     return _without_rule(call, what)
+
+
+def _rule_for(call: Call) -> Callable[..., Any] | None:
+    function, args = call.function, call.args
+    is_operators_method = "." in function.__qualname__ and not (args and sparse.issparse(args[0]))
+    if is_operators_method or any(map(call.trace.shadows.has, call.operands)):
+        return None
+    is_format = isinstance(function, type) and issubclass(function, sparse.sparray | sparse.spmatrix)
+    return RULES.get("construct" if is_format else call.name)
 
 
 def _without_rule(call: Call, what: str) -> Any:

@@ -105,9 +105,9 @@ def scale_in_place(call: Call, matrix: Any, other: Any) -> Any:
 @sparse_rule("__mul__ __rmul__")
 def star(call: Call, matrix: Any, other: Any) -> Any:
     is_scalar = not sparse.issparse(other) and np.ndim(other) == 0
-    return (matmul if isinstance(matrix, sparse.spmatrix) and not is_scalar else multiply)(
-        call, matrix, other
-    )
+    if isinstance(matrix, sparse.spmatrix) and not is_scalar:
+        return matmul(call, matrix, other)
+    return multiply(call, matrix, other)
 
 
 @sparse_rule(" ".join(_ELEMENTWISE))
@@ -197,9 +197,8 @@ def matmul(call: Call, matrix: Any, other: Any) -> Any:
     def upright(x: Array, length: int) -> Array:
         """With the axis that meets the sparse matrix first."""
         count = np.size(x) // max(length, 1)
-        return (
-            np.asarray(x).reshape(count, length).T if is_reflected else np.asarray(x).reshape(length, count)
-        )
+        x = np.asarray(x)
+        return x.reshape(count, length).T if is_reflected else x.reshape(length, count)
 
     def restored(x: Array) -> Array:
         return x.T if is_reflected else x

@@ -117,33 +117,36 @@ def has_dropped_entries(matrix: Any) -> bool:
     return _FULL in vars(matrix)
 
 
+def _dense_entries(trace: CallTrace, matrix: Any) -> Entries:
+    dense = np.asarray(matrix) if isinstance(matrix, np.ndarray) else to_array(trace, matrix)
+    values = attach(
+        trace,
+        dense.ravel(),
+        [dense],
+        np.ravel,
+        lambda g: [g],
+        is_exact=True,
+        structure=lambda _, nodes: nodes,
+    )
+    return Entries(np.arange(dense.size), values, dense.shape)
+
+
+def _scalar_entries(trace: CallTrace, matrix: Any) -> Entries:
+    if matrix.format == "dok":
+        places, items = np.array(list(matrix.keys()), np.int64), list(matrix.values())
+        keys = flat_keys(places.reshape(-1, matrix.ndim).T, matrix.shape)
+    else:
+        keys = np.array([i * matrix.shape[1] + j for i, row in enumerate(matrix.rows) for j in row], np.int64)
+        items = [item for row in matrix.data for item in row]
+    return Entries(keys, trace.as_array(items), matrix.shape)
+
+
 def entries_of(trace: CallTrace, matrix: Any) -> Entries:
     """As stored, duplicates included. The values are a copy, since SciPy sorts matrices in place."""
     if not sparse.issparse(matrix):
-        dense = np.asarray(matrix) if isinstance(matrix, np.ndarray) else to_array(trace, matrix)
-        return Entries(
-            np.arange(dense.size),
-            attach(
-                trace,
-                dense.ravel(),
-                [dense],
-                np.ravel,
-                lambda g: [g],
-                is_exact=True,
-                structure=lambda _, nodes: nodes,
-            ),
-            dense.shape,
-        )
+        return _dense_entries(trace, matrix)
     if matrix.format in OF_SCALARS:
-        if matrix.format == "dok":
-            places, items = np.array(list(matrix.keys()), np.int64), list(matrix.values())
-            keys = flat_keys(places.reshape(-1, matrix.ndim).T, matrix.shape)
-        else:
-            keys = np.array(
-                [i * matrix.shape[1] + j for i, row in enumerate(matrix.rows) for j in row], np.int64
-            )
-            items = [item for row in matrix.data for item in row]
-        return Entries(keys, trace.as_array(items), matrix.shape)
+        return _scalar_entries(trace, matrix)
     if full := _full_entries(trace, matrix):
         return full
     keys, positions = stored(matrix)

@@ -49,8 +49,10 @@ def _solution(
 
 def _solved_afresh(call: Call, x: Array, matrix: Entries, b: Any) -> Array:
     """For a solver that keeps no factors."""
-    if sparse.issparse(b) or not np.isfinite(x).all():
-        raise NotImplementedError("a sparse right-hand side" if sparse.issparse(b) else "a singular matrix")
+    if sparse.issparse(b):
+        raise NotImplementedError("a sparse right-hand side")
+    if not np.isfinite(x).all():
+        raise NotImplementedError("a singular matrix")
 
     @functools.cache
     def factors() -> Any:
@@ -76,11 +78,8 @@ def spsolve_triangular(call: Call, A: Any, b: Any, lower: bool = True) -> Array:
 
 @sparse_rule("cg cgs bicg bicgstab gmres lgmres minres qmr gcrotmk tfqmr")
 def iterate(call: Call, A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Array, int]:
-    if (
-        not (sparse.issparse(A) or isinstance(A, np.ndarray))
-        or options.get("shift")
-        or options.get("callback")
-    ):
+    is_matrix = sparse.issparse(A) or isinstance(A, np.ndarray)
+    if not is_matrix or options.get("shift") or options.get("callback"):
         raise NotImplementedError("an operator, a shift or a callback")
     matrix = call.entries(A)
     x, status = call.run()
@@ -94,12 +93,8 @@ class Factors:
 
     def __init__(self, factors: Any, entries: Entries) -> None:
         self.factors, self.entries = factors, entries
-        self.shape, self.nnz, self.perm_r, self.perm_c = (
-            factors.shape,
-            factors.nnz,
-            factors.perm_r,
-            factors.perm_c,
-        )
+        self.shape, self.nnz = factors.shape, factors.nnz
+        self.perm_r, self.perm_c = factors.perm_r, factors.perm_c
 
     def solve(self, rhs: Array, trans: str = "N") -> Array:
         return self.factors.solve(rhs, trans)

@@ -72,10 +72,12 @@ def _rearranged(call: Call, operands: Any, function: Callable[[Any], Any]) -> An
     sources: list[tuple[int, Array]] = []
 
     def labelled(x: Any) -> Any:
-        is_nested = isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype.hasobject)
-        if x is None or is_nested:
-            return x if x is None else [labelled(item) for item in x]
-        entries, first = call.canonical(x), sources[-1][0] + len(sources[-1][1]) if sources else 1
+        if x is None:
+            return None
+        if isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.dtype.hasobject):
+            return [labelled(item) for item in x]
+        entries = call.canonical(x)
+        first = sources[-1][0] + len(sources[-1][1]) if sources else 1
         sources.append((first, entries.values))
         return _labelled(entries, x, first)
 
@@ -90,11 +92,9 @@ def _rearranged(call: Call, operands: Any, function: Callable[[Any], Any]) -> An
     order = np.argsort(numbers, kind="stable") if len(sources) > 1 else np.flatnonzero(numbers)
     keys, numbers, terms = keys[order], numbers[order].astype(np.int64), []
     for first, values in sources:
-        own = (
-            slice(*np.searchsorted(numbers, [first, first + len(values)]))
-            if len(sources) > 1
-            else slice(None)
-        )
+        own = slice(None)
+        if len(sources) > 1:
+            own = slice(*np.searchsorted(numbers, [first, first + len(values)]))
         terms.append(Term(keys[own], values, numbers[own] - first))
     return call.give(terms)
 

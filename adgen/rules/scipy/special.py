@@ -9,8 +9,9 @@ import math
 import numpy as np
 import scipy.special as special
 
-from adgen.rules.reductions import with_axes_kept
-from adgen.rules.registry import Array, composite, constant, elementwise, tangent
+from adgen.rules.reductions import relative_exponentials
+from adgen.rules.registry import PRIMITIVES, Array, composite, constant, elementwise, tangent
+from adgen.rules.ufunc_keywords import accept_keywords
 from adgen.runtime.helpers import chain, chain_over, is_on_host
 
 ROOT_PI = math.sqrt(math.pi)
@@ -163,14 +164,6 @@ def zeta_tangent(d: Array, out: Array, x: Array, q: Array) -> Array:
     return chain(d, -x * special.zeta(x + 1, q))
 
 
-def _in_last_of_two(function: Array, slope: Array) -> None:
-    """`slope(parameter, x, out)` is the derivative in `x`."""
-
-    @tangent(function, "x")
-    def rule(d: Array, out: Array, parameter: Array, x: Array) -> Array:
-        return chain(d, slope(np.asarray(parameter), x, out))
-
-
 @tangent(special.hyp1f1, "x")
 def hyp1f1_tangent(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
     return chain(d, chain(chain_over(a, b), special.hyp1f1(a + 1, b + 1, x)))
@@ -235,6 +228,14 @@ def _i1e_slope(x: Array, out: Array) -> Array:
     return special.i0e(x) - _first_order_over(x, out, 1, np.exp(-np.abs(x))) - np.sign(x) * out
 
 
+def _in_last_of_two(function: Array, slope: Array) -> None:
+    """`slope(parameter, x, out)` is the derivative in `x`."""
+
+    @tangent(function, "x")
+    def rule(d: Array, out: Array, parameter: Array, x: Array) -> Array:
+        return chain(d, slope(np.asarray(parameter), x, out))
+
+
 # The recurrences that average two neighbouring orders do not divide by x.
 elementwise(special.j0, lambda x: -special.j1(x))
 elementwise(special.j1, lambda x, out: special.j0(x) - _first_order_over(x, out, -1))
@@ -261,17 +262,11 @@ def ive_tangent(d: Array, out: Array, v: Array, z: Array) -> Array:
     return chain(d, unscaled) - chain(np.real(d), np.sign(np.real(z)) * out)
 
 
-def _relative_exponentials(out: Array, a: Array, axis: Array, keepdims: bool) -> Array:
-    """`exp(a - out)`, where infinite entries tie with an infinite result."""
-    level = with_axes_kept(out, axis, keepdims)
-    return np.exp(np.where(np.isinf(a) & (a == level), 0, a - level))
-
-
 @tangent(special.logsumexp)
 def logsumexp_tangent(
     d: Array, out: Array, a: Array, axis: Array = None, b: Array = None, keepdims: bool = False
 ) -> Array:
-    terms = _relative_exponentials(out, a, axis, keepdims)
+    terms = relative_exponentials(out, a, axis, keepdims)
     terms = terms if b is None else chain(b, terms)
     return np.sum(chain(d, terms), axis=axis, keepdims=keepdims) / np.sum(terms, axis=axis, keepdims=keepdims)
 
@@ -280,7 +275,7 @@ def logsumexp_tangent(
 def logsumexp_weights_tangent(
     d: Array, out: Array, a: Array, axis: Array = None, b: Array = None, keepdims: bool = False
 ) -> Array:
-    return np.sum(chain(d, _relative_exponentials(out, a, axis, keepdims)), axis=axis, keepdims=keepdims)
+    return np.sum(chain(d, relative_exponentials(out, a, axis, keepdims)), axis=axis, keepdims=keepdims)
 
 
 @composite(special.logsumexp)
@@ -313,3 +308,8 @@ def softmax_tangent(d: Array, out: Array, x: Array, axis: Array = None) -> Array
 @tangent(special.log_softmax)
 def log_softmax_tangent(d: Array, out: Array, x: Array, axis: Array = None) -> Array:
     return d - np.sum(chain(d, np.exp(out)), axis=axis, keepdims=True)
+
+
+for _function in vars(special).values():
+    if isinstance(_function, np.ufunc) and _function in PRIMITIVES and PRIMITIVES[_function].partials:
+        accept_keywords(_function, _function.nin)

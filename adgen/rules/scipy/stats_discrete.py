@@ -104,9 +104,8 @@ class Trials(Discrete):
 class Binomial(Trials):
     def __init__(self, n: Array, p: Array, loc: Array = 0) -> None:
         self.n, self.p = np.floor(np.asarray(n, float)), np.array(p, float)
-        super().__init__(
-            loc, (self.n == np.asarray(n)) & (self.n >= 0) & (self.p >= 0) & (self.p <= 1), self.n
-        )
+        is_count = (self.n == np.asarray(n)) & (self.n >= 0)
+        super().__init__(loc, is_count & (self.p >= 0) & (self.p <= 1), self.n)
 
     def counts(self, k: Array) -> Array:
         return -np.log1p(self.n) - special.betaln(k + 1, self.n - k + 1), k, self.n - k
