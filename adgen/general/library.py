@@ -94,7 +94,9 @@ class LibraryTrace(OpaqueTrace):
             try:
                 return self.followed(definition)(*args, **kwargs)
             except NotImplementedError as error:
-                reason = NoRule(f"there is no rule for {error}")
+                # A primitive may yet take the call, once its long lists have become arrays.
+                if reason or not (function in PRIMITIVES and PRIMITIVES[function].bind(args, kwargs)):
+                    reason = NoRule(f"there is no rule for {error}")
             finally:
                 self._unfinished[function] -= 1
         if reason is None and function is np.concatenate and len(args[0]) > 1 and "out" not in kwargs:

@@ -35,6 +35,12 @@ def sorted_in_place(x):
     return y, z
 
 
+def of_a_long_list(x):
+    items = sorted(x[i % 4] + i for i in range(70))
+    joined = np.concatenate([x[:1] * item for item in items])
+    return np.max(items), np.nanmedian(items), np.cumsum(items), np.min(items, 0, None, True), joined
+
+
 def into_positional_out(x):
     a, b, c = np.ones(4), np.ones((3, 1)), np.ones((3, 4))
     np.max(x, 0, a)
@@ -61,6 +67,7 @@ CASES = [
         lambda x: (np.sum(x, 0, out=np.empty(4)), np.max(x, 1, out=np.empty(3)), x.var(0, out=np.empty(4))), M
     ),
     case(into_positional_out, M),
+    case(of_a_long_list, V),
     case(lambda x: (np.median(x, 0, np.empty(4)), np.nanpercentile(x, 30, 1, np.empty(3))), M),
     case(lambda x: np.quantile(x, 0.3, 1, np.empty((3, 1)), False, "linear", True), M),
     case(lambda x: (np.take(x, [5], 1, np.empty((3, 1)), "wrap"), np.stack(x, 0, np.empty((3, 4)))), M),
