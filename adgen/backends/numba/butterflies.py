@@ -71,7 +71,7 @@ def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
 def transform_rows(
     out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
-    """The first frequencies of the rows in `span` of `x`, which is real or complex, and may be `out` itself."""
+    """The first frequencies of some rows of `x`, which is real or complex, and may be `out` itself."""
     sign = -1.0 if is_inverse else 1.0
     for row in range(span[0], span[1]):
         for i in range(length):
