@@ -29,7 +29,7 @@ from adgen.backends.nests.loops import (
 from adgen.backends.numba.emitter import Support
 from adgen.backends.numba.lowering import Kernel
 from adgen.backends.numba.scalars import OVER, TIMES
-from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, passes_of
+from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, may_vectorise, passes_of
 from adgen.backends.python.expressions import SYMBOLS, Code, ExpressionPrinter, Level, binary
 from adgen.backends.python.folding import Folding
 from adgen.backends.python.statements import indented
@@ -37,10 +37,6 @@ from adgen.ir.nodes import Block
 
 _OF_INTEGERS = {min: Support("smaller"), max: Support("larger")}
 _PREFIXES = {operator.neg: "-", operator.pos: "+", operator.invert: "~"}
-
-
-def _may_vectorise(nest: Nest) -> bool:
-    return all(isinstance(statement, Store) for statement in nest.body)
 
 
 class KernelPrinter:
@@ -139,7 +135,7 @@ class KernelPrinter:
         lines.append(f"for {name} in {self.text(Apply(range, (start, stop) if finding else (stop,)))}:")
         if finding:
             lines += indented([f"{self.support('never_negative', 'parts')}({name})"])
-        self.is_vectorised = _may_vectorise(nest)
+        self.is_vectorised = may_vectorise(nest)
         lines += indented(self.block(nest.body, depth + 1))
         self.is_vectorised = False
         if is_innermost(nest):

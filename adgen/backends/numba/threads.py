@@ -85,13 +85,16 @@ def _cost(expr: Expr) -> int:
     return (_DIVISION if is_division else _FUNCTION if is_function else 1) + sum(map(_cost, expr.args))
 
 
+def may_vectorise(nest: Nest) -> bool:
+    return all(isinstance(statement, Store) for statement in nest.body)
+
+
 def _pass_cost(nest: Nest) -> int:
     """Of one pass, leaving out its inner nests."""
     plain = [statement for statement in nest.body if not isinstance(statement, Nest)]
     cost = sum(_cost(expr) for statement in plain for expr in expressions(statement))
     cost += sum(_cost(statement.target) for statement in plain if isinstance(statement, Store))
-    is_vectorised = all(isinstance(statement, Store) for statement in nest.body)
-    return cost if is_vectorised else _UNVECTORISED * cost + _LOOP * (len(nest.body) - len(plain))
+    return cost if may_vectorise(nest) else _UNVECTORISED * cost + _LOOP * (len(nest.body) - len(plain))
 
 
 def _work(loops: list[Nest]) -> Expr:
