@@ -157,7 +157,7 @@ class Derivative:
         try:
             result = found.run(*everything)
         except Exception as error:
-            if found.can_run_again and self._form is None and _met_empty_list(error):
+            if found.can_run_again and _met_empty_list(error):
                 return self._call_general(values, everything[len(values) :])
             code = inspect.unwrap(found.run).__code__
             lead_back(error, code.co_filename, found.source, found.line_map)
@@ -226,7 +226,9 @@ class Derivative:
         return choose_device(values)
 
     def _compile(self, values: tuple[Any, ...]) -> Specialisation:
-        request = replace(self.request, backend=self.backend_for(values))
+        request = replace(
+            self.request, backend=self.backend_for(values), may_give_up=not self.request.is_nested
+        )
         found = self._specialise(values, request)
         _compiled.add(self)
         if found.reason and self._form == "static":

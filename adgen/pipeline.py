@@ -3,8 +3,10 @@
 import os
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 
 from adgen.analysis.reality import is_all_real
+from adgen.analysis.traits import is_random
 from adgen.autodiff.admission import (
     Admitted,
     CompositeIsActive,
@@ -28,7 +30,8 @@ from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.state import NeedsUnrolling, Raised
 from adgen.frontend.values import ListValue, Value
-from adgen.ir.nodes import Block, Function, Operand, Var, variables, walk
+from adgen.ir import intrinsics
+from adgen.ir.nodes import Block, Function, Operand, Var, all_ops, variables, walk
 from adgen.ir.verifier import verify
 from adgen.optimise.common import share_common
 from adgen.optimise.copies import remove_copies
@@ -65,6 +68,12 @@ class Derived:
     admitted: Admitted
     result: Operand  # the function's own
     inputs: LiveInputs
+    gives_up: bool = False  # if a list stays empty
+
+    def has_effects(self) -> bool:
+        called = {op.function for op in all_ops(self.function.body)}
+        is_seen = not called.isdisjoint((print, setattr, intrinsics.call_method))
+        return is_seen or any(map(is_random, called)) or bool(self.admitted.written)
 
 
 def verify_in_tests(stage: str, function: Function) -> None:
@@ -82,7 +91,10 @@ def derive(make_call: Callable[[], Call], request: Request, observe: Observer = 
             derivation = _Derivation(make_call(), request, observe)
             derivation.lowering.reached, derivation.lowering.lets_lists_grow = reached, lets_lists_grow
             try:
-                return derivation.run()
+                derived = derivation.run()
+                if not (derived.gives_up and derived.has_effects()):
+                    return derived
+                request = replace(request, may_give_up=False)
             except NeedsUnrolling as error:
                 if lets_lists_grow or not isinstance(error.container, ListValue):
                     raise
@@ -125,6 +137,7 @@ class _Derivation:
         self.lowering = Lowering(self.builder, call.inputs)
         self.lowering.order = (request.mode != "plain") + request.is_nested
         self.lowering.fuses, self.lowering.inputs_are_real = request.backend == "numba", call.all_real
+        self.lowering.may_give_up = request.may_give_up
         if request.backend == "cupy":
             from adgen.backends.cupy.gaps import lacks
 
@@ -151,7 +164,7 @@ class _Derivation:
         body.params = list(function.paths)
         body.results = [{"plain": value, "pullback": derivative}.get(request.mode, (value, derivative))]
         self._optimise()
-        return Derived(function, admitted, returned, self.call.inputs)
+        return Derived(function, admitted, returned, self.call.inputs, self.lowering.gives_up)
 
     def _lower(self, wrt: list[Var]) -> tuple[Tree, Tree]:
         """Gives the result that is differentiated, and any extras."""

@@ -22,6 +22,7 @@ class Request:
     optimise: bool = True
     is_step: bool = False  # for the general form, whose own seeds need no check
     is_nested: bool = False  # its code will be differentiated in turn
+    may_give_up: bool = False  # in a rare case, since its caller can start again in the general form
     keeps_ir: bool = False  # its specialisations hold on to their IR
     find_nan: bool = False  # it raises if the derivative is not finite, and says where that began
 

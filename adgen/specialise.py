@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from typing import Any
 
 from adgen import cache
-from adgen.analysis.traits import is_random
 from adgen.backends.line_map import LineMap
 from adgen.backends.module import Module
 from adgen.backends.python.statements import Interface
@@ -18,8 +17,6 @@ from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.values import Staged, Value
-from adgen.ir import intrinsics
-from adgen.ir.nodes import all_ops
 from adgen.ir.types import Kind, Type
 from adgen.pipeline import Call, Derived, derive
 from adgen.request import Request
@@ -163,12 +160,6 @@ def _guard_sharing(derived: Derived) -> None:
             inputs.guard(f"not {inputs.keep(helpers.overlaps)}({inputs.paths[var]}, {', '.join(others)})")
 
 
-def _has_effects(derived: Derived) -> bool:
-    called = {op.function for op in all_ops(derived.function.body)}
-    is_seen = not called.isdisjoint((print, setattr, intrinsics.call_method)) or any(map(is_random, called))
-    return is_seen or bool(derived.admitted.written)
-
-
 @collector_paused()
 def specialise(
     function: Callable[..., Any],
@@ -192,7 +183,7 @@ def specialise(
 
     try:
         derived = derive(make_call, request)
-        can_run_again = not _has_effects(derived)
+        can_run_again = not derived.has_effects()
         source, line_map, facts = _write(derived, request, interface)
     except NotStatic as reason:
         return general(reason)

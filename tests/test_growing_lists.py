@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from harness import TRANSFORMS, verify_call, verify_transform_or_skip
+from harness import TRANSFORMS, verify, verify_call, verify_transform_or_skip
 from harness.verification import named_call
 
 import adgen
@@ -329,6 +329,11 @@ def ragged_and_stacked(x, n):
     return np.array(parts)
 
 
+def mean_of_none(x, n):
+    losses = [np.sin(x[0] * t) for t in range(n)]
+    return sum(losses) / len(losses)
+
+
 def last_of_none(x, n):
     values = []
     for t in range(n):
@@ -342,6 +347,7 @@ def last_of_none(x, n):
         (ragged_and_stacked, 5, ValueError),
         (stacked_along_the_last_axis, 0, ValueError),
         (last_of_none, 0, IndexError),
+        (mean_of_none, 0, ZeroDivisionError),
     ],
 )
 def test_errors_are_those_of_the_function(f, n, error, options):
@@ -354,20 +360,62 @@ def test_a_loop_that_never_runs(f):
     assert verify_call(f, X, 0) == "static"
 
 
-def maybe_empty(x, n, verbose):
-    if verbose:
-        print("once")
+def maybe_empty(x, n):
     return np.sum(np.array([x * t for t in range(n)]), axis=0) + np.sum(x[:1])
 
 
-def test_an_empty_list_of_arrays_has_no_rank(capsys):
-    gradient = adgen.value_and_grad(maybe_empty)
-    assert gradient.form(X, 0, False) == "static"
-    value, x_b = gradient(X, 0, False)
-    assert (value, x_b.tolist()) == (X[0], [1, 0, 0])
-    with pytest.raises(adgen.DifferentiationError, match="only the general form"):
-        gradient(X, 0, True)
-    assert capsys.readouterr().out == "once\n"
+def maybe_empty_and_printing(x, n):
+    print("once")
+    states = []
+    while len(states) < n:
+        states.append(np.outer(x, np.sin(x + len(states))))
+    whole = np.array(states)
+    return np.sum(whole**2, axis=0) + whole.ndim * x
+
+
+def maybe_empty_and_writing(x, n):
+    x[0] = x[1] * x[2]
+    return np.sum([np.sin(x * t) for t in range(n)], axis=0) + sum([x * t for t in range(n)]) + x[0]
+
+
+MAYBE_EMPTY = [maybe_empty, maybe_empty_and_printing, maybe_empty_and_writing]
+
+
+@pytest.mark.parametrize("f", MAYBE_EMPTY)
+def test_an_empty_list_gives_what_numpy_makes_of_it(f, options):
+    points = [{"x": X, "n": n} for n in (0, 2)]
+    assert verify(f, points, "x", **options) == (options["form"] or "static")
+
+
+@pytest.mark.parametrize("f", MAYBE_EMPTY)
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_transforms_of_an_empty_list(f, transform):
+    verify_transform_or_skip(f, *named_call(f, (X, 0)), transform=transform)
+
+
+def typed_and_maybe_empty(x: "float64[:]", n: int):  # noqa: F821
+    return np.sum(np.array([np.sin(x * t) for t in range(n)]), axis=0) + x[0]
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_an_empty_list_in_a_generated_module(backend):
+    pytest.importorskip(backend)
+    verify(typed_and_maybe_empty, [{"x": X, "n": n} for n in (0, 2)], "x", way="cli", backend=backend)
+
+
+def maybe_no_singles(x, n, verbose):
+    if verbose:
+        print("once")
+    return np.array([np.sin(x[0] * t) for t in range(n)])
+
+
+@pytest.mark.parametrize("verbose", [False, True])
+@pytest.mark.parametrize("n, dtype", [(0, np.float64), (2, np.float32)])
+def test_an_empty_list_is_of_double_precision(n, dtype, verbose):
+    x = X.astype(np.float32)
+    value, tangent = adgen.tangent(maybe_no_singles, form="static")(x, n, verbose, x_d=x)
+    assert value.dtype == tangent.dtype == dtype
 
 
 def rare_snapshots(x, n):

@@ -9,6 +9,9 @@ for _ in range(n):          for _ in range(n):
                                 rows[i] = pop(xs)
 
 The rows are copies, so `admit` makes sure that no array is written after it has been appended.
+
+NumPy makes a float64 vector of an empty list, whatever it might have held. Code that can be started again
+gives up in that case, and so keeps its types. Other code goes on with a type that covers both.
 """
 
 from __future__ import annotations
@@ -34,7 +37,7 @@ from adgen.runtime.helpers import refusal
 from adgen.structs import struct
 
 Bounds = tuple[Operand, Operand, Operand] | None
-EMPTY_LIST = "a list of arrays stayed empty, so only the general form can tell the rank of its array"
+EMPTY_LIST = "a list stayed empty, so its array has another type than this code was written for"
 _RAGGED = "all the arrays in the list must have the same shape"
 
 
@@ -90,6 +93,8 @@ def _is_storable(own: Type) -> bool:
 
 class Growing(Objects):
     lets_lists_grow = False  # only once unrolling has failed, since an unrolled list can hold anything
+    may_give_up = False
+    gives_up = False
 
     def __init__(self, builder: Builder, inputs: LiveInputs) -> None:
         super().__init__(builder, inputs)
@@ -225,8 +230,35 @@ class Growing(Objects):
             self.refuse("it reads a list while a loop makes it grow")
         return growth
 
-    def stacked(self, container: ListValue, if_empty: tuple[Any, ...] = ()) -> Value:
-        """`np.array` of a list that has grown. `if_empty` is the exception to raise if it has no items."""
+    def stacked(self, container: ListValue) -> Value:
+        """`np.array` of a list that has grown."""
+        whole = self.rows_of(container)
+        if whole.type.ndim == 1 and whole.type.dtype == np.float64:
+            return whole
+        return self.unless_empty(container, whole, lambda: self.builder.emit(np.zeros, 0))
+
+    def unless_empty(self, container: ListValue, value: Value, otherwise: Callable[[], Value]) -> Value:
+        if not self._may_be_empty(container):
+            return value
+        if self.may_give_up and not type_of(value).is_scalar:
+            self.gives_up = True
+            self.throw_if_empty(container, refusal, EMPTY_LIST)
+            return value
+        return self.choose(self.binary(operator.eq, self.length(container), 0), otherwise, lambda: value)
+
+    def throw_if_empty(self, container: ListValue, *exception: Any) -> None:
+        if self._may_be_empty(container):
+            self._throw_if_zero(self.length(container), *exception)
+
+    def _throw_if_zero(self, count: Operand, *exception: Any) -> None:
+        self.branch(self.binary(operator.eq, count, 0), lambda: self.throw(*exception), lambda: None)
+
+    def _may_be_empty(self, container: ListValue) -> bool:
+        filled = self._filled(container)
+        return not (filled.before or filled.after)
+
+    def rows_of(self, container: ListValue) -> Value:
+        """Its items as an array, which has their type even if there are none."""
         filled = self._filled(container)
         rows, after = filled.rows, [type_of(item).shape for item in filled.after]
         if any(len(shape) != len(rows.type.dims) - 1 for shape in after):
@@ -237,13 +269,7 @@ class Growing(Objects):
         if filled.before or filled.after:
             parts = (*self._as_part(filled.before), rows, *self._as_part(filled.after))
             return self.apply(np.concatenate, ListValue(Cell(parts)))
-        if_empty = if_empty or ((refusal, EMPTY_LIST) if len(rows.type.dims) > 1 else ())
-        if if_empty:
-            self._throw_if_zero(filled.count, *if_empty)
         return self.apply(np.copy, rows)
-
-    def _throw_if_zero(self, count: Operand, *exception: Any) -> None:
-        self.branch(self.binary(operator.eq, count, 0), lambda: self.throw(*exception), lambda: None)
 
     def _as_part(self, items: tuple[Value, ...]) -> list[Value]:
         return [self.apply(np.array, ListValue(Cell(items)))] if items else []
@@ -300,7 +326,7 @@ class Growing(Objects):
         if growth_of(value) is None:
             return super().sequence(value)
         value.walked = True
-        whole = self.stacked(value)
+        whole = self.rows_of(value)
         return Run((0, self.length(value), 1), lambda i: self.as_item(value, self.get_item(whole, i)))
 
     def update(self, in_place: Callee, current: Value, value: Value) -> Value:

@@ -12,7 +12,6 @@ from adgen.ir.nodes import Callee, Var
 _CONVERT = {np.sum, np.mean, np.average, np.median, np.std, np.var, np.prod, np.max, np.min, np.amax, np.amin}
 _CONVERT |= {np.cumsum, np.cumprod, np.diff, np.sort, np.dot, np.transpose, np.ravel, np.reshape}
 _CONVERT |= {np.trapezoid, np.linalg.norm, np.argmax, np.argmin, np.interp}
-_NOTHING_TO_JOIN = ValueError, "need at least one array to join"
 
 
 def call_on_grown(lowering: Growing, callee: Callee, args: list[Value], kwargs: dict[str, Value]) -> Value:
@@ -39,15 +38,17 @@ def _converted(lowering: Growing, items: ListValue, *rest: Value, **options: Val
 
 
 def _added(lowering: Growing, items: ListValue) -> Value:
-    whole = lowering.stacked(items)
+    whole = lowering.rows_of(items)
     if not whole.type.has_dtype("fc"):  # NumPy would add integers in another type than Python does
         return NotImplemented
     total = lowering.apply(np.sum, whole, axis=0)
-    return lowering.as_item(items, total) if total.type.is_scalar else total
+    total = lowering.as_item(items, total) if total.type.is_scalar else total
+    return lowering.unless_empty(items, total, lambda: 0)
 
 
 def _joined(lowering: Growing, callee: Callee, items: ListValue, axis: Value = 0) -> Value:
-    whole = lowering.stacked(items, _NOTHING_TO_JOIN)
+    lowering.throw_if_empty(items, ValueError, "need at least one array to join")
+    whole = lowering.rows_of(items)
     rank = len(whole.type.dims) - 1  # of an item
     if callee is np.stack:
         return whole if axis == 0 else _in_c_order(lowering, lowering.call(np.moveaxis, [whole, 0, axis], {}))

@@ -9,7 +9,7 @@ import numpy as np
 
 from adgen.backends.module import Module
 from adgen.backends.python.expressions import string
-from adgen.backends.python.statements import Interface, indented
+from adgen.backends.python.statements import Interface, docstring, indented
 from adgen.frontend import syntax
 from adgen.frontend.inputs import LiveInputs
 from adgen.ir.types import Kind
@@ -107,6 +107,26 @@ class EntryWriter:
         parameters = self._listed(declared, seeds, markers=True)
         return Interface(target.derivative_name, parameters, self.hidden, summary, lines)
 
+    def write_second_try(self, outer: Interface) -> Interface:
+        """Writes a function that hands a call over if the static form gives up, and gives the latter's."""
+        name = f"{outer.name}_static"
+        while name in self.hidden:
+            name += "_"
+        body = [
+            docstring(outer.docstring),
+            *outer.checks,
+            "try:",
+            f"    return {name}({self._arguments()})",
+            f"except {self._text(NotImplementedError)}:  # a list stayed empty",
+            *indented(self._hand_over()),
+        ]
+        self.module.functions.append("\n".join([f"def {outer.name}({outer.parameters}):", *indented(body)]))
+        return Interface(name, outer.parameters, outer.parameter_names)
+
+    def _arguments(self) -> str:
+        seeds = [f"{seed}={seed}" for seed in self.target.request.seeds]
+        return self._listed(lambda name, keyword: f"{name}=" * keyword + name, seeds, markers=False)
+
     def _fetched_defaults(self) -> list[str]:
         lines = []
         for name in [name for name, value in self.defaults.items() if value is ...]:
@@ -170,12 +190,10 @@ class EntryWriter:
         }
         options = [f"{key}={self._text(value)}" for key, value in chosen.items() if value]
         derivative = ", ".join([string(self.project.main.name), string(self.target.name), *options])
-        seeds = [f"{seed}={seed}" for seed in request.seeds]
-        arguments = self._listed(lambda name, keyword: f"{name}=" * keyword + name, seeds, markers=False)
         return [
             f"from adgen.runtime import {mode}" + f" as {alias}" * (alias != mode),
             "",
-            f"return {alias}({derivative})({arguments})",
+            f"return {alias}({derivative})({self._arguments()})",
         ]
 
 

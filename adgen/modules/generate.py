@@ -81,7 +81,10 @@ def _with_derivative(
     writer = EntryWriter(copy.deepcopy(module), project, target, options.backend)
     try:
         form = derive_static(project, target, writer.source_module)
-        write_function(writer.module, form.derived, target.request, writer.interface(form))
+        interface = writer.interface(form)
+        if form.derived.gives_up:
+            interface = writer.write_second_try(interface)
+        write_function(writer.module, form.derived, target.request, interface)
         return writer.module
     except NoRule as error:
         raise NoRule(error.cause, error.remedy, error.chain or [target.location]) from None

@@ -90,6 +90,7 @@ def make_target(module: UserModule, name: str, node: Definition, options: Option
         seeds,
         _one_or_many(options.out),
         backend=backend,
+        may_give_up=backend == "numba",  # whose kernels need the types
         find_nan=options.find_nan,
     )
     if isinstance(sample, tuple):
