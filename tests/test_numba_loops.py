@@ -198,7 +198,7 @@ def doubled_then_large(x):
 
 
 def test_stores_happen_once_though_the_workspace_must_grow():
-    x = np.linspace(0.1, 1.0, 200)
+    x = np.linspace(0.1, 1.0, 800)
     plain = x.copy()
     value, _ = adgen.value_and_grad(doubled_then_large, backend="numba")(x)
     assert value == pytest.approx(doubled_then_large(plain), rel=1e-10)
@@ -306,3 +306,20 @@ def test_an_empty_array_keeps_its_elements_from_one_pass_to_the_next():
     x = np.linspace(0.1, 1.0, 9)
     value, slope = adgen.tangent(lagged, backend="numba")(x, 3, x_d=np.ones(9))
     assert value == pytest.approx(1.0 + np.exp(x)) and slope == pytest.approx(np.exp(x))
+
+
+def layered(weights, x):
+    for w in weights:
+        x = np.tanh(x @ w)
+    return np.sum(x**2)
+
+
+@pytest.mark.parametrize("widths", [(9, 7, 5, 6), (5, 6, 30, 40), (40, 30, 6, 5)])
+def test_a_temporary_takes_the_memory_of_a_finished_one_only_if_it_fits(widths):
+    rng = np.random.default_rng(0)
+    weights = tuple(rng.normal(size=shape) / 3 for shape in zip(widths, widths[1:], strict=False))
+    x = rng.normal(size=(20, widths[0]))
+    gradient = adgen.grad(layered, backend="numba")
+    assert "= in_place_of(" in gradient.specialisation(weights, x).source
+    for found, expected in zip(gradient(weights, x), adgen.grad(layered)(weights, x), strict=True):
+        assert np.allclose(found, expected, rtol=1e-12, atol=1e-13)

@@ -47,6 +47,8 @@ def _bindings(node: ast.stmt) -> dict[str, ast.stmt]:
     if isinstance(node, ast.Assign):
         parts = (part for target in node.targets for part in ast.walk(target))
         return {part.id: node for part in parts if isinstance(part, ast.Name)}
+    if isinstance(node, ast.ClassDef):
+        return {node.name: node}
     if isinstance(node, ast.Import):
         return {a.asname or a.name.partition(".")[0]: ast.Import([a]) for a in node.names}
     if isinstance(node, ast.ImportFrom):
@@ -60,7 +62,10 @@ def copied(module: str, name: str) -> tuple[str, tuple[str, ...]]:
     table = top_level(module)
     found = table[name]
     node = found.parse()[-1] if isinstance(found, Paragraph) else found
-    text = _function_text(node, found, table) if isinstance(found, Paragraph) else ast.unparse(node)
+    if isinstance(found, Paragraph):
+        text = _function_text(node, found, table)
+    else:
+        text = ast.unparse(_WithoutAnnotations().visit(node))
     parts = list(ast.walk(node))
     names = [part for part in parts if isinstance(part, ast.Name)]
     own = {name, *(part.arg for part in parts if isinstance(part, ast.arg))}

@@ -226,6 +226,22 @@ class Effects:
         self.bails |= other.bails
         return self
 
+    def confined(self, everywhere: Effects) -> set[Buffer]:
+        """The temporaries that nothing else in a kernel with those effects touches."""
+        return {
+            buffer
+            for buffer, accesses in self.accesses.items()
+            if not (buffer.given or buffer.pinned) and len(accesses) == len(everywhere.accesses[buffer])
+        }
+
+    def made_afresh(self, index: Buffer, everywhere: Effects) -> set[Buffer]:
+        """Those of which each pass of a nest, with this counter and these effects, has its own value."""
+        return {
+            buffer
+            for buffer in self.confined(everywhere)
+            if not any(index in i.variables for access in self.accesses[buffer] for i in access.indices or ())
+        }
+
     def conflicts(self, other: Effects) -> bool:
         """Whether their order matters. That of two sums into one array does not."""
         shared = (self.written & other.accesses.keys()) | (other.written & self.accesses.keys())

@@ -4,12 +4,18 @@
 # mypy: allow-untyped-decorators
 
 import functools
+from types import SimpleNamespace
 from typing import Any
 
 from llvmlite import ir as llvm_ir
 from numba import types as numba_types
-from numba.core import cgutils, imputils
+from numba.core import cgutils
 from numba.extending import intrinsic
+
+
+def fields_of(context: Any, builder: Any, array_type: Any, array: Any, *names: str) -> Any:
+    model = context.data_model_manager[array_type]
+    return SimpleNamespace(**{name: model.get(builder, array, name) for name in names})
 
 
 def as_distinct(builder: Any, pointer: Any) -> Any:
@@ -56,10 +62,27 @@ def scratch(_typing: Any, workspace: Any, shape: Any, dtype: Any) -> Any:
     array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        words = context.make_array(workspace)(context, builder, args[0])
+        words = fields_of(context, builder, workspace, args[0], "data", "nitems")
         return in_workspace(context, builder, words, array_type, cgutils.unpack_tuple(builder, args[1]))
 
     return array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit
+
+
+@intrinsic
+def in_place_of(_typing: Any, spare: Any, workspace: Any, shape: Any) -> Any:
+    """An array over the memory of one that is done with, or in the workspace if that is too small."""
+
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        old = fields_of(context, builder, spare, args[0], "data", "nitems", "itemsize")
+        lengths = cgutils.unpack_tuple(builder, args[2])
+        size = bytes_in(context, builder, spare.dtype, lengths)
+        fits = builder.icmp_unsigned("<=", size, builder.mul(old.nitems, old.itemsize))
+        words = fields_of(context, builder, workspace, args[1], "data", "nitems")
+        fresh = reserve(context, builder, words, builder.select(fits, size.type(0), size))
+        data = builder.select(fits, builder.bitcast(old.data, fresh.type), fresh)
+        return view_of(context, builder, spare, as_distinct(builder, data), lengths, None)
+
+    return spare(spare, workspace, numba_types.UniTuple(numba_types.int64, len(shape))), emit
 
 
 @intrinsic
@@ -92,7 +115,8 @@ def new_array(_typing: Any, shape: Any, dtype: Any) -> Any:
         )
         data = as_distinct(builder, context.nrt.meminfo_data(builder, meminfo))
         array = view_of(context, builder, array_type, data, lengths, meminfo)
-        context.nrt.decref(builder, array_type, array)  # the view has a reference of its own
+        # The view has a reference of its own.
+        context.nrt.decref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
         return array
 
     return array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit
@@ -103,12 +127,20 @@ def view_of(context: Any, builder: Any, array_type: Any, data: Any, lengths: Any
     strides = [llvm_ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
     for length in lengths[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
-    view = context.make_array(array_type)(context, builder)
-    data = builder.bitcast(data, view.data.type)
-    context.populate_array(
-        view, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=meminfo
-    )
-    return imputils.impl_ret_borrowed(context, builder, array_type, view._getvalue())
+    model, view = context.data_model_manager[array_type], context.get_constant_null(array_type)
+    fields = {
+        "nitems": functools.reduce(builder.mul, lengths),
+        "itemsize": strides[-1],
+        "data": builder.bitcast(data, context.get_data_type(array_type.dtype).as_pointer()),
+        "shape": cgutils.pack_array(builder, lengths),
+        "strides": cgutils.pack_array(builder, strides),
+    }
+    if meminfo is not None:
+        context.nrt.incref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
+        fields["meminfo"] = meminfo
+    for name, value in fields.items():
+        view = model.set(builder, view, value, name)
+    return view
 
 
 @intrinsic
@@ -117,7 +149,7 @@ def reshaped(_typing: Any, array: Any, shape: Any) -> Any:
     view_type = array.copy(ndim=len(shape), layout="C")
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        whole = context.make_array(array)(context, builder, args[0])
+        whole = fields_of(context, builder, array, args[0], "data", "meminfo")
         lengths = cgutils.unpack_tuple(builder, args[1])
         return view_of(context, builder, view_type, whole.data, lengths, whole.meminfo)
 
@@ -131,7 +163,7 @@ def merged(_typing: Any, array: Any, count: Any) -> Any:
     view_type = array.copy(ndim=kept + 1)
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        whole = context.make_array(array)(context, builder, args[0])
+        whole = fields_of(context, builder, array, args[0], "data", "meminfo", "shape")
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
         return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)

@@ -11,6 +11,8 @@ from numba import types as numba_types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+from adgen.backends.numba.arrays import fields_of
+
 
 def link_routines(library: str, *names: str) -> dict[str, str]:
     """Gives them symbols, since Numba cannot cache code that holds an address."""
@@ -115,9 +117,9 @@ def matmul_into(
     """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        shapes, matrices = [], []
+        shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
         for position in (0, 1, 3):
-            matrix = context.make_array(signature.args[position])(context, builder, args[position])
+            matrix = fields_of(context, builder, signature.args[position], args[position], *wanted)
             shape = cgutils.unpack_tuple(builder, matrix.shape)
             shapes.append(shape)
             step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)

@@ -11,9 +11,9 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba.extending import register_jitable
 
-from adgen.backends.numba.support import end_of_nest, larger, smaller, unsigned
+from adgen.backends.numba.compiling import subroutine
+from adgen.backends.numba.support import end_of_nest, larger, smaller
 
 LONGEST_TRANSFORM = 2**16  # past this, the stages no longer run in cache
 SHORTEST_STAGE = 64  # a stage with fewer roots repeats them, to fill vectors
@@ -43,22 +43,22 @@ def transform_in_scipy(out: Any, x: Any, length: int, axis: int, is_inverse: boo
     return ()
 
 
-@register_jitable(error_model="numpy", _nrt=False)
+@subroutine
 def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
     """Transforms `count` interleaved signals in rows 0 and 1. Gives the row where their spectra start."""
     half = length * count >> 1
     source, start, period = 0, 0, 1
     while period < length:
         span, target, first = larger(period, SHORTEST_STAGE), 2 - source, 0
-        real, imag = unsigned(source), unsigned(source + 1)
-        new_real, new_imag = unsigned(target), unsigned(target + 1)
+        real, imag = source, source + 1
+        new_real, new_imag = target, target + 1
         while first < half:
             for i in range(smaller(span, half - first)):
-                a, b, root = unsigned(first + i), unsigned(first + i + half), unsigned(start + i)
+                a, b, root = first + i, first + i + half, start + i
                 a_real, a_imag = work[real, a], work[imag, a]
                 b_real = roots[0, root] * work[real, b] - roots[1, root] * work[imag, b]
                 b_imag = roots[0, root] * work[imag, b] + roots[1, root] * work[real, b]
-                even, odd = unsigned(2 * (first + i)), unsigned(2 * (first + i) + 1)
+                even, odd = 2 * (first + i), 2 * (first + i) + 1
                 work[new_real, even], work[new_real, odd] = a_real + b_real, a_real - b_real
                 work[new_imag, even], work[new_imag, odd] = a_imag + b_imag, a_imag - b_imag
             end_of_nest(True)
@@ -67,48 +67,49 @@ def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
     return source
 
 
-@register_jitable(error_model="numpy", _nrt=False)
+@subroutine
 def transform_rows(
     out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
     """The first frequencies of some rows of `x`, which is real or complex, and may be `out` itself."""
+    roots, order = plan
     sign = -1.0 if is_inverse else 1.0
     for row in range(span[0], span[1]):
         for i in range(length):
             work[0, i], work[1, i] = x[row, i].real, sign * x[row, i].imag
         end_of_nest(True)
-        side = run_stages(work, length, 1, plan[0])
+        side = run_stages(work, length, 1, roots)
         for i in range(out.shape[1]):
-            at = unsigned(plan[1][i])
-            out[row, i] = complex(
-                scale * work[unsigned(side), at], sign * scale * work[unsigned(side + 1), at]
-            )
+            at = order[i]
+            out[row, i] = complex(scale * work[side, at], sign * scale * work[side + 1, at])
         end_of_nest(False)
 
 
-@register_jitable(error_model="numpy", _nrt=False)
+@subroutine
 def invert_real_rows(
     out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
     """The real part of a transform is the same if each frequency also stands for its mirror image."""
+    roots, order = plan
     half = length >> 1
     for row in range(span[0], span[1]):
         for i in range(half):
             work[0, i], work[1, i] = 2.0 * x[row, i].real, -2.0 * x[row, i].imag
-            work[0, unsigned(half + i)] = work[1, unsigned(half + i)] = 0.0
+            work[0, half + i] = work[1, half + i] = 0.0
         end_of_nest(True)
         work[0, 0], work[1, 0], work[0, half] = x[row, 0].real, 0.0, x[row, half].real
-        side = run_stages(work, length, 1, plan[0])
+        side = run_stages(work, length, 1, roots)
         for i in range(length):
-            out[row, i] = scale * work[unsigned(side), unsigned(plan[1][i])]
+            out[row, i] = scale * work[side, order[i]]
         end_of_nest(False)
 
 
-@register_jitable(error_model="numpy", _nrt=False)
+@subroutine
 def transform_columns(
     out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
     """Along the middle of three axes, as many of the columns in `span` at a time as `work` has room for."""
+    roots, order = plan
     sign, columns = -1.0 if is_inverse else 1.0, span[1]
     for row in range(len(x)):
         first = span[0]
@@ -116,14 +117,14 @@ def transform_columns(
             count = smaller(work.shape[1] // length, columns - first)
             for i in range(length):
                 for j in range(count):
-                    value, at = x[row, i, unsigned(first + j)], unsigned(i * count + j)
+                    value, at = x[row, i, first + j], i * count + j
                     work[0, at], work[1, at] = value.real, sign * value.imag
                 end_of_nest(False)
-            side = run_stages(work, length, count, plan[0])
+            side = run_stages(work, length, count, roots)
             for i in range(length):
                 for j in range(count):
-                    at = unsigned(j * length + plan[1][i])
-                    real, imag = work[unsigned(side), at], work[unsigned(side + 1), at]
-                    out[row, i, unsigned(first + j)] = complex(scale * real, sign * scale * imag)
+                    at = j * length + order[i]
+                    real, imag = work[side, at], work[side + 1, at]
+                    out[row, i, first + j] = complex(scale * real, sign * scale * imag)
                 end_of_nest(False)
             first += count

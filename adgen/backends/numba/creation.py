@@ -14,14 +14,15 @@ from adgen.backends.nests.loops import (
     Apply,
     Expr,
     Indices,
+    Load,
 )
-from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ZERO, Array, Unsupported, converted, literal
 from adgen.backends.numba.operations import (
     BOOL,
     Operations,
     lowers,
 )
+from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Operand, type_of
 from adgen.runtime import helpers
@@ -102,14 +103,13 @@ def truncated(k: Operations, x: Array, dtype: np.dtype[Any]) -> Array:
     if x.dtype.kind != "f" or dtype != INDEX:
         raise Unsupported
 
-    def fits(at: Indices) -> Expr:
-        return Apply(operator.lt, (Apply(abs, (x.at(at),)), 2.0**62))
+    def element(at: Indices) -> Expr:
+        value = Load(k.let(x.at(at), x.dtype))
+        fits = Apply(operator.lt, (Apply(abs, (value,)), 2.0**62))
+        k.bail_later_if(Apply(operator.not_, (fits,)))
+        return Apply(np.int64, (Apply(CHOOSE, (fits, value, literal(x.dtype.type(0)))),))
 
-    # Counting first keeps the check out of the loops, which it would stop from vectorising.
-    every = range(len(x.dims))
-    count = contractions.reduce(k, Array(BOOL, x.dims, fits), every, np.add, "count", every, INDEX)
-    k.bail_if(Apply(operator.ne, (count.value, k.product(x.dims))))
-    return Array(dtype, x.dims, lambda at: Apply(np.int64, (x.at(at),)))
+    return Array(dtype, x.dims, element)
 
 
 @lowers(np.copy, helpers.snapshot, np.array, np.asarray, np.asanyarray, helpers.cast)

@@ -100,9 +100,7 @@ class Blocks:
         self.depth = max((len(touch.loops) for touch in self.touches), default=0)
         self.inner = [statement for statement in all_statements(nest.body) if isinstance(statement, Nest)]
         self.counters = {nest.index, *(loop.index for loop in self.inner)}
-        self.private = {
-            buffer for buffer in self.effects.written - self.counters if self._is_private(buffer, everywhere)
-        }
+        self.private = self.effects.made_afresh(nest.index, everywhere) & self.effects.written - self.counters
         self.first, self.count, self.width, self.lane = (
             Buffer(hint, INDEX) for hint in ("first", "count", "width", "lane")
         )
@@ -110,13 +108,6 @@ class Blocks:
         self.widened: dict[Buffer, Buffer] = {}
         self.tiles: dict[object, Tile] = {}
         self.tiled: dict[Load, Load] = {}
-
-    def _is_private(self, buffer: Buffer, everywhere: Effects) -> bool:
-        """Whether each pass makes it afresh."""
-        accesses = self.effects.accesses[buffer]
-        if buffer.given or buffer.pinned or len(accesses) < len(everywhere.accesses[buffer]):
-            return False
-        return not any(self.nest.index in variables_in(access.indices or ()) for access in accesses)
 
     def is_indirect(self, place: Load) -> bool:
         return not self.private.isdisjoint(variables_in(place.indices))

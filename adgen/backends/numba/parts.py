@@ -15,6 +15,7 @@ from numba.core import cgutils, compiler
 from numba.extending import intrinsic
 
 from adgen.backends.numba.arrays import reserve, view_of
+from adgen.backends.numba.compiling import KernelCompiler
 from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, pool_function
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
@@ -43,28 +44,20 @@ def share(_typing: Any, _length: Any, _part: Any, _parts: Any) -> Any:
     return numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit
 
 
-@intrinsic
-def never_negative(_typing: Any, _index: Any) -> Any:
-    """LLVM cannot tell that of a loop with a start, and would not vectorise Numba's test for it."""
-
-    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.assume(builder.icmp_signed(">=", args[0], WORD(0)))
-
-    return numba_types.void(numba_types.int64), emit
-
-
 def compile_part(context: Any, function: Any, types: Any, result_type: Any) -> Any:
     """Gives what emits a call of it, whose result counts a failure and then holds the sums.
 
     It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
     """
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.noalias, flags.error_model = True, "numpy"
     totals = numba_types.Tuple(result_type.types[1:])
     signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = context.typing_context, context, context.active_code_library
-    compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
+    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(
+        function
+    )
 
     def call(builder: Any, *args: Any) -> Any:
         callee = context.declare_function(builder.module, compiled.fndesc)

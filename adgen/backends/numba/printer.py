@@ -48,7 +48,6 @@ class KernelPrinter:
         self.constants = ExpressionPrinter(module, Folding(Block()), set())
         self.names: dict[Buffer, str] = {}
         self.taken: set[str] = set()
-        self.counters: set[Buffer] = set()
         self.nest_names: list[str] = []
         self.is_vectorised = False  # the loop that is being printed
 
@@ -74,10 +73,6 @@ class KernelPrinter:
         text = text[3:] if text[1] == "+" else f"-{text[3:]}"
         return Code(text, Level.ATOM if text.replace("_", "").isalnum() else Level.SUM)
 
-    def _index(self, index: Affine) -> str:
-        is_plain = index.constant >= 0 and all(v in self.counters and factor > 0 for v, factor in index.terms)
-        return self.text(index) if is_plain else f"{self.support('unsigned')}({self.text(index)})"
-
     def text(self, expr: Expr | Support) -> str:
         return self.code(expr).text
 
@@ -87,7 +82,7 @@ class KernelPrinter:
         if isinstance(expr, Load | Whole):
             indices = expr.indices if isinstance(expr, Load) else ()
             return Code(
-                self.name(expr.buffer) + (f"[{', '.join(map(self._index, indices))}]" if indices else "")
+                self.name(expr.buffer) + (f"[{', '.join(map(self.text, indices))}]" if indices else "")
             )
         if isinstance(expr, Support):
             return self.constants.constant(self.support(expr.name, expr.module))
@@ -130,11 +125,8 @@ class KernelPrinter:
     def _nest(self, nest: Nest, depth: int) -> list[str]:
         (start, stop), finding = passes_of(nest)
         self.names[nest.index] = name = self.nest_names[depth]
-        self.counters.add(nest.index)
         lines = self.block(finding)
         lines.append(f"for {name} in {self.text(Apply(range, (start, stop) if finding else (stop,)))}:")
-        if finding:
-            lines += indented([f"{self.support('never_negative', 'parts')}({name})"])
         self.is_vectorised = may_vectorise(nest)
         lines += indented(self.block(nest.body, depth + 1))
         self.is_vectorised = False

@@ -89,10 +89,11 @@ def _optimise(kernel: Kernel) -> None:
     if size_of(body) > MOST_STATEMENTS:
         raise Unsupported
     nest_independent_loops(body)
+    spares = storage.find_spares(body)
     mark_threaded(body)
     add_versions(body)
     merge_loops(body, kernel.canonical)
-    storage.allocate(body)
+    storage.allocate(body, spares)
 
 
 class Regions:

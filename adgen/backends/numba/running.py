@@ -17,12 +17,14 @@ from numba.core import cgutils, sigutils
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
+from adgen.backends.numba.compiling import KernelCompiler
 from adgen.collector import collector_paused
 
 
 def kernel(cache: bool) -> Any:
     def decorate(function: Any) -> Any:
-        compiled = njit(function, cache=cache, error_model="numpy", no_cfunc_wrapper=True, no_rewrites=True)
+        options = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
+        compiled = njit(function, cache=cache, **options)
         compiled.compile = collector_paused()(compiled.compile)
         load_lightly(getattr(compiled, "_cache", None))
         return compiled
@@ -87,6 +89,7 @@ def in_python(_typing: Any, module: Any, name: Any, results: Any, operands: Any)
 
 
 WORKSPACES = threading.local()
+FIRST_WORKSPACE = 4_000_000  # bytes; it takes only the pages that are used, and not yet huge ones
 
 
 def run_kernel(compiled: Any, *args: Any) -> Any:
@@ -96,7 +99,7 @@ def run_kernel(compiled: Any, *args: Any) -> Any:
     """
     words = getattr(WORKSPACES, "words", None)
     if words is None:
-        words = new_workspace(getattr(WORKSPACES, "size", 2**16))
+        words = new_workspace(getattr(WORKSPACES, "size", FIRST_WORKSPACE))
     while True:
         try:
             return compiled(words, *args)

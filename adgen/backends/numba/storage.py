@@ -13,7 +13,6 @@ from adgen.backends.nests.loops import (
     Affine,
     Apply,
     Buffer,
-    Control,
     Effects,
     Indices,
     Load,
@@ -33,23 +32,11 @@ from adgen.backends.numba.emitter import Support
 from adgen.backends.numba.threads import WORKSPACE, Threaded
 
 
-def _lasting(body: list[Statement]) -> set[Buffer]:
-    """Arrays from before one of the user's loops, of which a pass may read what an earlier one stored."""
-    found = set()
-    for loop in (each for each in all_statements(body) if isinstance(each, Control) and each.index):
-        for buffer, accesses in Effects().note(loop).accesses.items():
-            first = {access.indices: access.writes for access in reversed(accesses)}
-            if loop.index and buffer.depth < loop.index.depth and not all(first.values()):
-                found.add(buffer)
-    return found
-
-
 def contract(body: list[Statement]) -> None:
     """Drops each axis that only one loop ever indexes, and splits short arrays into scalars."""
     dropped: dict[Buffer, list[int]] = {}
     pieces: dict[Buffer, dict[Indices, Buffer]] = {}
     loops = {statement.index: statement for statement in all_statements(body) if isinstance(statement, Nest)}
-    lasting = _lasting(body)
     for buffer, accesses in effects_of(body).accesses.items():
         every = [access.indices for access in accesses if access.indices is not None]
         if buffer.given or buffer.pinned or not buffer.dims or len(every) < len(accesses):
@@ -57,8 +44,7 @@ def contract(body: list[Statement]) -> None:
         dropped[buffer] = [
             axis
             for axis, index in enumerate(every[0])
-            if buffer not in lasting
-            and all(other[axis] == index for other in every)
+            if all(other[axis] == index for other in every)
             and len(index.terms) == 1
             and index.terms[0][0] in loops
         ]
@@ -137,32 +123,53 @@ def _size(expr: Any) -> int:
     )
 
 
-def allocation(buffer: Buffer, *, in_workspace: bool = True) -> Raw:
+def allocation(buffer: Buffer, *, in_workspace: bool = True, spare: Buffer | None = None) -> Raw:
     shape, dtype = packed(buffer.dims), buffer.dtype.type
-    made = (
-        Apply(Support("scratch", "arrays"), (Whole(WORKSPACE), shape, dtype))
-        if in_workspace
-        else Apply(Support("new_array", "arrays"), (shape, dtype))
-    )
+    if not in_workspace:
+        made = Apply(Support("new_array", "arrays"), (shape, dtype))
+    elif spare:
+        made = Apply(Support("in_place_of", "arrays"), (Whole(spare), Whole(WORKSPACE), shape))
+    else:
+        made = Apply(Support("scratch", "arrays"), (Whole(WORKSPACE), shape, dtype))
     return Raw(Apply("{} = {}", (Whole(buffer), made)), (buffer,))
 
 
-def _own_to_parts(body: list[Statement]) -> dict[Buffer, Threaded]:
-    """The buffers that only one threaded nest touches. Each of its parts must have its own."""
-    everywhere = effects_of(body).accesses
-    return {
-        buffer: statement
-        for statement in all_statements(body)
-        if isinstance(statement, Threaded)
-        for buffer, accesses in Effects().note(statement).accesses.items()
-        if len(accesses) == len(everywhere[buffer]) and not buffer.pinned
-    }
+def find_spares(body: list[Statement]) -> dict[Buffer, Buffer]:
+    """For some of a kernel's temporaries, an earlier one that is done with, whose memory they may take."""
+    noted = [Effects().note(statement) for statement in body]
+    last = {buffer: effects for effects in noted for buffer in effects.accesses}
+    spares: dict[Buffer, Buffer] = {}
+    free: list[Buffer] = []
+    seen: set[Buffer] = set()
+    for effects in noted:
+        # What one statement alone touches may be a row, of which each thread has its own.
+        lasting = [b for b in effects.accesses if b in seen or last[b] is not effects]
+        for buffer in (b for b in lasting if b.dims and not b.given and last[b] is not noted[-1]):
+            if buffer not in seen and (spare := _best_spare(buffer, free)):
+                free.remove(spares.setdefault(buffer, spare))
+            seen.add(buffer)
+        free += [buffer for buffer in lasting if buffer in seen and last[buffer] is effects]
+    return spares
 
 
-def allocate(body: list[Statement]) -> None:
+def _best_spare(buffer: Buffer, free: list[Buffer]) -> Buffer | None:
+    """One that is likely to be as large, and was used lately, so that it is still in the cache."""
+    alike = [
+        other
+        for other in reversed(free)
+        if (other.dtype, len(other.dims), other.dims[0]) == (buffer.dtype, len(buffer.dims), buffer.dims[0])
+    ]
+    return max(alike, key=lambda other: other.dims == buffer.dims, default=None)
+
+
+def allocate(body: list[Statement], spares: dict[Buffer, Buffer]) -> None:
     """Allocates each buffer as far out as its lengths are known, so that loops allocate nothing."""
     placed: set[Buffer] = set()
-    returned, owners = Effects().note(body[-1]).accesses, _own_to_parts(body)
+    returned, everywhere = Effects().note(body[-1]).accesses, effects_of(body)
+    threaded = [each for each in all_statements(body) if isinstance(each, Threaded)]
+    # Each part of a threaded nest must have its own.
+    owners = {buffer: each for each in threaded for buffer in Effects().note(each).confined(everywhere)}
+    outermost: set[Buffer] = set()
 
     def visit(statements: list[Statement], runs_once: bool, inside: Threaded | None) -> None:
         result: list[Statement] = []
@@ -173,7 +180,10 @@ def allocate(body: list[Statement]) -> None:
                     continue
                 if all(effects.written.isdisjoint(length.variables) for length in buffer.dims):
                     placed.add(buffer)
-                    result.append(allocation(buffer, in_workspace=runs_once and buffer not in returned))
+                    outermost.update([buffer] if statements is body else ())
+                    spare = spares.get(buffer) if {buffer, spares.get(buffer)} <= outermost else None
+                    in_workspace = runs_once and buffer not in returned
+                    result.append(allocation(buffer, in_workspace=in_workspace, spare=spare))
             for inner in bodies(statement):
                 if isinstance(statement, Threaded):
                     visit(inner, True, statement)

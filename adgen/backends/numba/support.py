@@ -19,7 +19,7 @@ from numba.extending import intrinsic
 
 @intrinsic
 def unsigned(_typing: Any, index: Any) -> Any:
-    """An index that is known not to be negative, which spares Numba's test for that."""
+    """As this, a negative index is too large, so one comparison checks both ends."""
     return numba_types.uint64(numba_types.int64), lambda _context, _builder, _signature, args: args[0]
 
 

@@ -113,11 +113,9 @@ def _work(loops: list[Nest]) -> Expr:
 def _sums(nest: Nest, everywhere: Effects) -> list[Buffer] | None:
     """What the passes add to in common, or None if they depend on each other in any other way."""
     effects, sums = Effects().note(nest), []
+    private = effects.made_afresh(nest.index, everywhere)
     for buffer, accesses in effects.accesses.items():
-        is_own = not (buffer.given or buffer.pinned) and len(accesses) == len(everywhere.accesses[buffer])
-        if buffer not in effects.written or (buffer.dims and are_apart(nest, buffer, effects)):
-            continue
-        if is_own and not any(nest.index in i.variables for access in accesses for i in access.indices or ()):
+        if buffer not in effects.written - private or (buffer.dims and are_apart(nest, buffer, effects)):
             continue
         if not all(access.accumulates for access in accesses) or buffer.dtype.kind == "b":
             return None

@@ -21,7 +21,9 @@ from numba.extending import intrinsic, register_jitable
 
 # LLVM inlines these, not Numba, so that they keep their own flags: the caller's "reassoc" would cancel the
 # rounding steps below. Unlike `njit`, this compiles no wrapper for calls from Python.
-vectorisable = register_jitable(forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False)
+vectorisable = register_jitable(
+    forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False, no_rewrites=True
+)
 
 
 @intrinsic
