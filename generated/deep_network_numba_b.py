@@ -16,6 +16,7 @@ import numbers
 import os
 import sys
 import threading
+from types import SimpleNamespace
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -23,7 +24,8 @@ from llvmlite import ir as llvm_ir
 from numba import config as numba_config
 from numba import njit
 from numba import types as numba_types
-from numba.core import cgutils, compiler, imputils
+from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
+from numba.core import ir as numba_ir
 from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 
@@ -181,6 +183,9 @@ def new_workspace(size):
     return words
 
 
+FIRST_WORKSPACE = 4000000
+
+
 def run_kernel(compiled, *args):
     """Gives a kernel's results, or None if it gave up.
 
@@ -188,7 +193,7 @@ def run_kernel(compiled, *args):
     """
     words = getattr(WORKSPACES, "words", None)
     if words is None:
-        words = new_workspace(getattr(WORKSPACES, "size", 2**16))
+        words = new_workspace(getattr(WORKSPACES, "size", FIRST_WORKSPACE))
     while True:
         try:
             return compiled(words, *args)
@@ -201,6 +206,11 @@ def outline(x):
     if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
         return x
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
+
+
+def fields_of(context, builder, array_type, array, *names):
+    model = context.data_model_manager[array_type]
+    return SimpleNamespace(**{name: model.get(builder, array, name) for name in names})
 
 
 def reserve(context, builder, words, size):
@@ -218,12 +228,20 @@ def view_of(context, builder, array_type, data, lengths, meminfo):
     strides = [llvm_ir.IntType(64)(context.get_abi_sizeof(context.get_data_type(array_type.dtype)))]
     for length in lengths[:0:-1]:
         strides.insert(0, builder.mul(strides[0], length))
-    view = context.make_array(array_type)(context, builder)
-    data = builder.bitcast(data, view.data.type)
-    context.populate_array(
-        view, data=data, shape=lengths, strides=strides, itemsize=strides[-1], meminfo=meminfo
-    )
-    return imputils.impl_ret_borrowed(context, builder, array_type, view._getvalue())
+    model, view = context.data_model_manager[array_type], context.get_constant_null(array_type)
+    fields = {
+        "nitems": functools.reduce(builder.mul, lengths),
+        "itemsize": strides[-1],
+        "data": builder.bitcast(data, context.get_data_type(array_type.dtype).as_pointer()),
+        "shape": cgutils.pack_array(builder, lengths),
+        "strides": cgutils.pack_array(builder, strides),
+    }
+    if meminfo is not None:
+        context.nrt.incref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
+        fields["meminfo"] = meminfo
+    for name, value in fields.items():
+        view = model.set(builder, view, value, name)
+    return view
 
 
 def bytes_in(context, builder, dtype, lengths):
@@ -260,7 +278,7 @@ def scratch(_typing, workspace, shape, dtype):
     array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
 
     def emit(context, builder, _signature, args):
-        words = context.make_array(workspace)(context, builder, args[0])
+        words = fields_of(context, builder, workspace, args[0], 'data', 'nitems')
         return in_workspace(context, builder, words, array_type, cgutils.unpack_tuple(builder, args[1]))
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
@@ -339,9 +357,9 @@ def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
     """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
 
     def emit(context, builder, signature, args):
-        shapes, matrices = ([], [])
+        shapes, matrices, wanted = ([], [], ('data', 'shape', 'strides', 'itemsize'))
         for position in (0, 1, 3):
-            matrix = context.make_array(signature.args[position])(context, builder, args[position])
+            matrix = fields_of(context, builder, signature.args[position], args[position], *wanted)
             shape = cgutils.unpack_tuple(builder, matrix.shape)
             shapes.append(shape)
             step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
@@ -363,12 +381,12 @@ def new_array(_typing, shape, dtype):
         meminfo = context.nrt.meminfo_alloc_aligned(builder, bytes_in(context, builder, array_type.dtype, lengths), 64)
         data = as_distinct(builder, context.nrt.meminfo_data(builder, meminfo))
         array = view_of(context, builder, array_type, data, lengths, meminfo)
-        context.nrt.decref(builder, array_type, array)
+        context.nrt.decref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
         return array
     return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
-vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False)
+vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False, no_rewrites=True)
 
 
 @intrinsic
@@ -514,11 +532,122 @@ def merged(_typing, array, count):
     view_type = array.copy(ndim=kept + 1)
 
     def emit(context, builder, _signature, args):
-        whole = context.make_array(array)(context, builder, args[0])
+        whole = fields_of(context, builder, array, args[0], 'data', 'meminfo', 'shape')
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
         return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
     return (view_type(array, count), emit)
+
+
+def picks_element(array, index):
+    indices = index if isinstance(index, numba_types.BaseTuple) else [index]
+    is_full = isinstance(array, numba_types.Array) and len(indices) == array.ndim > 0
+    return is_full and all(isinstance(each, numba_types.Integer) for each in indices)
+
+
+class KernelLowering(lowering.Lower):
+
+    def field(self, name, field, *axis):
+        """A part of an array's structure. LLVM is slow to take apart a whole one that was loaded."""
+        path = [self.context.data_model_manager[self.typeof(name)].get_field_position(field), *axis]
+        if name in self.varmap:
+            return self.builder.load(cgutils.gep_inbounds(self.builder, self.varmap[name], 0, *path))
+        return self.builder.extract_value(self.loadvar(name), path)
+
+    def element(self, array, index):
+        """Its address."""
+        builder, own, types = (self.builder, self.typeof(array.name), self.typeof(index.name))
+        value = self.loadvar(index.name)
+        if isinstance(types, numba_types.BaseTuple):
+            typed = list(zip(cgutils.unpack_tuple(builder, value, own.ndim), types, strict=True))
+        else:
+            typed = [(value, types)]
+        indices = [self.context.cast(builder, *pair, numba_types.intp) for pair in typed]
+        data = self.field(array.name, 'data')
+        if own.layout == 'A':
+            for axis, position in enumerate(indices):
+                offset = builder.mul(position, self.field(array.name, 'strides', axis))
+                data = builder.bitcast(builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset]), data.type)
+            return data
+        first, *rest = range(own.ndim)[::1 if own.layout == 'C' else -1]
+        offset = indices[first]
+        for axis in rest:
+            offset = builder.add(builder.mul(offset, self.field(array.name, 'shape', axis)), indices[axis])
+        return builder.gep(data, [offset])
+
+    def lower_getitem(self, resty, expr, value, index, signature):
+        own = self.typeof(value.name)
+        if not picks_element(own, self.typeof(index.name)):
+            return super().lower_getitem(resty, expr, value, index, signature)
+        item = self.context.unpack_value(self.builder, own.dtype, self.element(value, index), None if own.aligned else 1)
+        return self.context.cast(self.builder, item, own.dtype, resty)
+
+    def lower_setitem(self, target, index, value, signature):
+        own = self.typeof(target.name)
+        if not picks_element(own, self.typeof(index.name)):
+            return super().lower_setitem(target, index, value, signature)
+        item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), own.dtype)
+        return self.context.pack_value(self.builder, own.dtype, item, self.element(target, index), None if own.aligned else 1)
+
+    def start_range(self, value):
+        """The iterator of a range whose step is 1: where it is, its stop and step, and how many are left."""
+        start, stop, step = cgutils.unpack_tuple(self.builder, self.loadvar(value.name), 3)
+        slots = [cgutils.alloca_once(self.builder, start.type) for _ in range(2)]
+        for slot, first in zip(slots, (start, self.builder.sub(stop, start)), strict=True):
+            self.builder.store(first, slot)
+        return cgutils.pack_struct(self.builder, [slots[0], stop, step, slots[1]])
+
+    def advance_range(self, iterator):
+        """The next number, and whether there was one."""
+        builder = self.builder
+        position, _, step, count = cgutils.unpack_tuple(builder, self.loadvar(iterator.name), 4)
+        number, left = (builder.load(position), builder.load(count))
+        builder.store(builder.add(number, step, flags=['nsw']), position)
+        builder.store(builder.sub(left, left.type(1), flags=['nsw']), count)
+        return cgutils.pack_struct(builder, [number, builder.icmp_signed('>', left, left.type(0))])
+
+    def lower_expr(self, resty, expr):
+        own = self.typeof(expr.value.name) if expr.op in ('getiter', 'iternext', 'cast') else None
+        if own == numba_types.range_state64_type and len(self.func_ir.get_definition(expr.value).args) < 3:
+            return self.start_range(expr.value)
+        if own == numba_types.range_iter64_type:
+            return self.advance_range(expr.value)
+        if own == numba_types.none:
+            return self.context.get_constant_null(resty)
+        return super().lower_expr(resty, expr)
+
+    def lower_inst(self, inst):
+        cast = self.func_ir.get_definition(inst.value) if isinstance(inst, numba_ir.Return) else None
+        if cast is not None and self.typeof(cast.value.name) == numba_types.none:
+            self.call_conv.return_native_none(self.builder)
+        else:
+            super().lower_inst(inst)
+
+    def delvar(self, name):
+        """Each exit deletes all that is live there, and only a reference needs it."""
+        own = self.typeof(name)
+        if isinstance(own, numba_types.Array) and name in self.varmap:
+            slot = cgutils.gep_inbounds(self.builder, self.varmap[name], 0, 0)
+            self.decref(numba_types.MemInfoPointer(own.dtype), self.builder.load(slot))
+            self.builder.store(slot.type.pointee(None), slot)
+        elif self.context.data_model_manager[own].contains_nrt_meminfo():
+            super().delvar(name)
+
+
+@compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
+class KernelLoweringPass(typed_passes.BaseNativeLowering):
+    _name = f'adgen_lowering_{id(KernelLowering)}'
+    lowering_class = KernelLowering
+
+
+class KernelCompiler(compiler.CompilerBase):
+
+    def define_pipelines(self):
+        manager = compiler_machinery.PassManager('kernel')
+        for each in (untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing, typed_passes.NopythonTypeInference, typed_passes.IRLegalization, typed_passes.AnnotateTypes, KernelLoweringPass, typed_passes.NoPythonBackend):
+            manager.add_pass(each)
+        manager.finalize()
+        return [manager]
 
 
 def load_lightly(cache):
@@ -546,7 +675,8 @@ def collector_paused():
 def kernel(cache):
 
     def decorate(function):
-        compiled = njit(function, cache=cache, error_model='numpy', no_cfunc_wrapper=True, no_rewrites=True)
+        options = {'error_model': 'numpy', 'no_cfunc_wrapper': True, 'pipeline_class': KernelCompiler}
+        compiled = njit(function, cache=cache, **options)
         compiled.compile = collector_paused()(compiled.compile)
         load_lightly(getattr(compiled, '_cache', None))
         return compiled
@@ -706,15 +836,6 @@ def share(_typing, _length, _part, _parts):
     return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
 
 
-@intrinsic
-def never_negative(_typing, _index):
-    """LLVM cannot tell that of a loop with a start, and would not vectorise Numba's test for it."""
-
-    def emit(_context, builder, _signature, args):
-        builder.assume(builder.icmp_signed('>=', args[0], WORD(0)))
-    return (numba_types.void(numba_types.int64), emit)
-
-
 WORDS = numba_types.int64[::1]
 
 
@@ -724,12 +845,12 @@ def compile_part(context, function, types, result_type):
     It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
     """
     flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
     flags.noalias, flags.error_model = (True, 'numpy')
     totals = numba_types.Tuple(result_type.types[1:])
     signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = (context.typing_context, context, context.active_code_library)
-    compiled = compiler.compile_internal(*where, function, signature.args, signature.return_type, flags, {})
+    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(function)
 
     def call(builder, *args):
         callee = context.declare_function(builder.module, compiled.fndesc)
@@ -1175,7 +1296,6 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
 def loss_b_part(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
-        never_negative(i0)
         for i1 in range(tanh_input_n1):
             t3 = exp(tanh_input[i0, i1])
             t4 = 1.0 / (0.5 * t3 + 0.5 / t3)

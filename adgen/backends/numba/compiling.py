@@ -98,11 +98,11 @@ class KernelLowering(lowering.Lower):
         return super().lower_expr(resty, expr)
 
     def lower_inst(self, inst: Any) -> None:
-        if isinstance(inst, numba_ir.Return):
-            given = self.func_ir.get_definition(inst.value).value
-            if self.typeof(given.name) == numba_types.none:
-                return self.call_conv.return_native_none(self.builder)
-        super().lower_inst(inst)
+        cast = self.func_ir.get_definition(inst.value) if isinstance(inst, numba_ir.Return) else None
+        if cast is not None and self.typeof(cast.value.name) == numba_types.none:
+            self.call_conv.return_native_none(self.builder)
+        else:
+            super().lower_inst(inst)
 
     def delvar(self, name: str) -> None:
         """Each exit deletes all that is live there, and only a reference needs it."""
