@@ -1,6 +1,7 @@
 """The operations that make up one kernel, and what CuPy's two kinds of kernel can hold."""
 
 import operator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,29 +71,26 @@ class Group:
     @property
     def inputs(self) -> list[Var]:
         made = {out for op in self.ops for out in op.outs}
-        read = [
-            var for op in self.ops for var in variables(op.args[2] if op.function in UPDATES else op.args)
-        ]
+        read = [var for op in self.ops for var in arguments_of(op)]
         return [var for var in dict.fromkeys(read) if var not in made]
 
-    def fits_a_kernel(self) -> bool:
-        """A kernel gives arrays of one shape, or else one sum or one store and nothing besides."""
-        if any(map(ends_a_kernel, self.ops[:-1])):
-            return False
-        is_shaped = self._has_one_shape() if self.is_map else self.outputs == self.root.outs
-        return is_shaped and self.has_room_for([])
 
-    def has_room_for(self, more_inputs: list[Var]) -> bool:
-        """Beside the parameters that it names, a kernel may have a target and two indexers."""
-        parameters = {*self.inputs, *self.outputs, *more_inputs}
-        rank = max(len(var.type.dims) for var in parameters)
-        return (len(parameters) + 3) * (rank + 1) * _BYTES_PER_AXIS <= _PARAMETER_SPACE
+def arguments_of(op: Op) -> list[Var]:
+    """What a kernel is given for it. The target of a store is an output."""
+    return variables(op.args[2] if op.function in UPDATES else op.args)
 
-    def _has_one_shape(self) -> bool:
-        """CuPy broadcasts all the inputs together, and gives that shape to every output."""
-        shapes = Partition()
-        for op in self.ops:
-            for var in op.operands():
-                if fills(var.type.shape, op.out.type.shape):
-                    shapes.join(op.out.type.shape, var.type.shape)
-        return len({shapes.find(var.type.shape) for var in self.outputs}) == 1
+
+def has_room_for(parameters: Collection[Var]) -> bool:
+    """Beside the parameters that it names, a kernel may have a target and two indexers."""
+    rank = max(len(var.type.dims) for var in parameters)
+    return (len(parameters) + 3) * (rank + 1) * _BYTES_PER_AXIS <= _PARAMETER_SPACE
+
+
+def equal_shapes(ops: Iterable[Op]) -> Partition:
+    """Joins the shape of each elementwise result to that of any operand which needs no broadcasting."""
+    shapes = Partition()
+    for op in ops:
+        for var in () if ends_a_kernel(op) else op.operands():
+            if fills(var.type.shape, op.out.type.shape):
+                shapes.join(op.out.type.shape, var.type.shape)
+    return shapes

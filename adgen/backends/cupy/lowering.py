@@ -57,7 +57,8 @@ class Lowered:
     def __init__(self, block: Block, placement: Placement, on_host: Collection[Op]) -> None:
         self._block, self._placement = block, placement
         self._read = {var for node in block.nodes for var in read_by(node)}.union(variables(block.results))
-        self._fusable = {node for node in block.nodes if node not in on_host and self._can_fuse(node)}
+        ops = (node for node in block.nodes if isinstance(node, Op) and node not in on_host)
+        self.fusable = set(filter(self._can_fuse, ops))
         self._lend_shapes()
         self.variables: dict[Buffer, Var] = {}
         self._buffers: dict[Var, Buffer] = {}
@@ -67,27 +68,25 @@ class Lowered:
         self._order = Buffer("order", INDEX)  # opaque statements write it, and so never change places
         self._outside = Buffer("outside", INDEX)  # what the caller sees, and may change when it runs
         self.body: list[Statement] = [
-            self._nest(node) if isinstance(node, Op) and node in self._fusable else self._opaque(node)
+            self._nest(node) if isinstance(node, Op) and node in self.fusable else self._opaque(node)
             for node in block.nodes
         ]
         self.body.append(Raw(Apply(None, self._whole(variables(block.results))), (self._order,)))
 
-    def _can_fuse(self, node: Node) -> bool:
-        if not isinstance(node, Op) or not self._read.issuperset(node.outs):
+    def _can_fuse(self, op: Op) -> bool:
+        if not self._read.issuperset(op.outs):
             return False
-        if any(action == "raise" for _, action in node.context.errstate):  # it is refused, at its own line
+        if any(action == "raise" for _, action in op.context.errstate):  # it is refused, at its own line
             return False
         placement = self._placement
-        return (
-            is_elementwise(node, placement) or is_sum_along_axes(node) or is_store_in_a_view(node, placement)
-        )
+        return is_elementwise(op, placement) or is_sum_along_axes(op) or is_store_in_a_view(op, placement)
 
     def _lend_shapes(self) -> None:
         """Where only the shape and dtype of a result are read, an array that is stored anyway stands in."""
         nodes = self._block.nodes
         stored, computed_with = set(variables(self._block.results)), set()
         for node in nodes:
-            if isinstance(node, Op) and node in self._fusable:
+            if isinstance(node, Op) and node in self.fusable:
                 computed_with.update(_read_by_element(node))
                 stored.update(_targets(node))
             else:
@@ -98,7 +97,7 @@ class Lowered:
             if (position := traits.SHAPE_ONLY.get(op.function)) is not None:
                 lent = substitute(op.args[position], stand_ins)
                 op.args = (*op.args[:position], lent, *op.args[position + 1 :])
-            if op not in self._fusable or ends_a_kernel(op) or op.out in stored:
+            if op not in self.fusable or ends_a_kernel(op) or op.out in stored:
                 continue
             fleeting.add(op.out)
             alike = [stand_ins.get(var, var) for var in op.operands() if _is_alike(var.type, op.out.type)]

@@ -96,7 +96,7 @@ def _split_around(first: Effects, between: Noted, second: Effects) -> tuple[Note
     """The statements to run before two nests and those to run after, or None if one must stay between."""
     ahead: Noted = []
     behind: Noted = []
-    delayed = Effects().include(first)
+    delayed = Effects().include(first) if between else first
     for statement, effects in between:
         if not delayed.conflicts(effects):
             ahead.append((statement, effects))

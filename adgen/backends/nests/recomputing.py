@@ -179,8 +179,10 @@ def _try(survey: _Survey, buffer: Buffer) -> bool:
     return True
 
 
-def recompute(body: list[Statement], costs: Costs | None = None) -> None:
-    survey = _Survey(body, costs or Costs())
+def recompute(body: list[Statement], costs: Costs | None = None) -> bool:
+    """Says whether it changed anything."""
+    survey = first = _Survey(body, costs or Costs())
     for buffer in reversed(list(survey.writes)):
         if buffer.dims and _try(survey, buffer):
             survey = _Survey(body, survey.costs)
+    return survey is not first
