@@ -10,6 +10,7 @@
 
 import contextlib
 import functools
+import types
 
 try:
     import cupy as cp
@@ -22,7 +23,7 @@ def on_arguments_device(function):
 
     @functools.wraps(function)
     def call(*args, **kwargs):
-        with device_of((args, kwargs)):
+        with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
     return call
 
@@ -36,14 +37,18 @@ def Network_loss_b(self, X, targets, *, out_b=1.0):
     return adjoint("examples.deep_network_classes", "Network.loss", wrt="self", backend="cupy")(self, X, targets, out_b=out_b)
 
 
-def device_of(arguments):
-    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
-    pending, seen = [arguments], set()
+def device_of(arguments, cls):
+    """The device of the first array of this class in nested containers and objects, or None."""
+    pending, seen = [arguments], {}
     while pending:
         x = pending.pop()
-        if isinstance(x, cp.ndarray):
+        if isinstance(x, cls):
             return x.device
-        if isinstance(x, dict | list | tuple) and id(x) not in seen:
-            seen.add(id(x))
+        if id(x) in seen or isinstance(x, type | types.ModuleType):
+            continue
+        seen[id(x)] = x
+        if isinstance(x, dict | list | tuple):
             pending += reversed(x.values() if isinstance(x, dict) else x)
-    return contextlib.nullcontext()
+        else:
+            pending.append(object.__getstate__(x))  # its attributes, those in slots too
+    return None

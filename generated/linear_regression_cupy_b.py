@@ -10,6 +10,7 @@
 
 import contextlib
 import functools
+import types
 
 import numpy as np
 
@@ -24,7 +25,7 @@ def on_arguments_device(function):
 
     @functools.wraps(function)
     def call(*args, **kwargs):
-        with device_of((args, kwargs)):
+        with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
     return call
 
@@ -118,17 +119,21 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
-def device_of(arguments):
-    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
-    pending, seen = [arguments], set()
+def device_of(arguments, cls):
+    """The device of the first array of this class in nested containers and objects, or None."""
+    pending, seen = [arguments], {}
     while pending:
         x = pending.pop()
-        if isinstance(x, cp.ndarray):
+        if isinstance(x, cls):
             return x.device
-        if isinstance(x, dict | list | tuple) and id(x) not in seen:
-            seen.add(id(x))
+        if id(x) in seen or isinstance(x, type | types.ModuleType):
+            continue
+        seen[id(x)] = x
+        if isinstance(x, dict | list | tuple):
             pending += reversed(x.values() if isinstance(x, dict) else x)
-    return contextlib.nullcontext()
+        else:
+            pending.append(object.__getstate__(x))  # its attributes, those in slots too
+    return None
 
 
 KERNEL_PREAMBLE = """

@@ -59,7 +59,7 @@ def dynamic(x):
         pass
 
 
-@dataclass
+@dataclass(slots=True)
 class Model:
     x: np.ndarray
 
@@ -157,18 +157,21 @@ def test_check_and_flatten(cp, on_second):
     assert devices == {1}
 
 
-def test_a_generated_module(tmp_path, cp, on_second):
+def test_a_generated_module(tmp_path, cp, on_second, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
     source, output = tmp_path / "placed.py", tmp_path / "placed_b.py"
     source.write_text(
         "import numpy as np\n\n"
         "def first(scale, parts):\n    return scale * np.sum(np.arange(3.0) * parts['x'][0])\n\n"
-        "def second(x: 'float64[:]'):\n    return np.sum(np.arange(3.0) * x)\n"
+        "def second(x: 'float64[:]'):\n    return np.sum(np.arange(3.0) * x)\n\n"
+        "def third(scale, model):\n    return scale * np.sum(np.arange(3.0) * model.x)\n"
     )
     assert main(["adjoint", str(source), "--backend", "cupy", "-o", str(output)]) == 0
     module = runpy.run_path(str(output))
     total = np.arange(3.0) @ X
     expect_on_second(module["first_b"](2.0, parts={"x": [on_second(X)]}), (2 * total, total))
     expect_on_second(module["second_b"](on_second(X)), (total, np.arange(3.0)))
+    expect_on_second(module["third_b"](2.0, Model(on_second(X))), (2 * total, total))
     assert module["second_b"](X)[1].device.id == 0
     assert str(inspect.signature(module["second_b"])) == "(x, *, out_b=1.0)"
     with pytest.raises(TypeError, match="generated for"):

@@ -1,12 +1,11 @@
-"""Chooses the device for a call of a live derivative, whose arguments may hold arrays in objects too."""
+"""Chooses the device for a call of a live derivative."""
 
 import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from adgen.frontend.inputs import is_device_array
-from adgen.structures import leaves
+from adgen.backends.cupy.helpers import device_of
 
 # Makes a context in which one device is current. Each call takes its own, since threads cannot share one.
 OnDevice = Callable[[], contextlib.AbstractContextManager[Any]]
@@ -18,10 +17,9 @@ def choose_device(arguments: Any) -> OnDevice:
         import cupy as cp
     except ImportError:
         return contextlib.nullcontext  # the generated code says what to install
-    array = next(filter(is_device_array, leaves(arguments)), None)
-    if array is None and not cp.is_available():
+    if not cp.is_available():
         return contextlib.nullcontext
-    device = cp.cuda.Device() if array is None else array.device
+    device = device_of(arguments, cp.ndarray) or cp.cuda.Device()
     return functools.partial(cp.cuda.Device, device.id)
 
 

@@ -6,6 +6,7 @@ no CuPy.
 
 import contextlib
 import functools
+import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,23 +22,27 @@ def on_arguments_device(function: Any) -> Any:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with device_of((args, kwargs)):
+        with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
 
     return call
 
 
-def device_of(arguments: Any) -> Any:
-    """The device of the first CuPy array in nested containers, or else a context that changes nothing."""
-    pending, seen = [arguments], set()
+def device_of(arguments: Any, cls: Any) -> Any:
+    """The device of the first array of this class in nested containers and objects, or None."""
+    pending, seen = [arguments], {}
     while pending:
         x = pending.pop()
-        if isinstance(x, cp.ndarray):
+        if isinstance(x, cls):
             return x.device
-        if isinstance(x, dict | list | tuple) and id(x) not in seen:
-            seen.add(id(x))
+        if id(x) in seen or isinstance(x, type | types.ModuleType):
+            continue
+        seen[id(x)] = x
+        if isinstance(x, dict | list | tuple):
             pending += reversed(x.values() if isinstance(x, dict) else x)
-    return contextlib.nullcontext()
+        else:
+            pending.append(object.__getstate__(x))  # its attributes, those in slots too
+    return None
 
 
 def to_device(x: Any) -> Any:
