@@ -64,7 +64,7 @@ class Differentiable:
         self.py_func: Any = undecorated(function)
         _admit(self.py_func)
         functools.update_wrapper(self, self.py_func, updated=())
-        self._function, self._wrt, self._out, self._has_aux = function, wrt, out, has_aux
+        self._function, self._wrt, self._out, self.has_aux = function, wrt, out, has_aux
         self._find_nan = find_nan
         self._backend = backend or ("numba" if api.is_jitted(function) else None)
         self._choose_parameters(self.py_func)
@@ -86,7 +86,7 @@ class Differentiable:
     def __reduce__(self) -> str | tuple[Any, ...]:
         if self.__module__ != "__main__":
             return self.__qualname__
-        options = *self._names, self._backend, self._has_aux, self._find_nan
+        options = *self._names, self._backend, self.has_aux, self._find_nan
         return reduced(_unpickled, self._twin, *options)
 
     def __deepcopy__(self, memo: object) -> Differentiable:
@@ -105,7 +105,7 @@ class Differentiable:
         return f"<differentiable function {self.__qualname__}>"
 
     def _derivative(self, mode: Mode, with_value: bool = True) -> api.Derivative:
-        has_aux = self._has_aux and mode == "gradient"
+        has_aux = self.has_aux and mode == "gradient"
         return api.Derivative(
             self, mode, *self._names, self._backend, has_aux, with_value, find_nan=self._find_nan
         )
@@ -152,7 +152,15 @@ class BoundDifferentiable:
     def __getattr__(self, name: str) -> Callable[..., Any]:
         if name not in DERIVATIVES:
             raise AttributeError(f"a differentiable method has no attribute {name!r}")
-        return functools.partial(getattr(self.__func__, name), self.__self__)
+        derivative = getattr(self.__func__, name)
+        bound = functools.partial(derivative, self.__self__)
+        vars(bound).update(
+            __name__=derivative.__name__,
+            __doc__=derivative.__doc__,
+            form=functools.partial(derivative.form, self.__self__),
+            _repr_html_=derivative._repr_html_,
+        )
+        return bound
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *DERIVATIVES]

@@ -1,9 +1,11 @@
 """`adgen.check` passes what is right, however awkward, and fails what is wrong."""
 
+import collections
 import re
 
 import numpy as np
 import pytest
+from harness import import_file
 from scipy import special
 from test_programs import cases_in
 
@@ -141,6 +143,28 @@ def test_methods_and_in_place_outputs():
     assert report.having(Verdict.RIGHT) == ["self.gain", "x", "u"]
     with pytest.raises(adgen.DifferentiationError, match="out="):
         adgen.check(Filter().apply, X, np.ones(3))
+
+
+class Classifier:
+    @adgen.differentiable(has_aux=True)
+    def loss(self, x):
+        return np.sum(np.sin(x)), {"accuracy": np.mean(x > 0.5)}
+
+
+def test_extras_that_jump_are_left_out():
+    def through_a_queue(x):
+        return collections.deque([Classifier().loss(x)]).pop()
+
+    assert adgen.check(Classifier().loss, X).having(Verdict.RIGHT) == ["x"]
+    assert adgen.check(through_a_queue, X, has_aux=True).having(Verdict.RIGHT) == ["x"]
+    with pytest.raises(TypeError, match="must return a pair"):
+        adgen.check(lambda x: np.sum(x), X, has_aux=True)
+
+
+def test_an_installed_model_has_its_generator_put_back(tmp_path):
+    (file := tmp_path / "site-packages" / "noisy_model.py").parent.mkdir()
+    file.write_text("import numpy\nRNG = numpy.random.default_rng(0)\ndef f(x): return x * RNG.normal()\n")
+    assert adgen.check(import_file(file).f, 2.0).having(Verdict.RIGHT) == ["x"]
 
 
 def ruled(slope=3.0, offset=0.0, mode="adjoint"):

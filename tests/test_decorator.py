@@ -62,7 +62,13 @@ def test_methods():
     assert stiff.doubled.grad(X).stiffness == 5.25
     assert adgen.grad(stiff.energy, "self")(X).stiffness == 2.625
     assert_allclose(stiff.length.grad(X, 1.0), np.ones(3))
-    assert "def energy_b(this, x)" in adgen.source(stiff.energy.grad)
+
+
+def test_a_methods_derivative_describes_itself():
+    grad = Spring(3.0).energy.grad
+    assert (grad.__name__, grad.__doc__) == ("energy_grad", "Gradient of `energy` with respect to x.")
+    assert (str(inspect.signature(grad)), grad.form(X)) == ("(x)", "static")
+    assert "def energy_b(this, x)" in adgen.source(grad) and "energy_b" in grad._repr_html_()
 
 
 @pytest.mark.parametrize("form", ["static", "general"])

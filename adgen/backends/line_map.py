@@ -50,6 +50,11 @@ class LineMap:
                     found[number + distance] = contexts
         return {number: contexts for number, contexts in found.items() if contexts}
 
+    def without_helpers(self, text: str) -> str:
+        """A module's derivative and kernels, whose names all start with the shortest that was recorded."""
+        start = re.compile(rf"^def {re.escape(min(self._functions, key=len))}", re.M)
+        return "\n\n\n".join(part for part in text.split("\n\n\n") if start.search(part))
+
 
 def callers_of(origin: Origin) -> list[Origin]:
     """From the nearest outwards."""

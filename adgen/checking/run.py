@@ -189,7 +189,7 @@ def check(f: Callable[..., Any], /, *args: Any, wrt: Wrt = 0, **kwargs: Any) -> 
     """Tests the tangent and adjoint of `f(*args, **kwargs)`, in double precision, and reports by argument.
 
     Raises `CheckFailed`, an `AssertionError`, if either is wrong, and warns where differences cannot tell,
-    as on a kink. `out=` and `backend=` go to the derivatives, unless `f` has a parameter of that name.
+    as on a kink. `out=`, `backend=` and `has_aux=` are adgen's, unless `f` has a parameter of that name.
     """
     __tracebackhide__ = True  # pytest then shows the caller's line
     with (

@@ -9,12 +9,15 @@ import numpy as np
 
 from adgen import api
 from adgen.checking.replay import checkpoint
+from adgen.decorator import Differentiable
 from adgen.errors import DifferentiationError
 from adgen.flattening import Vector, flatten, float_leaves, on_host, to_vector
 from adgen.frontend.inputs import is_array
 from adgen.frontend.source import undecorated
 from adgen.signatures import Wrt
 from adgen.structures import follow, integers_as_floats, is_float, map_tree
+
+_OPTIONS = ("out", "backend", "has_aux")
 
 
 def _widened(leaf: Any, _: object) -> Any:
@@ -35,6 +38,12 @@ def _like(tree: Any, pattern: Any) -> Vector:
         part = follow(tree, route)
         parts.append(part + 0j if np.iscomplexobj(leaf) else part)
     return to_vector(parts)
+
+
+def _without_extras(result: Any) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError("with has_aux, the function must return a pair: (value, extras)")
+    return result[0]
 
 
 def title_of(f: Callable[..., Any]) -> str:
@@ -63,9 +72,10 @@ class Subject:
         names: tuple[str, ...],
         derivatives: Derivatives,
         out: str | tuple[str, ...] | None = None,
+        has_aux: bool = False,
     ) -> None:
         self._f, self._call, self.names, self._derivatives, self._out = f, call, names, derivatives, out
-        self.title = title_of(f)
+        self.title, self._has_aux = title_of(f), has_aux
         self.arguments = map_tree(_widened, dict(self._call.arguments), {})
         for name in self.names:
             if not float_leaves(self.arguments[name]):
@@ -87,6 +97,8 @@ class Subject:
             if function is self._f and self._out is not None:
                 final = self._call.arguments
                 result = final[self._out] if isinstance(self._out, str) else tuple(map(final.get, self._out))
+            if self._has_aux:
+                result = _without_extras(result) if function is self._f else (result[0][0], result[1])
             return copied(result)
         finally:
             self.restore()
@@ -138,13 +150,15 @@ def _through_the_device(derivative: api.Derivative, arguments: list[Any]) -> Cal
 def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], wrt: Wrt) -> Subject:
     """A call, with the derivatives that adgen makes for it."""
     own = api.tangent(f, wrt).__signature__.parameters
-    options = {name: kwargs.pop(name) for name in ("out", "backend") if name in kwargs and name not in own}
+    options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs and name not in own}
+    is_declared = isinstance(decorated := getattr(f, "__func__", f), Differentiable) and decorated.has_aux
+    has_aux = options.pop("has_aux", is_declared) and options.get("out") is None
     request = api.tangent(f, wrt, **options).request
     if inspect.ismethod(f) or inspect.ismethod(undecorated(f)):
         f, args = f.__func__, (f.__self__, *args)  # type: ignore[attr-defined]
     tangent, adjoint = (
-        mode(f, request.wrt_names, out=request.out, backend=options.get("backend"))
-        for mode in (api.tangent, api.adjoint)
+        api.Derivative(f, mode, request.wrt_names, request.out, options.get("backend"), has_aux)
+        for mode in ("tangent", "adjoint")
     )
     call = tangent.__signature__.bind_partial(*args, **kwargs)
     call.apply_defaults()
@@ -155,4 +169,4 @@ def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     if tangent.backend_for(arguments) == "cupy":
         derivatives.tangent = _through_the_device(tangent, arguments)
         derivatives.adjoint = _through_the_device(adjoint, arguments)
-    return Subject(undecorated(f), call, request.wrt_names, derivatives, request.out)
+    return Subject(undecorated(f), call, request.wrt_names, derivatives, request.out, has_aux)

@@ -7,14 +7,14 @@ import contextlib
 import functools
 import pickle
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from adgen.frontend.inputs import attributes_of, is_device_array
-from adgen.general.arrays import ArrayTrace, is_installed, is_installed_file, reachable
+from adgen.general.arrays import ArrayTrace, is_installed_file, reachable
 from adgen.general.shadows import Fault, region_of
 from adgen.general.steps import SCALARS
 from adgen.structs import struct
@@ -42,13 +42,15 @@ def _names_in(code: CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*nested)
 
 
-def _is_users(module: Any) -> bool:
+def _is_users(module: Any, is_library_file: Callable[[str], bool]) -> bool:
     variables = getattr(module, "__dict__", {})
     file = variables.get("__file__")
-    return not is_installed_file(file) if file else variables.get("__name__") == "__main__"
+    return not is_library_file(file) if file else variables.get("__name__") == "__main__"
 
 
-def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
+def _walk(
+    roots: Any, is_library_file: Callable[[str], bool] = is_installed_file
+) -> tuple[dict[int, Any], list[_Names]]:
     """`reachable`, and also what methods and the attributes of modules lead to."""
     items: dict[int, Any] = {}
     scopes: list[_Names] = []
@@ -64,11 +66,11 @@ def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
 
     def visit(value: Any, names: frozenset[str]) -> None:
         if isinstance(value, ModuleType):
-            if _is_users(value):
+            if _is_users(value, is_library_file):
                 enter(vars(value), names)
         elif isinstance(value, type):
             for base in value.__mro__:
-                if _is_users(sys.modules.get(base.__module__)):
+                if _is_users(sys.modules.get(base.__module__), is_library_file):
                     enter(base, frozenset(name for name in vars(base) if not name.startswith("_abc")))
         elif isinstance(value, property):
             pending.extend((value.fget, value.fset))
@@ -81,7 +83,7 @@ def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
         pending.clear()
         for item in found:
             items[id(item)] = item
-            if type(item) is FunctionType and not is_installed(item.__code__):
+            if type(item) is FunctionType and not is_library_file(item.__code__.co_filename):
                 enter(item.__globals__, names := _names_in(item.__code__))
                 for cell in item.__closure__ or ():
                     for value in _contents(cell).values():
@@ -92,9 +94,9 @@ def _walk(roots: Any) -> tuple[dict[int, Any], list[_Names]]:
     return items, scopes
 
 
-def reachable_from(*roots: Any) -> Iterable[Any]:
-    """What code that is given `roots` could come upon."""
-    return _walk(roots)[0].values()
+def reachable_from(*roots: Any, is_library_file: Callable[[str], bool] = is_installed_file) -> Iterable[Any]:
+    """What code that is given `roots` could come upon. A library's globals are left out."""
+    return _walk(roots, is_library_file)[0].values()
 
 
 def reaches_active(trace: ArrayTrace, roots: Any) -> bool:

@@ -14,7 +14,8 @@ from adgen.viewing.view import STATIC, View, because, excerpts_of, instrumented_
 def view_of(title: str, function: Any, found: Specialisation) -> View:
     node, source = find_source(plain_function(function))
     if found.source:
-        code, origins, form = found.source, found.line_map.by_line(found.source), STATIC
+        code = found.line_map.without_helpers(found.source)
+        origins, form = found.line_map.by_line(code), STATIC
     else:
         code = instrumented_source(function)
         origins = instrumented_origins(source, node, code)
