@@ -39,6 +39,7 @@ from adgen.optimise.dead_code import remove_dead_code
 from adgen.optimise.guards import relax_constant_guards, relax_guards, silence_warnings, use_ieee_arithmetic
 from adgen.optimise.in_place import update_in_place
 from adgen.optimise.outer_products import gather_outer_products
+from adgen.optimise.pushes import push_early
 from adgen.optimise.simplify import simplify
 from adgen.optimise.sinking import sink_temporaries
 from adgen.optimise.stores import simplify_stores
@@ -233,12 +234,14 @@ class _Derivation:
             if request.takes_shortcuts:
                 run("taped", gather_outer_products)
             if request.backend == "numpy":
-                run("taped", simplify_stores, update_in_place, sink_temporaries)
+                run("taped", simplify_stores, update_in_place, sink_temporaries, push_early)
         run("taped", use_ieee_arithmetic, *([silence_warnings] if request.mode != "pullback" else []))
 
 
-def write_function(module: Module, derived: Derived, request: Request, interface: Interface) -> None:
-    """Adds the derivative to a module, in the language of the request's backend."""
+def write_function(
+    module: Module, derived: Derived, request: Request, interface: Interface
+) -> dict[Var, str]:
+    """Adds the derivative to a module, in its backend's language. On NumPy, gives each variable's name."""
     quotes = request.mode != "tangent"
     if request.backend == "numba" and not request.find_nan:
         from adgen.backends.numba import write_with_kernels
@@ -253,4 +256,7 @@ def write_function(module: Module, derived: Derived, request: Request, interface
         module.functions.append(printer.definition())
     else:
         language = ShortcutPrinter if request.takes_shortcuts else FunctionPrinter
-        module.functions.append(language(module, derived.function, interface, quotes=quotes).definition())
+        written_by = language(module, derived.function, interface, quotes=quotes)
+        module.functions.append(written_by.definition())
+        return written_by.names
+    return {}

@@ -28,7 +28,7 @@ def tanh_layer_b(A, v, x, y, *, out_b=1.0):
 
     with np.errstate(all="ignore"):
         # by_hand.py:11: return 0.5 * np.sum((y - np.tanh(A @ x + v)) ** 2)
-        tanh_input_b = chain(unbroadcast(-out_b * difference, tanh_input), np.square(1 / np.cosh(tanh_input)))
+        tanh_input_b = chain_over(unbroadcast(-out_b * difference, tanh_input), np.cosh(tanh_input) ** 2)
         v_b = unbroadcast(tanh_input_b, v)
         A_b = matmul_left_b(unbroadcast(tanh_input_b, A_x), A, x)
     return out, (copy_like(A_b, A), copy_like(v_b, v))
@@ -114,6 +114,14 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.generic) else seed.item()
 
 
+def divide(a, b):
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
 def has_nan(x):
     """`np.isnan(x).any()`, several times faster."""
     if type(x) is np.ndarray and 0 < x.size < 1000:
@@ -124,14 +132,14 @@ def has_nan(x):
     return probe != probe
 
 
-def chain(derivative, partial):
-    """The product, which is zero where either factor is zero, even if the other is not finite."""
-    result = derivative * partial
+def chain_over(derivative, divisor):
+    """`chain(derivative, 1 / divisor)`."""
+    if isinstance(divisor, float) and divisor and math.isfinite(divisor):
+        return derivative / divisor
+    result = divide(derivative, divisor)
     if isinstance(result, float):
-        return result if result == result or (derivative and partial) else type(result)(0)
-    if (isinstance(derivative, float) and derivative and math.isfinite(derivative)) or not has_nan(result):
-        return result
-    return np.where((derivative == 0) | (partial == 0), 0, result)[()]
+        return result if result == result or (derivative and abs(divisor) != np.inf) else type(result)(0)
+    return np.where((derivative == 0) | np.isinf(divisor), 0, result)[()] if has_nan(result) else result
 
 
 def unbroadcast(x_b, x):

@@ -47,7 +47,7 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
         # conductivity.py:35: return np.sum(error**2) + SMOOTHING * roughness
         roughness_b = out_b * SMOOTHING
         error_b = chain(2 * out_b, error)
-        # conductivity.py:32: roughness = np.sum(np.diff(log_conductivity, axis=0) ** 2) + np.sum(
+        # conductivity.py:32: roughness = np.sum(np.diff(log_conductivity, axis=0) ** 2) + np.sum( ...
         log_conductivity_b = zeros_for(array2)
         product = 2 * roughness_b
         difference2_b = product * difference2
@@ -76,7 +76,7 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
                 down = across * (u[:, 1:] - u[:, :-1])
                 # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
                 right = along * (u[:, :, 1:] - u[:, :, :-1])
-                # conductivity.py:24: u[:, 1:-1, 1:-1] += DT * (
+                # conductivity.py:24: u[:, 1:-1, 1:-1] += DT * ( ...
                 u[:, 1:-1, 1:-1] += DT * (
                     down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + right[:, 1:-1, 1:] - right[:, 1:-1, :-1]
                 )
@@ -92,7 +92,7 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
             # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
             difference4 = u[:, :, 1:] - u[:, :, :-1]
             right = along * difference4
-            # conductivity.py:24: u[:, 1:-1, 1:-1] += DT * (
+            # conductivity.py:24: u[:, 1:-1, 1:-1] += DT * ( ...
             total = down[:, 1:, 1:-1] - down[:, :-1, 1:-1] + right[:, 1:-1, 1:]
             u[:, 1:-1, 1:-1] += DT * (total - right[:, 1:-1, :-1])
             right_b = zeros_for(right)

@@ -23,13 +23,11 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     tape = []
     layers_part = layers[:-1]
     activations = X
-    for i in range(len(layers_part)):
-        W, b = layers_part[i]
+    for W, b in layers_part:
         activations_W = activations @ W
         tanh_input = activations_W + b
-        activations2 = np.tanh(tanh_input)
         tape.append((activations, outline(activations_W), tanh_input))
-        activations = activations2
+        activations = np.tanh(tanh_input)
     W, b = layers[-1]
     activations_W2 = activations @ W
     scores = activations_W2 + b

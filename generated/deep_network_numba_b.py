@@ -40,8 +40,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     out_b = check_seed(out_b, np.float64(0.0))
     layers_part = layers[:-1]
     activations = X
-    for i in range(len(layers_part)):
-        W, b = layers_part[i]
+    for W, b in layers_part:
         outline_out, tanh_input, activations2 = loss_b_run(activations, W, b)
         tape.append((activations, outline_out, tanh_input))
         activations = activations2

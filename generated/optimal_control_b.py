@@ -20,8 +20,7 @@ def cost_b(u, A, B, x, target, horizon, *, out_b=1.0):
     tape = []
     dt = horizon / len(u)
     total = 0.0
-    for i in range(len(u)):
-        control = u[i]
+    for control in u:
         x_minus_target = x - target
         total = total + 0.5 * dt * (np.sum(x_minus_target**2) + np.sum(control**2))
         # explicit Euler step, which is of first order
@@ -29,9 +28,8 @@ def cost_b(u, A, B, x, target, horizon, *, out_b=1.0):
         B_control = B @ control
         total2 = A_x + B_control
         product = dt * total2
-        x2 = x + product
         tape.append((x, x_minus_target, outline(A_x), outline(B_control), outline(total2), outline(product)))
-        x = x2
+        x = x + product
     total_b = check_seed(out_b, total)
 
     u_b = zeros_for(u)

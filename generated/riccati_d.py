@@ -20,8 +20,8 @@ def residual_d(S, A, R, Q, *, S_d):
     S_d = check_seed(S_d, S)
     S_R = S @ R
     product_d = S_d @ R @ S + S_R @ S_d
-    out = np.transpose(A) @ S + S @ A - S_R @ S + Q
-    return out, copy_like(spread(np.transpose(A) @ S_d + S_d @ A - product_d, out), out)
+    out = A.T @ S + S @ A - S_R @ S + Q
+    return out, copy_like(spread(A.T @ S_d + S_d @ A - product_d, out), out)
 
 
 def as_float(x):

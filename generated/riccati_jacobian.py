@@ -17,7 +17,7 @@ def residual_jacobian(S, A, R, Q):
 
         return jacobian("examples.riccati", "residual", wrt="S")(S, A, R, Q)
 
-    A_T_S = np.transpose(A) @ S
+    A_T_S = A.T @ S
     S_A = S @ A
     total = A_T_S + S_A
     S_R = S @ R
@@ -40,7 +40,7 @@ def residual_jacobian(S, A, R, Q):
             total2 = directions_times(directions_times(S_d, R), S) + times_directions(S_R, S_d)
             term = cast(
                 spread(
-                    times_directions(np.transpose(A), S_d) + directions_times(S_d, A) - total2,
+                    times_directions(A.T, S_d) + directions_times(S_d, A) - total2,
                     room_for_directions(value, width)
                 ),
                 value
@@ -62,7 +62,7 @@ def residual_jacobian(S, A, R, Q):
                 unbroadcast(value_b_term_term, room_for_directions(S_A, width)), S, A
             )
             S_b = S_b + matmul_right_directions(
-                unbroadcast(value_b_term_term, room_for_directions(A_T_S, width)), np.transpose(A), S
+                unbroadcast(value_b_term_term, room_for_directions(A_T_S, width)), A.T, S
             )
             matrix.T[:, start : start + width] = as_columns(cast(S_b, S))
     return block_of(matrix, value, S)

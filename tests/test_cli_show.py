@@ -36,6 +36,10 @@ def overwrite(x):
     return np.sum(np.sort(z) * x + y)
 
 
+def neuron(x):
+    return np.tanh(2.0 * x + 1.0)
+
+
 def accumulate(x):
     start = x
     x += 1.0
@@ -116,6 +120,10 @@ def test_form_activity_and_saved_values(show):
     assert "y_old: copied before a store" in show("overwrite", *TYPED)
 
 
+def test_saved_temporaries_go_by_their_names_in_the_code(show):
+    assert re.search(r"^saved: +tanh_input: kept in a variable", show("neuron", *TYPED), re.M)
+
+
 def test_tangent(show):
     text = show("iterate", "--mode", "tangent")
     assert "def iterate_d(" in text
@@ -138,7 +146,8 @@ def test_what_runs_outside_kernels(show):
 
 def test_a_function_that_is_left_to_run_time(show):
     assert "derived at the first call, because it is a method" in show("Model.loss")
-    assert "for the example: static" in show("Model.loss", "--wrt", "self", "--example", "model_and_vector")
+    text = show("Model.loss", "--wrt", "self", "--example", "model_and_vector")
+    assert "for the example: static" in text and re.findall(r"\| def (\w+)", text) == ["loss_b"]
     assert "for the example: general, because" in show("queued", "--example", "vector")
     assert "no IR until run time" in show("Model.loss", "--stage", "ir", status=1)
 

@@ -153,3 +153,59 @@ def test_outer_products_are_all_added_however_many_are_put_off(function):
     A = np.random.default_rng(0).normal(size=(4, 5))
     points = [{"A": A, "x": np.linspace(-1.0, 1.0, 5), "steps": steps} for steps in (0, 1, 32, 33, 70)]
     assert verify(function, points, "A") == "static"
+
+
+def epidemic(rate, days):
+    susceptible, infected, history = 0.99, 0.01, np.zeros(days)
+    for day in range(days):
+        new = rate * susceptible * infected
+        susceptible -= new
+        infected += new
+        history[day] = infected
+    return history @ history
+
+
+def test_a_variable_is_saved_before_its_update_and_an_element_is_read_before_its_clearing():
+    source = checked_source(epidemic, "rate", rate=0.5, days=4)
+    assert source.index("tape.append(") < source.index("susceptible -= new\n        infected += new")
+    assert "infected_b += history_b[day]\n        history_b[day] = 0" in source
+
+
+def nested_saves(x, steps):
+    y = x
+    for _ in range(steps):
+        for _ in range(2):
+            y = np.sin(y)
+        x = np.cos(x)
+        for _ in range(2):
+            y = np.sin(y * x)
+    return y @ x
+
+
+def test_a_save_is_not_moved_past_an_inner_loop_that_saves():
+    assert "x2 = np.cos(x)" in checked_source(nested_saves, "x", x=VECTOR, steps=3)
+
+
+def layered(layers, rows):
+    total = 0.0
+    for row in rows:
+        for W, b in layers:
+            row = np.tanh(W.T @ row + b)
+        total += np.sum(row)
+    return total
+
+
+def test_a_loop_over_items_and_a_transpose_stay_as_they_were_written():
+    layers = [(MATRIX, VECTOR), (-MATRIX, 2 * VECTOR)]
+    verify(layered, {"layers": layers, "rows": MATRIX}, "layers", way="cli")
+    source = adgen.source(adgen.grad(layered))
+    assert "for row in rows:" in source and "for W, b in layers:" in source and "W.T @ row" in source
+
+
+def blurred(image, kernel):
+    return np.sum(np.fft.irfft2(np.fft.rfft2(image) * kernel, image.shape) ** 2)
+
+
+def test_fourier_adjoints_come_in_short_statements():
+    source = checked_source(blurred, "image", image=MATRIX, kernel=1j * MATRIX[:, :2])
+    assert "(\n" not in source and "=None" not in source and "refuse_if" not in source

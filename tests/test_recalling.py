@@ -36,7 +36,12 @@ def folder(tmp_path, monkeypatch):
 def writes(folder, monkeypatch):
     """Has an item for each time that the backend runs."""
     found, write = [], decisions.write_function
-    monkeypatch.setattr(decisions, "write_function", lambda *args: found.append(write(*args)))
+
+    def counted(*args):
+        found.append(args)
+        return write(*args)
+
+    monkeypatch.setattr(decisions, "write_function", counted)
     return found
 
 

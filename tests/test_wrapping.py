@@ -1,3 +1,5 @@
+"""Long generated lines are broken without a change of meaning."""
+
 import ast
 
 import pytest
@@ -29,3 +31,8 @@ def test_a_long_line_keeps_its_meaning(line):
 @pytest.mark.parametrize("line", [f"# {NAMES}", f"for i in zip({NAMES}):", f'text = "({NAMES})"'])
 def test_comments_heads_and_text_are_left_alone(line):
     assert wrapped(line) == [line]
+
+
+def test_a_formula_goes_below_its_target_whole():
+    formula = f"f({NAMES[:46]}) - g({NAMES[:46]})"
+    assert wrapped(f"a_long_name[1:-1] += {formula}") == ["a_long_name[1:-1] += (", f"    {formula}", ")"]

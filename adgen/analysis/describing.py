@@ -143,6 +143,8 @@ class Describer:
             return specific.replace("half_times_", "half_"), noun
         if function in (max, min) and op.out.type.is_integer:
             return "", "count"
+        if function is intrinsics.call_method:
+            return first and f"{first}_{op.args[1]}", f"{op.args[1]}_out"
         name = _function_name(function)
         if isinstance(function, intrinsics.Generated):
             return "", f"{name}_out"

@@ -220,7 +220,9 @@ class Algebra:
             return derivative
         if op := _derived(derivative, helpers.spread):
             return self.emit(helpers.spread, self.convert(op.args[0], x), x)
-        return self.emit(helpers.cast, derivative, x)
+        magnitude, negative = split_sign(derivative)
+        converted = self.emit(helpers.cast, magnitude, x)
+        return self.negate(converted) if negative else converted
 
     def reduce_to(self, derivative: Operand, whole: Type, x: Operand) -> Operand:
         """Undoes the broadcast of `x` to the shape of `whole`."""

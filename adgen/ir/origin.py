@@ -62,11 +62,12 @@ class Origin:
         return [here, *(self.caller.chain() if self.caller else ())]
 
     def quote(self) -> str:
-        """The statement as `file:line: text`."""
+        """The statement's first line, as `file:line: text`."""
         node = self.statement
         text = self.source.lines[node.lineno - 1].strip()
         text = text.removesuffix(self.source.comment_on(node.lineno)).rstrip()
-        return f"{PurePath(self.source.filename).name}:{node.lineno}: {text}"
+        goes_on = node.end_lineno != node.lineno and not text.endswith(":")
+        return f"{PurePath(self.source.filename).name}:{node.lineno}: {text}{' ...' * goes_on}"
 
     def comments(self) -> list[str]:
         """The comments just above the statement, and the one beside it. Directives stay behind."""

@@ -4,6 +4,9 @@ t = x**2
 g = spread(out_b, t)      g = spread(out_b, x)
 """
 
+import contextlib
+import functools
+import inspect
 import operator
 
 import numpy as np
@@ -16,6 +19,7 @@ from adgen.frontend.state import same
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
+    Callee,
     Function,
     If,
     Loop,
@@ -118,14 +122,30 @@ def _index_for_new_axes(op: Op) -> None:
         op.function, op.args = operator.getitem, (a, _new_axis_at(rest[0]))
 
 
+@functools.cache
+def _defaults(function: Callee) -> dict[str, object]:
+    if function is np.sum:  # its signature gives a marker for False
+        return {"keepdims": False}
+    with contextlib.suppress(ValueError, TypeError):  # compiled code may have no signature
+        return {name: each.default for name, each in inspect.signature(function).parameters.items()}
+    return {}
+
+
+def _is_default(function: Callee, name: str, value: Operand) -> bool:
+    if value is not None and type(value) not in (bool, int):
+        return False
+    default = _defaults(function).get(name, ...)
+    return type(value) is type(default) and value == default
+
+
 def _respell(op: Op) -> None:
     if op.function is np.expand_dims and op.args:
         _index_for_new_axes(op)
     is_view = op.function is operator.getitem and op.out.type.ndim and traits.is_basic(op.args[1])
     if is_view and (ndim := type_of(op.args[0]).ndim):
         op.args = op.args[0], _shortest_index(op.args[1], ndim)
-    if op.function is np.sum and op.kwargs.get("keepdims") is False:
-        op.kwargs = {name: value for name, value in op.kwargs.items() if name != "keepdims"}
+    if op.kwargs and traits.is_pure_library_function(op.function):
+        op.kwargs = {name: x for name, x in op.kwargs.items() if not _is_default(op.function, name, x)}
 
 
 def _transposed_array(op: Op | None) -> Operand:

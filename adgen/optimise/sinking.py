@@ -3,8 +3,13 @@
 t = y_b * b
 b_b[i] += y_b * a      b_b[i] += y_b * a
 a_b[i] += t            a_b[i] += y_b * b
+
+t = u_b[i]
+u_b[i] = 0             x_b += u_b[i]
+x_b += t               u_b[i] = 0
 """
 
+import operator
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
@@ -14,6 +19,7 @@ from adgen.analysis.aliasing import Memory
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Function, Node, Op, Var, variables, walk
 from adgen.ir.origin import Origin
+from adgen.optimise.stores import is_clearing, reads_no_array
 from adgen.runtime import helpers
 
 _STAYING = {*traits.COPIES, *traits.IN_PLACE, helpers.preserve, intrinsics.new_tape}
@@ -77,6 +83,25 @@ class _Sinker:
             for inner in node.blocks():
                 _Sinker(self.memory, self.uses, node.context.origin).sink(inner)
         block.nodes = [*self.placed, *self.waiting.values()]
+        for position in reversed(range(1, len(block.nodes))):
+            if is_clearing(block.nodes[position]) and (last := self._only_reader(block, position)):
+                block.nodes.insert(last, block.nodes.pop(position))
+
+    def _only_reader(self, block: Block, store: int) -> int | None:
+        """Where the one statement ends that uses the element read before a store, if it reads no array."""
+        item = block.nodes[store - 1]
+        if not (isinstance(item, Op) and item.function is operator.getitem and self.uses[item.out] == 1):
+            return None
+        wanted = item.out
+        for position in range(store + 1, len(block.nodes)):
+            node = block.nodes[position]
+            if not (reads_no_array(node) and node.context.derivative):
+                break
+            if wanted in node.operands():
+                wanted = node.outs[0]
+                if wanted.named or self.uses[wanted] != 1 or wanted in variables(block.results):
+                    return position
+        return None
 
 
 def sink_temporaries(function: Function) -> None:

@@ -8,6 +8,7 @@ u_b[i] += t                                 u_b[i] = t
 """
 
 import operator
+from typing import TypeGuard
 
 import numpy as np
 
@@ -45,15 +46,18 @@ def _could_assign(op: Op) -> bool:
     return index is not ... and target.type.is_array and target.type.has_dtype("fc")
 
 
-def _clears(node: Node, addition: Op) -> bool:
+def is_clearing(node: Node) -> TypeGuard[Op]:
     if not (isinstance(node, Op) and node.function is operator.setitem and node.context.derivative):
         return False
-    target, index, value = node.args
-    is_same_place = target is addition.args[0] and traits.is_basic(index) and index == addition.args[1]
-    return is_same_place and type(value) is int and value == 0
+    _, index, value = node.args
+    return traits.is_basic(index) and type(value) is int and value == 0
 
 
-def _reads_no_array(node: Node) -> bool:
+def _clears(node: Node, addition: Op) -> bool:
+    return is_clearing(node) and node.args[0] is addition.args[0] and node.args[1] == addition.args[1]
+
+
+def reads_no_array(node: Node) -> bool:
     return isinstance(node, Op) and bool(node.outs) and all(var.type.is_scalar for var in node.operands())
 
 
@@ -65,7 +69,7 @@ def _meets_zeros(addition: Op, untouched: set[Var], nodes: list[Node]) -> bool:
         if _clears(nodes[position], addition):
             del nodes[position]
             return True
-        if not _reads_no_array(nodes[position]):
+        if not reads_no_array(nodes[position]):
             break
     return False
 

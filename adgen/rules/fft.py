@@ -95,7 +95,7 @@ constant(repeats_an_axis)
 
 
 def unless_resized_twice(g: Array, s: Array, axes: Array) -> Array:
-    if s is None or axes is None:
+    if s is None or axes is None or (isinstance(axes, tuple) and axes == (-2, -1)):
         return g
     return refuse_if(
         g, repeats_an_axis(_as_sequence(axes), g.ndim), "there is no rule for `s` with a repeated axis"

@@ -5,7 +5,7 @@ import numpy as np
 from adgen.rules.linalg_spectral import with_completion
 from adgen.rules.linalg_support import (
     halved_lower,
-    hermitian_from,
+    halving_mask,
     hermitian_transpose,
     plus_hermitian_transpose,
 )
@@ -52,8 +52,9 @@ def halved_lower_product(lower: Array, other: Array) -> Array:
 
 
 def cholesky_pushforward(d: Array, factor: Array) -> Array:
-    inverse = lower_inverse(factor)
-    return factor @ halved_lower(inverse @ hermitian_from(d, True) @ hermitian_transpose(inverse))
+    inverse, mask = lower_inverse(factor), halving_mask(factor)
+    lower = d * mask
+    return factor @ (inverse @ plus_hermitian_transpose(lower) @ hermitian_transpose(inverse) * mask)
 
 
 def cholesky_pullback(g: Array, factor: Array) -> Array:

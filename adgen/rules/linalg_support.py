@@ -18,10 +18,16 @@ def main_diagonal(a: Array) -> Array:
     return np.diagonal(a, 0, -2, -1)
 
 
+def halving_mask(a: Array) -> Array:
+    """Ones below the diagonal, and halves on it."""
+    n, dtype = a.shape[-1], np.result_type(a)
+    halves = np.tri(n, dtype=dtype) - 0.5 * np.eye(n, dtype=dtype)
+    return halves
+
+
 def halved_lower(a: Array) -> Array:
     """The lower triangle, with half of the diagonal."""
-    n, dtype = a.shape[-1], np.result_type(a)
-    return a * (np.tri(n, dtype=dtype) - 0.5 * np.eye(n, dtype=dtype))
+    return a * halving_mask(a)
 
 
 def plus_hermitian_transpose(a: Array) -> Array:

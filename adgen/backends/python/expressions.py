@@ -1,5 +1,6 @@
 """Prints operands and operations as Python expressions."""
 
+import ast
 import enum
 import math
 import operator
@@ -83,6 +84,14 @@ def string(text: str) -> str:
     if not (text.isascii() and text.isprintable()):
         return repr(text)
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _was_written_as_t(op: Op) -> bool:
+    """Whether it is the user's own `A.T`, which shows that `A` has the attribute whatever its type."""
+    if op.context.derivative or not isinstance(op.span, ast.Attribute):
+        return False
+    is_alone = len(op.args) == 1 and isinstance(op.args[0], Var) and not op.kwargs
+    return is_alone and op.function is np.transpose and op.span.attr == "T"
 
 
 class ExpressionPrinter:
@@ -234,6 +243,8 @@ class ExpressionPrinter:
             return Code(f"{self.text(args[0])}.format({self.listed(args[1:])})")
         if function is intrinsics.dim:
             return Code(f"{self.code(args[0]).at(Level.ATOM)}.shape[{self.text(args[1])}]")
+        if _was_written_as_t(op):
+            return Code(f"{self.code(args[0]).at(Level.ATOM)}.T")
         return self._on_array(function, args, kwargs) or self.call(function, args, kwargs)
 
     def _on_array(self, function: Callee, args: Operand, kwargs: dict[str, Operand]) -> Code | None:

@@ -7,11 +7,14 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Var, all_blocks, type_of, variables
+from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Var, all_blocks, made_by, type_of, variables
+from adgen.runtime import helpers
 
 # The most operations in one statement. The user's are left whole, short of what Python cannot parse.
 _LARGEST_DERIVATIVE_STATEMENT = 7
 _LARGEST_USER_STATEMENT = 60
+_DEEPEST_CALLS = 3  # one inside another, in derivative code
+_WITHOUT_BRACKETS = (operator.getitem, operator.matmul, np.transpose, np.swapaxes, np.sum, np.mean, max)
 _QUERIES = (intrinsics.dim, len, np.shape, np.ndim, np.size, np.result_type)
 _INDEX_ARITHMETIC = (operator.add, operator.sub, operator.mul)
 
@@ -29,6 +32,7 @@ class Folding:
     def __init__(self, body: Block) -> None:
         self.folded: dict[Var, Op | If] = {}
         self._size: dict[Var, int] = {}
+        self._depth: Counter[Var] = Counter()  # of the calls in its expression
         self.uses: Counter[Var] = Counter()
         for block in all_blocks(body):
             self.uses.update(variables(block.results))
@@ -117,7 +121,12 @@ class Folding:
             for node in filter(None, map(waiting.get, user.operands()))
             if _needs_no_name(node) and node.context.errstate == user.context.errstate
         ]
-        return self._fold(candidates, 1 + len(user.kwargs) if isinstance(user, Op) else 1)
+        is_call = _opens_brackets(user)
+        shallow = [node for node in candidates if self._depth[node.outs[0]] + is_call <= _DEEPEST_CALLS]
+        size = self._fold(shallow, _own_size(user))
+        inner = (self._depth[node.outs[0]] for node in shallow if node.outs[0] in self.folded)
+        self._depth.update(dict.fromkeys(user.outs, is_call + max(inner, default=0)))
+        return size
 
     def _fold_results(self, block: Block, waiting: dict[Var, Op | If], is_branch: bool) -> None:
         """A branch's result needs no name of its own, since the branch assigns it to one."""
@@ -151,6 +160,22 @@ class Folding:
     def _size_of_branches(self, node: Node) -> int:
         results = [var for block in node.blocks() for var in variables(block.results)]
         return sum(self._size.get(var, 0) for var in results if var in self.folded)
+
+
+def _own_size(node: Node) -> int:
+    """Keywords and long lists of arguments take as much room as operations do. What is taped takes none."""
+    if not isinstance(node, Op) or node.function is intrinsics.push:
+        return 1
+    return 0 if node.function is helpers.outline else 1 + len(node.kwargs) + 2 * len(node.args[3:])
+
+
+def _opens_brackets(node: Node) -> bool:
+    """Whether it is derivative code that is printed as a call. A run of guarded products becomes one call."""
+    if not (isinstance(node, Op) and node.context.derivative) or node.function in traits.OPERATORS:
+        return False
+    if node.function is helpers.chain and made_by(node.args[0], helpers.chain, helpers.chain_over):
+        return False
+    return node.function not in (*_QUERIES, *_WITHOUT_BRACKETS, *traits.STORES)
 
 
 def _only_slices(item: Op) -> bool:

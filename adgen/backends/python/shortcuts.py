@@ -90,11 +90,11 @@ class ShortcutPrinter(FunctionPrinter):
         return self.call(shortcuts.chain_if_larger, (derivative, *compared), {}) if compared else None
 
     def _squared_reciprocal(self, factor: Operand) -> Operand:
-        """The `x` of `np.square(1 / x)`, if it is at least 1, so that its square cannot underflow."""
+        """The `x` of `np.square(1 / x)`, if it is a `cosh`, whose square cannot underflow."""
         square = self._nested_in(factor, np.square)
         quotient = square and self._nested_in(square.args[0], operator.truediv)
-        if quotient and quotient.args[0] == 1 and made_by(quotient.args[1], np.cosh):
-            return quotient.args[1] if _is_real_array(quotient.args[1]) else None
+        if quotient and quotient.args[0] == 1 and made_by(root := quotient.args[1], np.cosh):
+            return root if _is_real_array(root) or root.type.dtype is None else None
         return None
 
     def _chain_all(self, op: Op) -> Code | None:

@@ -1,5 +1,6 @@
 """Prints a function of the IR as a Python function."""
 
+import ast
 import itertools
 import operator
 from dataclasses import field, replace
@@ -230,13 +231,29 @@ class FunctionPrinter(ExpressionPrinter):
 
     def _loop(self, node: Loop, errstate: Errstate) -> list[str]:
         lines = self._moves(node.body.params, node.initial)
-        body = self._nested(node.body, node.body.params, errstate)
+        targets, skipped = self._iteration_targets(node)
+        rest = Block(node.body.nodes[skipped:], node.body.results)
+        body = self._nested(rest, node.body.params, errstate)
         if node.bounds is None:
             return [*lines, f"while {self.text(node.running)}:", *indented(body)]
-        index = self.names[node.index] if self.folding.uses[node.index] else "_"
         if node.running:
             body += [f"if not {self.text(node.running)}:", "    break"]
+        if targets:
+            sequence = node.body.nodes[0].operands()[0]
+            return [*lines, f"for {self.listed(targets)} in {self.text(sequence)}:", *indented(body)]
+        index = self.names[node.index] if self.folding.uses[node.index] else "_"
         return [*lines, f"for {self.visible_index(index)} in {self._range(node)}:", *indented(body)]
+
+    def _iteration_targets(self, node: Loop) -> tuple[list[Var], int]:
+        """The variables of the user's `for W, b in layers`, and how many of the body's nodes read them."""
+        item, uses, folded = _iterated_item(node), self.folding.uses, self.folding.folded
+        if item is None or uses[node.index] != 1:
+            return [], 0
+        reads, end = _item_reads(node.body.nodes, 1) if node.body.nodes[1:] else ([], 1)
+        is_unpacked = reads and reads[0].args[0] is item.out and uses[item.out] == end - 1
+        if is_unpacked and not any(op.out in folded for op in reads):
+            return [op.out for op in reads], end
+        return ([], 0) if item.out in folded else ([item.out], 1)
 
     def visible_index(self, index: str) -> str:
         return "__" if index == "_" and index in self.hidden else index
@@ -290,6 +307,20 @@ def _start_of_sweep(nodes: list[Node]) -> Node | None:
             break
         start -= 1
     return nodes[start] if start else None
+
+
+def _iterated_item(loop: Loop) -> Op | None:
+    """The `x = xs[i]` with which the body starts, if the user wrote `for x in xs`."""
+    if loop.bounds is None or loop.context.derivative or loop.backwards:
+        return None
+    start, stop, step = loop.bounds
+    length, item = made_by(stop, len), next(iter(loop.body.nodes), None)
+    if not (length and _is_literal(start, 0) and _is_literal(step, 1) and isinstance(item, Op)):
+        return None
+    if item.function is not operator.getitem or isinstance(item.span, ast.Subscript):
+        return None
+    is_whole = isinstance(item.args[0], Var) and item.args[0] is length.args[0]
+    return item if is_whole and item.args[1] is loop.index and item.context == loop.context else None
 
 
 def _item_reads(nodes: list[Node], start: int) -> tuple[list[Op], int]:

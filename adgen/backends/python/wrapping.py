@@ -20,8 +20,21 @@ def wrapped(line: str) -> list[str]:
         (statement,) = ast.parse(text).body
     except (SyntaxError, ValueError, RecursionError):
         return [line]
-    lines = _broken(_with_brackets(text, statement), line[: len(line) - len(text)])
+    margin = line[: len(line) - len(text)]
+    lines = _with_formula_below(text, statement, margin) or _broken(_with_brackets(text, statement), margin)
     return lines if len(lines) > 1 else [line]
+
+
+def _with_formula_below(text: str, statement: ast.stmt, margin: str) -> list[str]:
+    """Arithmetic that fits on a line of its own reads better there than opened up in its middle."""
+    formula = getattr(statement, "value", None)
+    if not isinstance(formula, ast.BinOp) or isinstance(statement, ast.Expr):
+        return []
+    if (brackets := _widest_brackets(text)) and brackets[2] == len(text) - 1 > 2 * brackets[0]:
+        return []  # most of it is in brackets already, as in `dt * (...)`
+    start, end = formula.col_offset, formula.end_col_offset
+    below = margin + _STEP + text[start:end]
+    return [f"{margin}{text[:start]}(", below, f"{margin}){text[end:]}"] if len(below) <= WIDTH else []
 
 
 def _with_brackets(text: str, statement: ast.stmt) -> str:
