@@ -17,7 +17,10 @@ if TYPE_CHECKING:
     from adgen.transforms import hessian, hvp, jacobian, vjp, vmap
     from adgen.user_rules import rule
 
-# The compiler loads on first use, so that importing adgen or its runtime stays cheap.
+# The compiler loads now, up to differentiation, so that a first call is short. The rest loads on first use.
+with making_lasting_objects():
+    importlib.import_module("adgen.boundary")
+
 _HOMES = {
     **dict.fromkeys(("adjoint", "grad", "tangent", "value_and_grad"), "adgen.api"),
     **dict.fromkeys(("hessian", "hvp", "jacobian", "vjp", "vmap"), "adgen.transforms"),

@@ -10,7 +10,6 @@ import hashlib
 import io
 import linecache
 import os
-import pickletools
 import sys
 import tempfile
 from pathlib import Path
@@ -49,6 +48,8 @@ def _drop_truncated_kernels(path: Path) -> None:
 
 
 def _is_whole(file: Path) -> bool:
+    import pickletools  # only kernels need it
+
     stream = io.BytesIO(file.read_bytes())
     try:
         for _ in range(2 if file.suffix == ".nbi" else 1):  # an index starts with Numba's version

@@ -16,10 +16,7 @@ from adgen.autodiff.admission import (
     original,
 )
 from adgen.autodiff.algebra import Algebra
-from adgen.autodiff.convergence import add_convergence_tests
 from adgen.autodiff.saving import add_tapes
-from adgen.autodiff.squares import smooth_squares
-from adgen.autodiff.watching import watch_finiteness
 from adgen.backends.module import Module
 from adgen.backends.python.shortcuts import ShortcutPrinter
 from adgen.backends.python.statements import FunctionPrinter, Interface
@@ -32,7 +29,6 @@ from adgen.frontend.state import NeedsUnrolling, Raised
 from adgen.frontend.values import ListValue, Value
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Function, Operand, Var, all_ops, variables, walk
-from adgen.ir.verifier import verify
 from adgen.optimise.common import share_common
 from adgen.optimise.copies import remove_copies
 from adgen.optimise.dead_code import remove_dead_code
@@ -80,6 +76,8 @@ class Derived:
 def verify_in_tests(stage: str, function: Function) -> None:
     # Until the tapes are added, the reverse sweep reads variables that are out of its scope.
     if os.environ.get("ADGEN_VERIFY"):
+        from adgen.ir.verifier import verify
+
         verify(function, scoped=stage.partition(":")[0] != "untaped")
 
 
@@ -184,6 +182,8 @@ class _Derivation:
         if lowering.apart:
             check_apart(body, lowering.apart)
         if lowering.order > 1:
+            from adgen.autodiff.squares import smooth_squares
+
             smooth_squares(body)
         remove_dead_code(self.function)
         self.observe("lowered", self.function)
@@ -205,6 +205,13 @@ class _Derivation:
         value, extra = (tree.operand(self.lowering, made) for tree in (result, extras))
         return (value, extra) if self.request.has_aux and self.request.mode != "plain" else value
 
+    def _end_fixed_points(self) -> None:
+        from adgen.autodiff.convergence import add_convergence_tests
+
+        if self.request.is_nested:
+            raise NotStatic("the test that ends a fixed-point iteration would not see the outer derivative")
+        add_convergence_tests(self.algebra, self.function.body)
+
     def _optimise(self) -> None:
         request, function = self.request, self.function
 
@@ -213,9 +220,8 @@ class _Derivation:
                 each(function)
                 self.observe(f"{stage}:{each.__name__}", function)
 
-        if request.is_nested and any(getattr(node, "converges", False) for node in walk(function.body)):
-            raise NotStatic("the test that ends a fixed-point iteration would not see the outer derivative")
-        add_convergence_tests(self.algebra, function.body)
+        if any(getattr(node, "converges", False) for node in walk(function.body)):
+            self._end_fixed_points()
         self.observe("untaped:differentiated", function)
         if request.optimise:
             run("untaped", simplify, remove_dead_code, share_common)
@@ -228,6 +234,8 @@ class _Derivation:
         add_tapes(function, fused=request.backend == "numba")
         self.observe("taped:add_tapes", function)
         if request.find_nan:  # no array may be reused, since its culprits are kept by its identity
+            from adgen.autodiff.watching import watch_finiteness
+
             run("taped", watch_finiteness)
         elif request.optimise:
             run("taped", remove_copies)

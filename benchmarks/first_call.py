@@ -42,7 +42,7 @@ def summary(label, times):
 def rows(cache):
     imports, calls = zip(*(run(name, "numpy", cache) for name in workloads.SIZES), strict=True)
     yield summary("`import adgen`, beyond NumPy", imports)
-    yield summary("First call on `numpy`, which also loads the compiler", calls)
+    yield summary("First call on `numpy`", calls)
     for label in ("First call on `numba`, beyond importing Numba and SciPy", "The same from the disk cache"):
         yield summary(label, [run(name, "numba", cache)[1] for name in workloads.SIZES])
 

@@ -52,9 +52,13 @@ import adgen
 def f(x):
     return np.fft.fft(x).real.sum() + np.polynomial.polynomial.polyval(2.0, x)
 
+def drawn(x, rng):
+    return rng.normal(x, 1.0).sum() + np.random.default_rng(0).normal(2 * x).sum() + np.random.normal(x[0])
+
 adgen.grad(lambda x: x.sum())(np.ones(2))
-print([name for name in ("numpy.fft", "numpy.polynomial") if name in sys.modules])
+print([name for name in ("numpy.fft", "numpy.polynomial", "numpy.random") if name in sys.modules])
 print(adgen.grad(f, form=sys.argv[1])(np.ones(2)).tolist())
+print(adgen.grad(drawn, form=sys.argv[1])(np.ones(2), np.random.default_rng()).tolist())
 """
 
 
@@ -62,4 +66,4 @@ print(adgen.grad(f, form=sys.argv[1])(np.ones(2)).tolist())
 def test_the_lazy_parts_of_numpy_get_their_rules_when_first_used(tmp_path, form):
     (script := tmp_path / "model.py").write_text(LAZY_RULES)
     output = subprocess.check_output([sys.executable, script, form], text=True)
-    assert output.splitlines() == ["[]", "[3.0, 2.0]"]
+    assert output.splitlines() == ["[]", "[3.0, 2.0]", "[4.0, 3.0]"]

@@ -18,7 +18,7 @@ from adgen.ir.nodes import Alias, Block, If, Loop, Node, Op, Operand, Var, free_
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers, shortcuts
 
-_KEEPS_OPERANDS = (setattr, intrinsics.push, intrinsics.pause, helpers.rebuild, shortcuts.add_outer_later)
+_KEEPS_OPERANDS = {setattr, intrinsics.push, intrinsics.pause, helpers.rebuild, shortcuts.add_outer_later}
 _WRITABLE = (np.reshape, np.ravel, np.asarray, helpers.unbroadcast, helpers.cast)
 Transfer = tuple[list[Operand], list[Var], Point, Node]
 
@@ -52,13 +52,13 @@ class Memory:
         self.groups = Partition()  # of variables that may hold the same memory at some time
         self.shared = Partition()  # of roots that may hold the same memory at one time
         self.borrowed: set[Var] = set(body.params)  # roots that something else may also hold
-        self.sharings: list[tuple[Var, Point, Node]] = []
+        self.sharings: list[tuple[Var, Node]] = []
         self.stores: list[Op] = []
-        self.escaping = _escaping(body)
+        self.escaping = set(variables(body.results))  # they leave their block, or are kept by something else
         transfers: list[Transfer] = []
         for node in walk(body):
             if isinstance(node, Op):
-                transfers += self._note(node)
+                self._note(node, transfers)
             else:
                 transfers += self._transfers(node)
         self._keep_for_pullbacks(body)
@@ -67,14 +67,14 @@ class Memory:
         for store in self.stores:
             self._writes[self.groups.find(store.args[0])].append(store)
 
-    def _note(self, op: Op) -> Iterator[Transfer]:
-        point = self.liveness.at[op]
+    def _note(self, op: Op, transfers: list[Transfer]) -> None:
         if op.function in traits.STORES:
             self.stores.append(op)
         elif op.function in traits.IN_PLACE:
-            yield [op.args[0]], op.outs, point, op
+            transfers.append(([op.args[0]], op.outs, self.liveness.at[op], op))
         elif op.function in _KEEPS_OPERANDS:
-            self.borrowed.update(self.root(var) for var in op.operands() + op.outs)
+            self.escaping.update(op.operands())
+            self.borrowed.update(map(self.root, op.operands() + op.outs))
         elif op.function is intrinsics.pop or op.function is helpers.check_seed:
             self.borrowed.update(op.outs)
         elif op.alias is not Alias.FRESH:
@@ -92,7 +92,7 @@ class Memory:
                     self.views[sources[0]].append(out)
                 else:
                     for source in sources:
-                        self._share(source, out, point, op)
+                        self._share(source, out, op)
 
     def _keep_for_pullbacks(self, body: Block) -> None:
         """What follows a pause may run many times, so it can take nothing from before."""
@@ -102,31 +102,33 @@ class Memory:
 
     def _transfers(self, node: If | Loop) -> Iterator[Transfer]:
         if isinstance(node, Loop):
+            self.escaping.update(node.operands())
             yield node.initial, node.body.params, self.liveness.at[node], node
         for block in node.blocks():
+            self.escaping.update(variables(block.results))
             yield block.results, block.params or node.outs, self.liveness.end[block], node
 
-    def _share(self, source: Var, destination: Var, point: Point, node: Node) -> None:
+    def _share(self, source: Var, destination: Var, node: Node) -> None:
         self.shared.join(self.root(source), destination)
         self.borrowed.update((self.root(source), destination))
-        self.sharings.append((destination, point, node))
+        self.sharings.append((destination, node))
 
     def _settle(self, transfers: list[Transfer]) -> None:
-        moves: list[tuple[Var, Var, Point, Node]] = []
+        moves: list[tuple[Var, Var, Node]] = []
         for sources, destinations, point, node in transfers:
             roots = [self.root(source) for source in sources if holds_memory(source)]
             for source, destination in zip(sources, destinations, strict=True):
                 if holds_memory(source):
                     self.groups.join(source, destination)
                     if roots.count(self.root(source)) == 1 and self._is_last_holder(source, point):
-                        moves.append((source, destination, point, node))
+                        moves.append((source, destination, node))
                     else:
-                        self._share(source, destination, point, node)
+                        self._share(source, destination, node)
             if isinstance(node, Loop) and sources is node.initial:
                 for param, out in zip(node.body.params, node.outs, strict=True):
                     if holds_memory(param):
                         self.groups.join(param, out)
-                        moves.append((param, out, self.liveness.defined[out], node))
+                        moves.append((param, out, node))
         # What is borrowed cannot be given away.
         while lent := [move for move in moves if self.root(move[0]) in self.borrowed]:
             moves = [move for move in moves if self.root(move[0]) not in self.borrowed]
@@ -204,7 +206,7 @@ class Memory:
         stores: defaultdict[object, list[Op]] = defaultdict(list)
         for store in self.stores:
             stores[self.shared.find(self.root(store.args[0]))].append(store)
-        for destination, _, node in self.sharings:
+        for destination, node in self.sharings:
             readers = self.family(destination)
             for store in stores[self.shared.find(destination)]:
                 point = self.liveness.at[store]
@@ -222,14 +224,3 @@ class Memory:
         return (
             root.op is not None and root.op.alias is Alias.FRESH and defined[root].time > defined[holder].time
         )
-
-
-def _escaping(body: Block) -> set[Var]:
-    """The variables that leave their block, or are kept by something else."""
-    found = set(variables(body.results))
-    for node in walk(body):
-        if isinstance(node, Loop) or (isinstance(node, Op) and node.function in _KEEPS_OPERANDS):
-            found.update(node.operands())
-        for block in node.blocks():
-            found.update(variables(block.results))
-    return found

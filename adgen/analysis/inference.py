@@ -62,8 +62,6 @@ _always(COMPLEX, complex)
 _always(other(str), str, repr, format, intrinsics.formatted)
 _always(other(tuple, INT), np.shape)
 _always(other(np.dtype), np.result_type)
-_always(other(np.random.Generator), np.random.default_rng)
-_always(other(np.random.RandomState), np.random.RandomState)
 _always(other(list), intrinsics.new_tape)
 _types(operator.getitem)(lambda _, x, index: indexed_type(x, index))
 
@@ -317,6 +315,14 @@ def _solved(function: Callee, a: Operand, b: Operand = None) -> Type:
     return array(promote([matrix, like]), like.shape)
 
 
+def _drawn(function: Callee, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> Type:
+    if function is np.random.default_rng:
+        return other(np.random.Generator)
+    if function is np.random.RandomState:
+        return other(np.random.RandomState)
+    return probe(getattr(np.random.RandomState(0), function.__name__), args, kwargs)
+
+
 def result_type(function: Callee, args: tuple[Operand, ...], kwargs: dict[str, Operand]) -> Type:
     if rule := _RULES.get(function):
         try:
@@ -326,7 +332,7 @@ def result_type(function: Callee, args: tuple[Operand, ...], kwargs: dict[str, O
     elif traits.is_elementwise(function) and not kwargs and (function is not np.where or len(args) == 3):
         return _elementwise(function, args)
     if traits.is_random(function):
-        return probe(getattr(np.random.RandomState(0), function.__name__), args, kwargs)
+        return _drawn(function, args, kwargs)
     result = probe(function, args, kwargs)
     return scalar(None, Kind.PYTHON) if result.kind is Kind.ANY and function is round else result
 

@@ -8,10 +8,10 @@ from collections import defaultdict
 
 from adgen.analysis.traits import values_read
 from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, variables
-from adgen.structs import struct
+from adgen.structs import busy_struct
 
 
-@struct
+@busy_struct
 class Point:
     time: int
     inside: tuple[tuple[If | Loop, Block], ...]  # the enclosing blocks, outermost first
@@ -36,13 +36,14 @@ class Liveness:
             point = self.at[node] = self._tick(inside)
             for var in values_read(node) if isinstance(node, Op) else node.operands():
                 self.uses[var].append(point)
-            if isinstance(node, If | Loop):
+            if not isinstance(node, Op):
                 for inner in node.blocks():
                     self._visit(
                         inner, (*inside, (node, inner)), [node.index] if isinstance(node, Loop) else []
                     )
                 point = self._tick(inside)
-            self.defined.update(dict.fromkeys(node.outs, point))
+            for out in node.outs:
+                self.defined[out] = point
         point = self.end[block] = self._tick(inside)
         for var in variables(block.results):
             self.uses[var].append(point)

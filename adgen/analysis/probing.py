@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from adgen.analysis.traits import generator_classes
 from adgen.ir.nodes import Callee, Operand, Var, map_leaves
 from adgen.ir.types import Kind, Size, Type, array, other, type_of_constant
 
@@ -25,7 +26,7 @@ def _sample(own: Type, size: int) -> Any:
         return tuple(_sample(item, size) for item in own.items)
     if own.items is not None and own.cls in (list, tuple):
         return [_sample(own.items, size)] * size
-    if own.cls is np.random.Generator or own.cls is np.random.RandomState:
+    if own.cls and own.cls in generator_classes():
         return own.cls(np.random.PCG64(0))
     if not own.is_known or own.dtype is None:
         raise _NoSample

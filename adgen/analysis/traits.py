@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,14 @@ def in_library(module: str, *libraries: str) -> bool:
     return any(module == library or module.startswith(library + ".") for library in libraries)
 
 
+def generator_classes() -> tuple[type, ...]:
+    """`numpy.random` is slow to load, and until the program has loaded it there can be no generator."""
+    return (np.random.Generator, np.random.RandomState) if "numpy.random" in sys.modules else ()
+
+
 def is_random(function: Any) -> bool:
+    if "numpy.random" not in sys.modules:
+        return False
     if isinstance(getattr(function, "__self__", None), np.random.RandomState):
         return bool(function.__name__ != "shuffle")
     return (
@@ -157,8 +165,8 @@ def is_basic(index: Operand) -> bool:
 
 def values_read(op: Op) -> list[Var]:
     """The operands whose contents the operation reads, not just their shapes."""
-    position = SHAPE_ONLY.get(op.function)
     read = op.operands()
-    for var in () if position is None else variables(op.args[position]):
-        read.remove(var)
+    if op.function in SHAPE_ONLY:
+        for var in variables(op.args[SHAPE_ONLY[op.function]]):
+            read.remove(var)
     return read

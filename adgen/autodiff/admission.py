@@ -19,6 +19,7 @@ from adgen.ir.nodes import (
     Op,
     Operand,
     Var,
+    all_blocks,
     all_ops,
     edges,
     made_by,
@@ -62,7 +63,7 @@ def _promote_views(body: Block) -> None:
     subscripted: dict[Var, list[Block]] = {}
     computed_with: set[Var] = set()
     home: dict[Op, Block] = {}
-    for block in [body, *(inner for node in walk(body) for inner in node.blocks())]:
+    for block in all_blocks(body):
         computed_with.update(variables(block.results))
         for node in block.nodes:
             operands = node.operands()
@@ -116,7 +117,7 @@ def _check_overlap(store: Op, memory: Memory) -> None:
 def _check_memory(body: Block, memory: Memory) -> None:
     for store in memory.stores:
         _check_overlap(store, memory)
-    for destination, _, node in memory.sharings:
+    for destination, node in memory.sharings:
         if isinstance(node, Op) and node.function in traits.IN_PLACE and destination is node.out:
             group = memory.groups.find(destination)
             inputs = [var for var in body.params if memory.groups.find(var) == group]

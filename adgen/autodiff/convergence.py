@@ -17,7 +17,6 @@ from adgen.ir.nodes import (
     Operand,
     Var,
     all_blocks,
-    walk,
 )
 from adgen.ir.types import BOOL, FLOAT, INT, Kind
 from adgen.rules.registry import Array
@@ -59,8 +58,6 @@ def check_ended(is_changing: bool) -> None:
 
 def add_convergence_tests(algebra: Algebra, body: Block) -> None:
     """Each loop that `converges` ends when no number that it carries or stores to changes any more."""
-    if not any(isinstance(node, Loop) and node.converges for node in walk(body)):
-        return
     memory = Memory(body)
     for block in all_blocks(body):
         for node in [node for node in block.nodes if isinstance(node, Loop) and node.converges]:

@@ -38,12 +38,11 @@ from adgen.ir.types import INT, other
 from adgen.runtime import helpers
 from adgen.structs import struct
 
-_GENERATORS = (np.random.Generator, np.random.RandomState)
 _DONE_ONCE = (print, setattr, intrinsics.throw, helpers.check_scalar)
 
 
 def is_generator(x: Operand) -> bool:
-    return type_of(x).cls in _GENERATORS
+    return type_of(x).cls in traits.generator_classes()
 
 
 def _is_repeated(node: Node) -> bool:

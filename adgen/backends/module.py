@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.analysis.traits import in_library, module_of
+from adgen.analysis.traits import generator_classes, in_library, module_of
 from adgen.backends.copying import copied, top_level
 from adgen.backends.line_map import LineMap
 from adgen.errors import NotStatic
@@ -22,7 +22,7 @@ def public_name(thing: Any) -> str | None:
     """The shortest dotted name under which a library offers a function or a class."""
     if isinstance(owner := getattr(thing, "__self__", None), np.ufunc):
         return f"{public_name(owner)}.{thing.__name__}"
-    module = "numpy.random" if isinstance(owner, np.random.RandomState) else module_of(thing)
+    module = "numpy.random" if isinstance(owner, generator_classes()) else module_of(thing)
     parts, name = module.lstrip("_").split("."), getattr(thing, "__name__", "")
     for length in range(1, len(parts) + 1):
         candidate = ".".join(parts[:length])

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from adgen.analysis.traits import in_library, module_of
+from adgen.analysis.traits import generator_classes, in_library, module_of
 from adgen.errors import NotStatic
 from adgen.frontend.source import NoSource, find_source, undecorated
 from adgen.frontend.values import (
@@ -184,7 +184,7 @@ class LiveInputs:
         self._guard_type(thing, path)
         if cls in (int, float, complex) or isinstance(thing, np.number | np.bool_) or is_array(thing):
             return self._wrap_numbers(thing, path, name)
-        if cls in (np.random.Generator, np.random.RandomState):
+        if cls in generator_classes():
             return self.add(other(cls), path, name)
         if cls in (tuple, list) or (isinstance(thing, tuple) and hasattr(cls, "_fields")):
             return self._wrap_sequence(thing, path, name)

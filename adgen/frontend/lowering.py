@@ -10,8 +10,6 @@ from collections.abc import Callable, Collection
 from types import FunctionType
 from typing import Any
 
-import numpy as np
-
 from adgen.analysis import traits
 from adgen.analysis.probing import probe
 from adgen.errors import NoRule, NotStatic
@@ -165,7 +163,8 @@ class Lowering(Statements):
             return None
         if not isinstance(receiver, Var):
             return call_container_method(self, receiver, name, args, kwargs)
-        if receiver.type.cls in (np.random.Generator, np.random.RandomState):
+        if receiver.type.cls in traits.generator_classes():
+            load_library_rules()
             unbound = getattr(receiver.type.cls, name, None)
             if unbound in COMPOSITES and (
                 self.builder.span in self.reached or self.is_varied((*args, *kwargs.values()))

@@ -7,6 +7,27 @@ from collections.abc import Iterable, Iterator
 from adgen.frontend.source import FunctionNode
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_ENDS = (ast.Name, ast.Constant, *_SCOPES)
+
+
+def _children(node: ast.AST) -> list[ast.AST]:
+    """Like `ast.iter_child_nodes`, but several times faster, and without contexts and operators."""
+    found = []
+    for name in node._fields:
+        child = getattr(node, name, None)
+        if type(child) is list:
+            found += [item for item in child if isinstance(item, ast.AST)]
+        elif isinstance(child, ast.AST) and name not in ("ctx", "op"):
+            found.append(child)
+    return found
+
+
+def all_nodes(roots: Iterable[ast.AST]) -> list[ast.AST]:
+    nodes = list(roots)
+    for node in nodes:
+        if type(node) is not ast.Name:
+            nodes += _children(node)
+    return nodes
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -16,13 +37,17 @@ def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
         yield (node := pending.pop())
         if isinstance(node, ast.comprehension):
             pending += [node.iter, *node.ifs]
-        elif not isinstance(node, _SCOPES):
-            pending += ast.iter_child_nodes(node)
+        elif not isinstance(node, _ENDS):
+            pending += _children(node)
 
 
 def bound_names(roots: Iterable[ast.AST]) -> set[str]:
+    return _bound_by(own_nodes(roots))
+
+
+def _bound_by(nodes: Iterable[ast.AST]) -> set[str]:
     names = set()
-    for node in own_nodes(roots):
+    for node in nodes:
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
             names.add(node.id)
         elif isinstance(node, ast.alias):
@@ -51,7 +76,7 @@ def body_of(node: FunctionNode) -> list[ast.stmt]:
 
 
 def _read(*roots: ast.AST | None) -> set[str]:
-    nodes = [node for root in roots if root for node in ast.walk(root)]
+    nodes = all_nodes(filter(None, roots))
     names = {node.id for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Store)}
     return names | {
         n.target.id for n in nodes if isinstance(n, ast.AugAssign) and isinstance(n.target, ast.Name)
@@ -92,12 +117,13 @@ class Summary:
     def __init__(self, node: FunctionNode) -> None:
         self.body = body_of(node)
         nodes = list(own_nodes(self.body))
-        outer = {name for n in nodes if isinstance(n, ast.Global | ast.Nonlocal) for name in n.names}
-        self.locals = ({arg.arg for arg in parameters(node)} | bound_names(self.body)) - outer
-        self.is_generator = any(isinstance(n, ast.Yield | ast.YieldFrom) for n in nodes)
-        self._captured = _read(*(n for n in nodes if isinstance(n, (*_SCOPES, ast.GeneratorExp))))
+        kinds = set(map(type, nodes))
+        outer = {name for n in nodes if isinstance(n, (ast.Global, ast.Nonlocal)) for name in n.names}
+        self.locals = ({arg.arg for arg in parameters(node)} | _bound_by(nodes)) - outer
+        self.is_generator = ast.Yield in kinds or ast.YieldFrom in kinds
         self.temporaries: dict[ast.stmt, set[str]] = {}  # for each loop, names that no later code reads
-        if any(isinstance(n, ast.For | ast.While) for n in nodes):
+        if ast.For in kinds or ast.While in kinds:
+            self._captured = _read(*(n for n in nodes if isinstance(n, (*_SCOPES, ast.GeneratorExp))))
             self._find_temporaries(self.body, set())
 
     def _find_temporaries(self, statements: list[ast.stmt], after: set[str]) -> None:

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from adgen.frontend.source import FunctionNode
 from adgen.ir.nodes import Operand, Var
 from adgen.ir.origin import SourceFile
-from adgen.structs import struct
+from adgen.structs import busy_struct, struct
 
 Value = Any
 clock = itertools.count(1)
@@ -37,7 +37,7 @@ class MaybeBound:
     bound: Operand
 
 
-@struct
+@busy_struct
 class Cell:
     value: Value = UNBOUND
     name: str = ""

@@ -20,13 +20,13 @@ from adgen.general.shadows import Region, Shadow, Slot, Window, region_of
 from adgen.general.steps import Step, compile_step
 from adgen.general.vector_steps import in_all_directions, widened
 from adgen.runtime import helpers
-from adgen.structs import struct
+from adgen.structs import busy_struct
 from adgen.structures import follow
 
 Place = tuple[Shadow | None, Any]  # where a value's derivative is, if it has one, and the value's outline
 
 
-@struct
+@busy_struct
 class Stepped:
     step: Step
     leaves: list[Any]
@@ -38,14 +38,14 @@ class Stepped:
         return [i for i, is_active in enumerate(self.step.recipe[4]) if is_active]
 
 
-@struct
+@busy_struct
 class Read:
     source: Shadow
     index: Any
     result: Shadow
 
 
-@struct
+@busy_struct
 class Stored:
     target: Shadow
     index: Any

@@ -11,20 +11,20 @@ from __future__ import annotations
 import ast
 import enum
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 from adgen.ir.directives import Checkpoint, Directive
 from adgen.ir.origin import Origin
 from adgen.ir.types import Type, other, type_of_constant
-from adgen.structs import struct
+from adgen.structs import busy_struct, struct
 
 Operand = Any
 Callee = Callable[..., Any]
 _CONTAINERS = {tuple, list, slice, dict}
 
 
-@struct
+@busy_struct
 class Var:
     type: Type
     name: str = ""
@@ -49,9 +49,9 @@ class Alias(enum.Enum):
     MAYBE = enum.auto()  # a view or a copy, depending on layout or on types that are unknown
 
 
-@dataclass(frozen=True)
+@busy_struct
 class Context:
-    """What a node inherits from the place where it is built."""
+    """What a node inherits from the place where it is built. Nodes share it, so it is never changed."""
 
     origin: Origin | None = None
     derivative: bool = False  # adgen wrote it, not the user
@@ -60,7 +60,7 @@ class Context:
     checkpoints: tuple[Checkpoint, ...] = ()  # of the calls that it is part of, outermost first
 
 
-@struct
+@busy_struct
 class Op:
     """`outs = function(*args, **kwargs)`."""
 
@@ -146,17 +146,19 @@ def variables(operand: Operand) -> list[Var]:
     cls = type(operand)
     if cls is Var:
         return [operand]
-    if cls is tuple or cls is list:
-        found = []
-        for part in operand:
-            if type(part) is Var:
-                found.append(part)
-            elif type(part) in _CONTAINERS:
-                found += variables(part)
-        return found
     if cls is slice:
-        return variables((operand.start, operand.stop, operand.step))
-    return variables(list(operand.values())) if cls is dict else []
+        operand = operand.start, operand.stop, operand.step
+    elif cls is dict:
+        operand = operand.values()
+    elif cls is not tuple and cls is not list:
+        return []
+    found = []
+    for part in operand:
+        if type(part) is Var:
+            found.append(part)
+        elif type(part) in _CONTAINERS:
+            found += variables(part)
+    return found
 
 
 def map_leaves(change: Callable[[Operand], Operand], operand: Operand) -> Operand:
@@ -221,11 +223,24 @@ def walk(block: Block) -> Iterator[Node]:
 
 
 def all_ops(block: Block) -> Iterator[Op]:
-    return (node for node in walk(block) if isinstance(node, Op))
+    for node in block.nodes:
+        if isinstance(node, Op):
+            yield node
+        else:
+            for inner in node.blocks():
+                yield from all_ops(inner)
+
+
+def all_controls(block: Block) -> Iterator[If | Loop]:
+    for node in block.nodes:
+        if not isinstance(node, Op):
+            yield node
+            for inner in node.blocks():
+                yield from all_controls(inner)
 
 
 def all_blocks(block: Block) -> list[Block]:
-    return [block, *(inner for node in walk(block) for inner in node.blocks())]
+    return [block, *(inner for node in all_controls(block) for inner in node.blocks())]
 
 
 def free_variables(block: Block) -> list[Var]:
@@ -235,6 +250,8 @@ def free_variables(block: Block) -> list[Var]:
     for node in walk(block):
         used += node.operands()
         defined.update(node.outs)
+        if isinstance(node, Op):
+            continue
         if isinstance(node, Loop):
             defined.update(node.body.params, [node.index])
         for inner in node.blocks():

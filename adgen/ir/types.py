@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.structs import struct
+from adgen.structs import busy_struct
 
 
 class Kind(enum.Flag):
@@ -44,7 +44,7 @@ def unknown_shape() -> Shape:
     return frozenset([object()])
 
 
-@struct
+@busy_struct
 class Type:
     kind: Kind = Kind.ANY
     dtype: np.dtype[Any] | None = None
@@ -58,7 +58,7 @@ class Type:
         return self.kind, dtype, self.shape, self.size, self.items, self.cls
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Type) and self._key() == other._key()
+        return self is other or (isinstance(other, Type) and self._key() == other._key())
 
     def __hash__(self) -> int:
         return hash(self._key())
@@ -170,7 +170,9 @@ def _parts(size: Size) -> frozenset[Hashable]:
 def broadcast(shapes: Iterable[Shape]) -> Shape:
     result: Shape = ()
     for shape in shapes:
-        if isinstance(result, tuple) and isinstance(shape, tuple):
+        if result == () and isinstance(shape, tuple):
+            result = shape
+        elif isinstance(result, tuple) and isinstance(shape, tuple):
             rank = max(len(result), len(shape))
             left, right = ((1,) * (rank - len(s)) + s for s in (result, shape))
             result = tuple(map(broadcast_dim, left, right))

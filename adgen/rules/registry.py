@@ -46,6 +46,12 @@ class Primitive:
     def signature(self) -> inspect.Signature:
         return inspect.Signature(list(inspect.signature(self.model).parameters.values())[self.leading :])
 
+    @functools.cached_property
+    def _plain_count(self) -> int | None:
+        """The number of its parameters, if each takes one argument by position."""
+        kinds = [parameter.kind for parameter in self.signature.parameters.values()]
+        return len(kinds) if all(kind < inspect.Parameter.VAR_POSITIONAL for kind in kinds) else None
+
     @property
     def first_parameter(self) -> str:
         code = self.model.__code__  # which is much quicker to read than the signature
@@ -54,10 +60,14 @@ class Primitive:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> inspect.BoundArguments | None:
         """The arguments by name, or None if the rule does not handle this call."""
-        try:
-            bound = self.signature.bind(*args, **kwargs)
-        except TypeError:
-            return None
+        if not kwargs and len(args) == self._plain_count:  # the usual call, and `Signature.bind` is slow
+            named = dict(zip(self.signature.parameters, args, strict=True))
+            bound = inspect.BoundArguments(self.signature, named)
+        else:
+            try:
+                bound = self.signature.bind(*args, **kwargs)
+            except TypeError:
+                return None
         return bound if self.applies is None or self.applies(bound.arguments) else None
 
     def differentiates(self, name: str) -> bool:
@@ -74,7 +84,7 @@ HOOKS: dict[Callee, Callee] = {}  # for the general form alone: see `general/hoo
 
 
 # These parts of NumPy load when they are first used, and so do their rules.
-_LAZY_PARTS = {"fft": "numpy.fft", "polynomial_series": "numpy.polynomial"}
+_LAZY_PARTS = {"fft": "numpy.fft", "polynomial_series": "numpy.polynomial", "random": "numpy.random"}
 
 
 def _modules_in(*folders: str) -> list[str]:

@@ -1,12 +1,12 @@
 """Breaks a generated line that is too long, after commas inside its brackets."""
 
 import ast
-import io
-import tokenize
+import re
 
 WIDTH = 110
 _NARROWEST = 30  # brackets that hold less are not worth opening up
 _STEP = "    "
+_MARKS = r"""[][(){},]|#.*|(['"])(?:\\.|.)*?\1"""  # a string or a comment hides those in it
 
 
 def wrapped(line: str) -> list[str]:
@@ -53,17 +53,17 @@ def _widest_brackets(text: str) -> tuple[int, list[int], int] | None:
     pairs: list[tuple[int, list[int], int]] = []
     commas: list[int] = []
     depth = start = 0
-    for token in tokenize.generate_tokens(io.StringIO(text).readline):
-        if token.exact_type in (tokenize.LPAR, tokenize.LSQB, tokenize.LBRACE):
+    for mark in re.finditer(_MARKS, text):
+        if mark[0] in "([{":
             if not depth:
-                start, commas = token.end[1], []
+                start, commas = mark.end(), []
             depth += 1
-        elif token.exact_type in (tokenize.RPAR, tokenize.RSQB, tokenize.RBRACE):
+        elif mark[0] in ")]}":
             depth -= 1
             if not depth:
-                pairs.append((start, commas, token.start[1]))
-        elif token.exact_type == tokenize.COMMA and depth == 1:
-            commas.append(token.end[1])
+                pairs.append((start, commas, mark.start()))
+        elif mark[0] == "," and depth == 1:
+            commas.append(mark.end())
     return max(pairs, key=lambda pair: pair[2] - pair[0], default=None)
 
 
