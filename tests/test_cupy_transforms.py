@@ -122,6 +122,14 @@ def test_directives(f):
     assert derivative.form(X) == "static"
 
 
+@pytest.mark.parametrize("f", DIRECTED)
+def test_directives_in_the_general_form(f):
+    expect_numpys(adgen.adjoint(f, form="general"), x=X, out_b=DIRECTIONS[0])
+    expect_numpys(adgen.tangent(f, form="general"), x=X, x_d=DIRECTIONS[0])
+    for mode in ("forward", "reverse"):
+        expect_numpys(adgen.jacobian(f, mode=mode, form="general"), x=X)
+
+
 @pytest.mark.parametrize("f", [stores, dynamic])
 def test_a_pullback_can_be_used_twice(f, cp):
     (value, pullback), (expected, on_host) = adgen.vjp(f, x := cp.asarray(X)), adgen.vjp(f, X)

@@ -23,6 +23,7 @@ from adgen.rules.registry import Array
 from adgen.runtime.helpers import refusal
 
 MOST_IDLE_PASSES = 10
+NOT_CONVERGING = "the derivative of a fixed-point loop does not converge"
 
 
 def no_way_yet(first: Array) -> Array:
@@ -40,7 +41,7 @@ def progress(old: Array, new: Array, travelled: Array, least: float, idle: int) 
     scales = travelled + np.abs(new)
     size = np.sum(scales)
     if not np.isfinite(size):
-        raise refusal("the derivative of a fixed-point loop does not converge")
+        raise refusal(NOT_CONVERGING)
     tolerance = 3e-6 if np.result_type(new) in (np.float32, np.complex64) else 3e-13
     if np.sum(change) > tolerance * size:
         return True, travelled, np.inf, 0
@@ -53,7 +54,7 @@ def progress(old: Array, new: Array, travelled: Array, least: float, idle: int) 
 
 def check_ended(is_changing: bool) -> None:
     if is_changing:
-        raise refusal("the derivative of a fixed-point loop does not converge")
+        raise refusal(NOT_CONVERGING)
 
 
 def add_convergence_tests(algebra: Algebra, body: Block) -> None:

@@ -132,7 +132,9 @@ class ArrayTrace:
     order = 1  # how many derivatives will be taken of what it follows
     helpers: Any = helpers  # those that suit its arrays
     new_array: Any = staticmethod(np.array)
+    forward_mode = Forward
     on_passive_store: Callable[[Any], None] | None = None
+    on_advance: Callable[[Any], None] | None = None  # is given each thing that is iterated over
     refusal: Exception | None = None  # raised at the end, even if the user's code caught it
 
     def __init__(self, mode: Forward | Backward) -> None:
@@ -145,6 +147,9 @@ class ArrayTrace:
         self.shadows.table.clear()
         self.on_passive_store = None
         self._operands = []
+
+    def note_copy(self, copy: Any, original: Any) -> None:
+        """A trace on a device must know which of its arrays stand for scalars."""
 
     def note_shown(self, value: Any) -> None:
         for item in filter(self.shadows.has, reachable(value)):
@@ -277,6 +282,7 @@ class ArrayTrace:
                 for i, item in enumerate(part):
                     fill(item, (*index, i))
             elif self.shadows.has(part):
+                self._before_store(result, part)
                 self._record_store(result, index or ..., part, adds=False)
 
         fill(items, ())
@@ -310,6 +316,7 @@ class ArrayTrace:
             region.on_write()
         elif shadow is None and self.on_passive_store:
             self.on_passive_store(x)
+        self._before_store(x, value)
         write()
         if x.dtype.hasobject and isinstance(value, ndarray) and self.shadows.has(value):
             self.spoil(x, self._foreign_dtype(x))
@@ -320,6 +327,10 @@ class ArrayTrace:
                 region_of(self.shadows.add(x)).fault = fault_here(
                     cause, "Assign a `.copy()` of the right side."
                 )
+
+    def _before_store(self, x: Any, value: Any) -> None:
+        if self.mode.will_store and x.dtype.kind in "fc" and (self.shadows.has(x) or self.shadows.has(value)):
+            self.mode.will_store(x)
 
     def _record_store(self, x: Any, index: Any, value: Any, adds: bool) -> None:
         if x.dtype.kind not in "fcV":

@@ -8,6 +8,7 @@ import inspect
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import (
     BuiltinFunctionType,
     CellType,
@@ -18,7 +19,7 @@ from types import (
     ModuleType,
     WrapperDescriptorType,
 )
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -38,6 +39,10 @@ from adgen.general.trace import python_method
 from adgen.rules.originals import original_of
 from adgen.rules.registry import CONSTANTS, METHODS, has_rule
 
+if TYPE_CHECKING:
+    from adgen.general.checkpoints import Checkpointing
+    from adgen.general.fixed_points import FixedPointLoop
+
 _CONCURRENT_LIBRARIES = ("threading", "concurrent", "multiprocessing", "asyncio", "joblib")
 _VIEWS = {"reshape", "ravel", "squeeze", "swapaxes", "transpose"}
 _bind = functools.partial
@@ -53,6 +58,7 @@ def _compiled_method(cls: type, name: str) -> MethodDescriptorType | WrapperDesc
 
 class CallTrace(LibraryTrace):
     root: Any = None  # the function that is differentiated, if those that it calls may get the static form
+    _checkpointing: Checkpointing | None = None
 
     def __init__(self, mode: Forward | Backward) -> None:
         super().__init__(mode)
@@ -89,8 +95,25 @@ class CallTrace(LibraryTrace):
         """A new trace, in reverse mode, that can follow a user's rule."""
         return CallTrace(Backward())
 
-    def note_copy(self, copy: Any, original: Any) -> None:
-        """A trace on a device must know which of its arrays stand for scalars."""
+    def checkpoint(self, snapshots: int | None) -> AbstractContextManager[Callable[[], None]]:
+        """An outer trace sees every step of a playback, so under one there is nothing to save."""
+        if self.order > 1 or not self.mode.takes_checkpoints:
+            return nullcontext(lambda: None)
+        from adgen.general.checkpoints import Checkpointing
+
+        self._checkpointing = self._checkpointing or Checkpointing(self)
+        return self._checkpointing.around(snapshots)
+
+    def fixed_point(self, variables: Callable[[], Any]) -> FixedPointLoop:
+        from adgen.general.fixed_points import FixedPointLoop
+
+        return FixedPointLoop(self, variables)
+
+    def end_checkpoints(self) -> None:
+        """A generator may have been left in the middle of one."""
+        if self._checkpointing:
+            self._checkpointing.close()
+            self._checkpointing = None
 
     def _function(self, function: FunctionType) -> Callable[..., Any]:
         module, code = function.__module__ or "", function.__code__

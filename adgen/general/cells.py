@@ -21,7 +21,7 @@ from adgen.runtime import helpers
 from adgen.runtime.shortcuts import add_rows
 
 if TYPE_CHECKING:
-    from adgen.general.playback import Stored
+    from adgen.general.entries import Stored
 
 
 def _element_dtype(region: Region) -> Any:
@@ -159,6 +159,6 @@ class Cells:
             like = widened(store.value, self.count)
             self.add(store.source, self.call(helpers.unbroadcast_stored)(adjoint, like))
 
-    def drop(self, regions: list[Slot | Region]) -> None:
+    def drop(self, regions: Sequence[Slot | Region]) -> None:
         for region in regions:
             self.contents.pop(region, None)

@@ -1,4 +1,4 @@
-"""Gives the static form to one call whose function has directives, since only that form can follow them.
+"""Gives one call whose function has directives the static form, which keeps less and runs faster.
 
 The call runs as written, and its derivative runs it again. So it must have no effect but its result.
 """
@@ -35,8 +35,8 @@ def _derivative(function: FunctionType, mode: Mode, wrt: tuple[str, ...]) -> Der
     return Derivative(function, mode, wrt, backend="numpy")
 
 
-def _needs_static_form(trace: CallTrace, function: FunctionType) -> bool:
-    """A checkpoint saves nothing where no tape is kept, or where the whole run is recorded."""
+def _gains_by_static_form(trace: CallTrace, function: FunctionType) -> bool:
+    """A checkpoint saves nothing where no tape is kept. A recorded run follows it by itself."""
     node, source = find_source(function)
     has_fixed_point = any(isinstance(each, FixedPoint) for each in directives_in(source, node).values())
     return has_fixed_point or type(trace.mode) is Backward
@@ -99,5 +99,5 @@ class _DirectedCall:
 
 
 def call_directed(trace: CallTrace, function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    result = _needs_static_form(trace, function) and _DirectedCall(trace, function, args, kwargs).run()
+    result = _gains_by_static_form(trace, function) and _DirectedCall(trace, function, args, kwargs).run()
     return result[0] if result else trace.followed(function)(*args, **kwargs)

@@ -7,6 +7,8 @@ with `attach`. The static form declines a function that has one.
 from __future__ import annotations
 
 import contextlib
+import io
+import pickle
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -15,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from adgen.analysis.traits import in_library, module_of
 from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import ArrayTrace, fault_here, renewed
 from adgen.general.steps import Step
@@ -25,6 +28,8 @@ LinearMap = Callable[..., Any]
 LIBRARY_HOOKS: dict[str, Callable[[Any], Hook | None]] = {}  # find one for any function or class of a package
 NO_MODULE = "<string>"  # stands for the package of a function that `exec` has made
 _is_quiet = ContextVar("is_quiet", default=False)
+_SAVERS = (np.save, np.savez, np.savez_compressed, np.savetxt, pickle.dump)
+_LOGGERS = ("log", "debug", "info", "warning", "error", "exception", "critical")
 
 
 def hook(*functions: Any) -> Callable[[F], F]:
@@ -35,11 +40,20 @@ def hook(*functions: Any) -> Callable[[F], F]:
     return register
 
 
+def _is_output(function: Any) -> bool:
+    """Whether it only prints, logs or writes to a file."""
+    name = getattr(function, "__name__", "")
+    if isinstance(getattr(function, "__self__", None), io.IOBase):
+        return name in ("write", "writelines")
+    is_logger = name in _LOGGERS and in_library(module_of(function), "logging")
+    return is_logger or any(function is each for each in (print, warnings.warn, *_SAVERS))
+
+
 def find_hook(function: Any) -> Hook | None:
     load_library_rules()
     if found := HOOKS.get(function):
         return found
-    if (function is print or function is warnings.warn) and _is_quiet.get():
+    if _is_quiet.get() and _is_output(function):
         return lambda *args, **kwargs: None
     if LIBRARY_HOOKS and isinstance(function, FunctionType | type):
         for package, find in LIBRARY_HOOKS.items():

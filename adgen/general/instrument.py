@@ -16,7 +16,8 @@ from adgen.frontend import syntax
 from adgen.frontend.directives import directives_in
 from adgen.frontend.expressions import OPERATOR_NAMES
 from adgen.frontend.source import FunctionNode, NoSource, find_source
-from adgen.ir.directives import Directive, FixedPoint
+from adgen.general.ways_out import WayOut, ways_out
+from adgen.ir.directives import Checkpoint, Directive
 from adgen.ir.origin import SourceFile
 
 HOOK = "_ad_"
@@ -42,10 +43,16 @@ def _pattern(target: ast.expr) -> Any:
     return "*" if isinstance(target, ast.Starred) else None
 
 
+def _method(name: str, method: str, *args: ast.expr) -> ast.expr:
+    return ast.Call(ast.Attribute(ast.Name(name, ast.Load()), method, ast.Load()), list(args), [])
+
+
 def _names_in(loop: ast.stmt) -> ast.expr:
-    """A function that refers to the same variables, some of which may still be unbound."""
-    names = sorted({node.id for node in ast.walk(loop) if isinstance(node, ast.Name)})
+    """A function that refers to the same variables, some of which may still be unbound, and attributes."""
+    names = sorted({node.id for node in ast.walk(loop) if isinstance(node, ast.Name)} - {"super"})
+    attributes = sorted({node.attr for node in ast.walk(loop) if isinstance(node, ast.Attribute)})
     listed = ast.Tuple([ast.Name(name, ast.Load()) for name in names], ast.Load())
+    listed.elts += [ast.Attribute(ast.Constant(None), name, ast.Load()) for name in attributes]
     return ast.Lambda(ast.arguments([], [], None, [], [], None, []), listed)
 
 
@@ -54,17 +61,43 @@ class _Rewriter:
 
     def __init__(self, owner: str, directives: dict[int, Directive]) -> None:
         self.owner = owner  # the class whose private names are in scope
-        self.directives, self.temporaries = directives, 0
+        self.directives, self.temporaries = dict(directives), 0
+        self.ways_out: dict[ast.expr, tuple[str, WayOut]] = {}  # by test, each with its loop's variable
 
     def visit(self, node: Any) -> Any:
         if isinstance(node, list):
             return [self.visit(item) for item in node]
         if not isinstance(node, ast.AST) or isinstance(node, ast.pattern | ast.arg):
             return node
-        new = getattr(self, f"_visit_{type(node).__name__}", self._copy)(node)
-        if isinstance(node, ast.For | ast.While) and isinstance(self.directives.get(node.lineno), FixedPoint):
-            return ast.copy_location(ast.If(_hook("is_passive", _names_in(node), at=node), [new], []), node)
-        return new
+        if isinstance(node, ast.stmt) and node.lineno in self.directives:
+            return ast.copy_location(self._directed(node, self.directives.pop(node.lineno)), node)
+        return getattr(self, f"_visit_{type(node).__name__}", self._copy)(node)
+
+    def _directed(self, node: Any, directive: Directive) -> ast.stmt:
+        self.temporaries += 1
+        name, at = f"{HOOK}{self.temporaries}", getattr(node, "iter", getattr(node, "test", node))
+        if isinstance(directive, Checkpoint):
+            manager, new = _hook("checkpoint", ast.Constant(directive.snapshots), at=at), self.visit(node)
+            start_pass: ast.expr = ast.Call(ast.Name(name, ast.Load()), [], [])
+        elif any(isinstance(part, ast.Yield | ast.YieldFrom) for part in ast.walk(node)):
+            return ast.If(_hook("is_passive", _names_in(node), at=at), [self.visit(node)], [])
+        else:
+            self.ways_out |= {way.test: (name, way) for way in ways_out(node)}
+            manager, new = _hook("fixed_point", _names_in(node), at=at), self.visit(node)
+            start_pass = _method(name, "next_pass")
+            if isinstance(new, ast.For):
+                new.iter = _method(name, "items", new.iter)
+        if isinstance(new, ast.For | ast.While):
+            new.body.insert(0, ast.Expr(start_pass))
+        return ast.With([ast.withitem(manager, ast.Name(name, ast.Store()))], [new])
+
+    def _as_way_out(self, node: ast.expr) -> ast.expr:
+        """A test that may end a fixed-point loop, which has the last word."""
+        name, way = self.ways_out.pop(node)
+        ends = ast.UnaryOp(ast.Not(), self._tested(node))
+        ends = ast.UnaryOp(ast.Not(), ends) if way.ends_if else ends
+        decided = _method(name, "ends", ast.Constant(node.lineno if way.leaves else None), ends)
+        return decided if way.ends_if else ast.UnaryOp(ast.Not(), decided)
 
     def _copy(self, node: Any, **changed: Any) -> Any:
         fields = {
@@ -100,6 +133,8 @@ class _Rewriter:
         return _hook("unary", OPERATOR_NAMES[type(node.op)], self.visit(node.operand), at=node)
 
     def _tested(self, node: ast.expr) -> Any:
+        if node in self.ways_out:
+            return ast.copy_location(self._as_way_out(node), node)
         if isinstance(node, ast.BoolOp):
             return self._copy(node, values=list(map(self._tested, node.values)))
         is_plain = isinstance(node, ast.Compare | ast.Constant)

@@ -151,6 +151,7 @@ def marking(
     try:
         yield {name: inputs.mark(x) if name in wrt else x for name, x in named.items()}, inputs
     finally:
+        trace.end_checkpoints()
         changed = inputs.write_back()
     if changed:
         others = [x for name, x in named.items() if name not in wrt]

@@ -1,10 +1,13 @@
 """What the two modes do at a step, at a read of elements, and at a store."""
 
-from collections.abc import Callable, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from adgen.frontend.inputs import is_device_array
 from adgen.general.shadows import Region, Shadow, Slot, Window, region_of
 from adgen.general.steps import Step
 from adgen.request import Mode
@@ -14,7 +17,25 @@ from adgen.structures import follow
 
 # Gives the shadow of each result that a step has just made, or None for one that needs no record.
 Adopt = Callable[[Step, Any], tuple[Any, list[Shadow | None]]]
+Part = Callable[["Forward | Backward"], None]  # does to a mode what some of a run did
 _INTEGER = frozenset([int])
+
+
+class Compound:
+    """A stretch of a run that a directive applies to, which a sweep takes one part at a time."""
+
+    def parts(self, *, backwards: bool) -> Iterator[Part]:
+        """Each is to be called once, before the next is taken."""
+        raise NotImplementedError
+
+    def outline(self) -> Iterator[Any]:
+        """Entries that show which places it involves."""
+        raise NotImplementedError
+
+
+def kept(x: Any) -> Any:
+    """A copy that later stores leave alone, on the host or on a device."""
+    return x.copy(order="K") if isinstance(x, np.ndarray) else x.copy() if is_device_array(x) else x
 
 
 def _is_position(index: Any) -> bool:
@@ -28,19 +49,24 @@ def frozen(index: Any) -> Any:
     """An index that later changes leave alone."""
     if type(index) is tuple:
         return index if _is_position(index) else tuple(map(frozen, index))
-    return (
-        np.array(index, None if len(index) else int) if isinstance(index, list) else helpers.snapshot(index)
-    )
+    return np.array(index, None if len(index) else int) if isinstance(index, list) else kept(index)
 
 
 def _real_unless(is_complex: bool, derivative: Any) -> Any:
     return derivative if is_complex else derivative.real
 
 
+def _clear(regions: Sequence[Slot | Region]) -> None:
+    for region in regions:
+        region.clear()
+
+
 class Forward:
     """Tangents are computed at once."""
 
     name: Mode = "tangent"
+    takes_checkpoints = False
+    will_store: Callable[[Any], None] | None = None
 
     def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
         value, tangents = step.run(*leaves, *[source.get() for source in sources])
@@ -60,6 +86,14 @@ class Forward:
         else:
             target.get()[index] = tangent
 
+    def clear(self, regions: Sequence[Slot | Region]) -> None:
+        _clear(regions)
+
+    def include(self, compound: Compound) -> None:
+        with np.errstate(all="ignore"):
+            for part in compound.parts(backwards=False):
+                part(self)
+
 
 class Backward:
     """Each completed operation appends its reverse to one chronological tape.
@@ -69,6 +103,8 @@ class Backward:
     """
 
     name: Mode = "pullback"
+    takes_checkpoints = True
+    will_store: Callable[[Any], None] | None = None  # is given an array before a store that it will see
 
     def __init__(self) -> None:
         self.tape: list[tuple[Any, ...]] = []
@@ -90,11 +126,44 @@ class Backward:
     def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
         self.tape.append((_reverse_store, target, frozen(index), source, helpers.outline(value), adds))
 
-    def sweep(self) -> None:
+    def clear(self, regions: Sequence[Slot | Region]) -> None:
+        self.tape.append((_clear, regions))
+
+    def include(self, compound: Compound) -> None:
+        self.tape.append((self._reverse_parts, compound))
+
+    def _reverse_parts(self, compound: Compound) -> None:
+        start = len(self.tape)
+        for part in compound.parts(backwards=True):
+            part(self)
+            self.sweep(start)
+
+    def sweep(self, start: int = 0) -> None:
         with np.errstate(all="ignore"):
-            while self.tape:
+            while len(self.tape) > start:
                 entry = self.tape.pop()
                 entry[0](*entry[1:])
+
+
+class Unrecorded(Backward):
+    """Computes only values, and notes the regions whose derivatives it has thereby left unknown."""
+
+    takes_checkpoints = False
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.touched: set[Slot | Region] = set()
+
+    def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
+        value, results = adopt(step, step.run(*leaves)[0])
+        self.touched.update(region_of(result) for result in results if result)
+        return value
+
+    def read(self, source: Shadow, index: Any, result: Shadow) -> None:
+        self.touched.add(region_of(result))
+
+    def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
+        self.touched.add(region_of(target))
 
 
 def _reverse_real_step(pullback: Callable[..., Any], sources: Sequence[Shadow], result: Shadow) -> None:

@@ -14,60 +14,29 @@ import numpy as np
 from adgen.errors import DifferentiationError
 from adgen.general.calls import CallTrace
 from adgen.general.cells import Cells
+from adgen.general.entries import (
+    Cleared,
+    Entry,
+    Read,
+    Stepped,
+    Stored,
+    as_tangent,
+    blank_for,
+    ends_of,
+    flows_in,
+    in_full,
+    places_in,
+)
 from adgen.general.hooks import attach_all, combination, detached
+from adgen.general.modes import Compound
 from adgen.general.plumbing import TRANSPARENT
 from adgen.general.shadows import Region, Shadow, Slot, Window, region_of
 from adgen.general.steps import Step, compile_step
 from adgen.general.vector_steps import in_all_directions, widened
 from adgen.runtime import helpers
-from adgen.structs import busy_struct
 from adgen.structures import follow
 
 Place = tuple[Shadow | None, Any]  # where a value's derivative is, if it has one, and the value's outline
-
-
-@busy_struct
-class Stepped:
-    step: Step
-    leaves: list[Any]
-    sources: list[Shadow]
-    results: list[Shadow | None]
-    outs: list[Any]  # of a generated step, only their outlines
-
-    def active_positions(self) -> list[int]:
-        return [i for i, is_active in enumerate(self.step.recipe[4]) if is_active]
-
-
-@busy_struct
-class Read:
-    source: Shadow
-    index: Any
-    result: Shadow
-
-
-@busy_struct
-class Stored:
-    target: Shadow
-    index: Any
-    source: Shadow | None
-    value: Any  # its outline
-    adds: bool
-
-
-Entry = Stepped | Read | Stored
-
-
-def as_tangent(step: Step) -> Step:
-    assert step.in_mode
-    if isinstance(other := step.in_mode("tangent"), Step):
-        return other
-    raise DifferentiationError(other.cause if other else "a solver's callback has an adjoint but no tangent")
-
-
-def _places_in(entry: Entry) -> list[Shadow | None]:
-    if isinstance(entry, Stepped):
-        return [*entry.sources, *entry.results]
-    return [entry.source, entry.result if isinstance(entry, Read) else entry.target]
 
 
 def _or_zeros(derivative: Any, like: Any) -> Any:
@@ -80,12 +49,15 @@ class Playback:
     ) -> None:
         self.entries, self.inputs, self.outputs, self.outer = entries, inputs, outputs, outer
         self.call: Callable[[Any], Any] = outer.callee if outer else lambda function: function
-        self._stored = {region_of(entry.target) for entry in entries if isinstance(entry, Stored)}
-        places = [place for entry in entries for place in _places_in(entry)] + [
-            p for p, _ in inputs + outputs
-        ]
-        self._flat = self._stored | {region_of(entry.source) for entry in entries if isinstance(entry, Read)}
-        self._flat |= {place.region for place in places if isinstance(place, Window)}
+        self._stored: set[Slot | Region] = set()
+        self._flat: set[Slot | Region] = {p.region for p, _ in inputs + outputs if isinstance(p, Window)}
+        for flow in flows_in(entries):
+            self._flat.update(place.region for place in places_in([flow]) if isinstance(place, Window))
+            if isinstance(flow, Stored):
+                self._stored.add(region_of(flow.target))
+            elif isinstance(flow, Read):
+                self._flat.add(region_of(flow.source))
+        self._flat |= self._stored
         self._spent: dict[bool, dict[int, list[Slot | Region]]] = {}  # by whether the sweep is backwards
 
     def stores_into(self, place: Shadow) -> bool:
@@ -93,9 +65,7 @@ class Playback:
 
     def _last_needed(self, entries: list[Entry], kept: list[Place]) -> dict[int, list[Slot | Region]]:
         """The regions that a sweep is done with after each entry."""
-        last = {
-            region_of(place): i for i, entry in enumerate(entries) for place in _places_in(entry) if place
-        }
+        last = {region_of(place): i for i, entry in enumerate(entries) for place in places_in([entry])}
         for place in (place for place, _ in kept if place):
             last.pop(region_of(place), None)
         regions: dict[int, list[Slot | Region]] = {}
@@ -103,17 +73,19 @@ class Playback:
             regions.setdefault(i, []).append(region)
         return regions
 
-    def _in_turn(self, cells: Cells, *, backwards: bool = False) -> Iterator[Entry]:
+    def _in_turn(self, cells: Cells, *, backwards: bool = False) -> Iterator[Stepped | Read | Stored]:
         """Many directions take much memory, so theirs is freed as soon as the sweep is done with it."""
         entries = self.entries[::-1] if backwards else self.entries
-        if not cells.count:
-            yield from entries
-            return
-        if backwards not in self._spent:
+        if cells.count and backwards not in self._spent:
             self._spent[backwards] = self._last_needed(entries, self.inputs if backwards else self.outputs)
-        for i, entry in enumerate(entries):
-            yield entry
-            cells.drop(self._spent[backwards].get(i, []))
+        for i, whole in enumerate(entries):
+            for entry in in_full([whole], backwards=backwards) if isinstance(whole, Compound) else [whole]:
+                if isinstance(entry, Cleared):
+                    cells.drop(entry.regions)
+                else:
+                    yield entry
+            if cells.count:
+                cells.drop(self._spent[backwards].get(i, []))
 
     def _sweep_forwards(self, cells: Cells, step: Callable[[Stepped, list[Any]], list[Any]]) -> None:
         for entry in self._in_turn(cells):
@@ -174,15 +146,16 @@ class Playback:
             return list(entry.step.replay.values(self.outer, moving))
         if not entry.step.in_mode:
             return self._linear(
-                entry, list(map(_or_zeros, moving, map(_like, entry.sources))), values=entry.outs
+                entry, list(map(_or_zeros, moving, map(blank_for, entry.sources))), values=entry.outs
             )
         for i, moved in zip(entry.active_positions(), moving, strict=True):
-            entry.leaves[i] = self._as_it_was(moved, entry.leaves[i])
+            leaf = entry.leaves[i]  # in a fixed-point loop, an earlier pass may have tied it
+            entry.leaves[i] = detached(leaf) if moved is None else self._as_it_was(moved, leaf)
         value, _ = self.call(entry.step.run)(*entry.leaves)
         return [follow(value, route) for route in entry.step.routes]
 
     def _tangent_step(self, entry: Stepped, moving: list[Any]) -> list[Any]:
-        tangents = list(map(_or_zeros, moving, map(_like, entry.sources)))
+        tangents = list(map(_or_zeros, moving, map(blank_for, entry.sources)))
         if not entry.step.in_mode:
             return self._linear(entry, tangents)
         try:
@@ -196,8 +169,8 @@ class Playback:
     def _tangents_that_are_read(self, entry: Stepped, tangents: list[Any]) -> list[Any]:
         """A rule may refuse one result, such as eigenvectors, that nothing goes on to use."""
         read = [place for place, _ in self.outputs]
-        for other in self.entries:
-            read += other.sources if isinstance(other, Stepped) else [other.source]
+        for flow in flows_in(self.entries):
+            read += ends_of(flow)[0]
         regions, results = {region_of(place) for place in read if place}, []
         function, _, args, kwargs, active, _, backend = entry.step.recipe
         for place, route in zip(entry.results, entry.step.routes, strict=True):
@@ -273,14 +246,6 @@ class Playback:
 
     def backward(self, seeds: list[Any], count: int | None) -> list[Any]:
         return self._in_each_direction(self._adjoints, seeds, count)
-
-
-def _like(place: Shadow) -> Any:
-    """A value with the shape and dtype of the one whose derivative is there."""
-    if isinstance(place, Slot):
-        return 0j if place.is_complex else 0.0
-    shape, dtype = (place.shape, place.dtype) if isinstance(place, Region) else place.layout[:2]
-    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 TRANSPARENT.update((Playback.forward, Playback.backward))  # they go through the outer trace by themselves

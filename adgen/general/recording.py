@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,38 +16,17 @@ import numpy as np
 from adgen.errors import DifferentiationError
 from adgen.general.arrays import fault_here
 from adgen.general.calls import CallTrace
+from adgen.general.entries import Recording
 from adgen.general.hooks import combination, detached
 from adgen.general.marking import Inputs, marking
-from adgen.general.modes import Adopt, Backward, frozen
-from adgen.general.playback import Entry, Playback, Read, Stepped, Stored
+from adgen.general.playback import Playback
 from adgen.general.run import check_known
 from adgen.general.shadows import Region, Shadow, region_of
-from adgen.general.steps import Step
 from adgen.general.surroundings import Surroundings
 from adgen.runtime import helpers
-from adgen.structures import NUMBERS, follow, is_float, leaves_along, leaves_of, with_leaves
+from adgen.structures import NUMBERS, is_float, leaves_along, leaves_of, with_leaves
 
 _KINKED = (abs, np.abs, np.fabs, np.linalg.norm, np.std, np.sqrt, math.sqrt, math.fabs)
-
-
-class Recording(Backward):
-    def __init__(self) -> None:
-        super().__init__()
-        self.entries: list[Entry] = []
-
-    def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
-        kept = list(map(helpers.preserve, leaves))
-        value, results = adopt(step, step.run(*leaves)[0])
-        keep = helpers.outline if step.in_mode else helpers.preserve
-        outs = [keep(follow(value, route)) for route in step.routes]
-        self.entries.append(Stepped(step, kept, list(sources), results, outs))
-        return value
-
-    def read(self, source: Shadow, index: Any, result: Shadow) -> None:
-        self.entries.append(Read(source, frozen(index), result))
-
-    def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
-        self.entries.append(Stored(target, frozen(index), source, helpers.outline(value), adds))
 
 
 def _squares(function: Any, args: tuple[Any, ...]) -> bool:
@@ -99,6 +78,9 @@ def run_marked(
             value, extras = trace.callee(f)(marked["x"])
         except RecursionError as error:
             raise DifferentiationError("its calls are nested too deeply", "Use a loop.") from error
+        finally:
+            if trace.refusal:
+                raise trace.refusal from None
         check_known(trace, value)
     return value, extras, places, inputs
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -20,14 +20,16 @@ from adgen.errors import DifferentiationError
 Fault = Callable[[], DifferentiationError]
 _FIRST_PRUNING = 2**24
 _ENTRY_BYTES = 256
+_FEW_SURVIVORS = 64
 _COMPLEX = (complex, np.complexfloating)
 
 
 class Slot:
     """The derivative of a scalar."""
 
-    __slots__ = ("value", "fault", "is_complex", "kind")
+    __slots__ = ("value", "fault", "is_complex", "kind", "key")
     nbytes = 0
+    key: int  # in the table of `Shadows`
 
     def __init__(self, x: Any) -> None:
         self.value: Any = None
@@ -51,6 +53,17 @@ class Slot:
 
     borrow = add
 
+    def clear(self) -> None:
+        self.value = None
+
+    def restore(self, seen: Any) -> None:
+        """Goes back to what `peek` gave."""
+        self.value = seen
+
+    def form(self) -> Any:
+        """Two with the same form can stand for each other."""
+        return self.kind
+
 
 class Region:
     """The derivative of an array that owns its memory."""
@@ -66,7 +79,9 @@ class Region:
         "start",
         "nbytes",
         "is_plain",
+        "key",
     )
+    key: int
 
     def __init__(self, owner: Any) -> None:
         self.buffer: Any = None
@@ -86,11 +101,21 @@ class Region:
         """The derivative so far, if any, only to be read."""
         return self.buffer
 
+    def zeros(self) -> Any:
+        return np.zeros(self.shape, self.dtype) if self.is_plain else np.zeros(self.nbytes, np.uint8)
+
+    def clear(self) -> None:
+        self.buffer, self.is_borrowed = None, False
+
+    def restore(self, seen: Any) -> None:
+        self.buffer, self.is_borrowed = seen, seen is not None
+
+    def form(self) -> Any:
+        return self.shape, self.dtype, self.is_plain, self.nbytes
+
     def get(self) -> Any:
         if self.buffer is None:
-            self.buffer = (
-                np.zeros(self.shape, self.dtype) if self.is_plain else np.zeros(self.nbytes, np.uint8)
-            )
+            self.buffer = self.zeros()
         elif self.is_borrowed:
             self.buffer, self.is_borrowed = self.buffer.copy(), False
         return self.buffer
@@ -137,12 +162,18 @@ class Window:
         return None if self.region.buffer is None else self.get()
 
     def get(self) -> Any:
+        return self.over(self.region.get())
+
+    def over(self, buffer: Any) -> Any:
+        """The same view of another buffer that is laid out as the region's is."""
         shape, dtype, offset, strides = self.layout
-        return (
-            ndarray(shape, dtype, self.region.get(), offset, strides)
-            if 0 not in shape
-            else np.zeros(shape, dtype)
-        )
+        return ndarray(shape, dtype, buffer, offset, strides) if 0 not in shape else np.zeros(shape, dtype)
+
+    def moved_to(self, region: Region) -> Window:
+        twin = object.__new__(type(self))
+        twin.region, twin.layout = region, self.layout
+        twin.is_complex, twin.overlaps_itself = self.is_complex, self.overlaps_itself
+        return twin
 
     def add(self, term: Any) -> None:
         if not self.overlaps_itself:
@@ -217,6 +248,15 @@ class _Borrowed:
         self.lender, self.__array_interface__ = lender, lender.__array_interface__
 
 
+def _count_alone() -> int:
+    """The references to a value that only an entry of the table holds."""
+    entry = (object(), None)
+    return sys.getrefcount(entry[0])
+
+
+_ALONE = _count_alone()
+
+
 class Shadows:
     def __init__(self) -> None:
         # Each entry keeps its value alive, so that the `id` is not used again.
@@ -263,7 +303,28 @@ class Shadows:
         self._held += _ENTRY_BYTES + shadow.nbytes
         if self._held > self._limit:
             self._prune()
-        self.table[id(owner)] = owner, shadow
+        shadow.key = id(owner)
+        self.table[shadow.key] = owner, shadow
+
+    def contents(self, region: Slot | Region) -> Any:
+        """The value whose derivative it is, laid out as that is. It may be the user's own array."""
+        owner = self.table[region.key][0]
+        if isinstance(region, Slot):
+            return -(-owner)  # noqa: B002 - the number itself would never be lost
+        if region.is_plain:
+            return np.asarray(owner).reshape(region.shape)
+        Window(region, owner, owner).over(buffer := region.zeros())[...] = owner
+        return buffer
+
+    def has_lost(self, region: Slot | Region) -> bool:
+        """Whether nothing but this table refers to its value, which is then forgotten."""
+        entry = self.table.get(region.key)
+        if entry is None or entry[1] is not region:
+            return True
+        if sys.getrefcount(entry[0]) > _ALONE:
+            return False
+        del self.table[region.key]
+        return True
 
     def overlap(self, a: Any, b: Any) -> bool:
         return bool(np.shares_memory(a, b))
@@ -274,12 +335,28 @@ class Shadows:
 
     def _prune(self) -> None:
         """Forgets the values that only this table still refers to."""
-        probe = (object(), None)
-        alone = sys.getrefcount(probe[0])
-        for key in [key for key, entry in self.table.items() if sys.getrefcount(entry[0]) <= alone]:
+        for key in [key for key, entry in self.table.items() if sys.getrefcount(entry[0]) <= _ALONE]:
             del self.table[key]
         self._held = sum(_ENTRY_BYTES + entry[1].nbytes for entry in self.table.values())
         self._limit = max(_FIRST_PRUNING, 2 * self._held)
+
+
+class Survivors:
+    """The regions of a loop whose values are still in use."""
+
+    def __init__(self, shadows: Shadows) -> None:
+        self._shadows, self._limit = shadows, _FEW_SURVIVORS
+        self.regions: set[Slot | Region] = set()
+
+    def lost(self, recent: Iterable[Slot | Region]) -> set[Slot | Region]:
+        """Adds those of a pass, and takes out what is lost. Of many, the older are looked at now and then."""
+        is_thorough = not _FEW_SURVIVORS < len(self.regions) < self._limit
+        self.regions.update(recent)
+        lost = set(filter(self._shadows.has_lost, self.regions if is_thorough else recent))
+        self.regions -= lost
+        if is_thorough:
+            self._limit = 2 * len(self.regions)
+        return lost
 
 
 def region_of(shadow: Shadow) -> Slot | Region:

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import functools
 import pickle
+import random
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -18,10 +19,12 @@ from adgen.general.arrays import ArrayTrace, is_installed_file, reachable
 from adgen.general.shadows import Fault, region_of
 from adgen.general.steps import SCALARS
 from adgen.structs import struct
-from adgen.structures import is_float
+from adgen.structures import children, is_float, with_children
 
 _GENERATORS = (np.random.Generator, np.random.RandomState)
 _COLLECTIONS = (list, set, collections.deque)
+# A variable, attribute or item: the id of its owner, its key there, and any keys within its value.
+Binding = tuple[Any, ...]
 
 
 @struct
@@ -130,7 +133,7 @@ def _contents(holder: Any) -> Any:
     return dict(vars(holder)) if hasattr(holder, "__dict__") else None
 
 
-def _is_same(old: Any, new: Any) -> bool:
+def is_same(old: Any, new: Any) -> bool:
     if isinstance(old, np.ndarray):
         return bool(old.tobytes() == new.tobytes())
     if is_device_array(old):
@@ -145,7 +148,7 @@ def _put_back(holder: Any, contents: Any) -> None:
         if holder.dtype.hasobject:
             for i, item in enumerate(contents):
                 holder.flat[i] = item
-        elif not _is_same(contents, holder):
+        elif not is_same(contents, holder):
             holder[...] = contents
     elif is_device_array(holder):
         holder[...] = contents
@@ -160,6 +163,53 @@ def _put_back(holder: Any, contents: Any) -> None:
         for name, value in contents.items():
             if name not in current or current[name] is not value:
                 (kind.__setitem__ if kind is dict else kind.__setattr__)(owner, name, value)
+
+
+def _owner_id(holder: Any) -> int:
+    return id(holder.owner if isinstance(holder, _Names) else holder)
+
+
+def _keyed(contents: Any) -> dict[Any, Any]:
+    return contents if isinstance(contents, dict) else dict(enumerate(contents))
+
+
+def _differences(
+    old: Any, new: Any, route: Binding, seen: frozenset[int]
+) -> Iterator[tuple[Binding, Any, Any]]:
+    if old is new or id(old) in seen:
+        return
+    before, after = children(old), children(new)
+    if before is None or after is None:
+        yield route, old, new
+    elif len(before) == len(after):
+        for key in (key for key in before if key in after):
+            yield from _differences(before[key], after[key], (*route, key), seen | {id(old)})
+
+
+def _with_part(tree: Any, route: Binding, value: Any) -> Any:
+    """A copy of the containers on the route, with another value at its end."""
+    if not route:
+        return value
+    parts = dict(children(tree) or {})
+    parts[route[0]] = _with_part(parts[route[0]], route[1:], value)
+    return with_children(tree, list(parts.values()) if isinstance(tree, tuple) else parts)
+
+
+@contextlib.contextmanager
+def draws_kept(items: Iterable[Any]) -> Iterator[None]:
+    """Afterwards the generators among these, and the global ones, are where they were."""
+    listed = list(items)
+    bits = [item.bit_generator for item in listed if isinstance(item, np.random.Generator)]
+    legacy: list[Any] = [np.random, *(item for item in listed if isinstance(item, np.random.RandomState))]
+    pythons: list[Any] = [random, *(item for item in listed if type(item) is random.Random)]
+    with contextlib.ExitStack() as stack:
+        for each in bits:
+            stack.callback(setattr, each, "state", each.state)
+        for each in legacy:
+            stack.callback(each.set_state, each.get_state(legacy=False))
+        for each in pythons:
+            stack.callback(each.setstate, each.getstate())
+        yield
 
 
 class Surroundings:
@@ -180,7 +230,44 @@ class Surroundings:
 
     def changes(self) -> list[tuple[Any, Any]]:
         """Each holder that has changed since, with what it held then."""
-        return [(holder, old) for holder, old in self._held if not _is_same(old, _contents(holder))]
+        return [(holder, old) for holder, old in self._held if not is_same(old, _contents(holder))]
+
+    @functools.cached_property
+    def _by_owner(self) -> dict[int, list[tuple[Any, Any]]]:
+        found: dict[int, list[tuple[Any, Any]]] = {}
+        for holder, contents in self._held:
+            found.setdefault(_owner_id(holder), []).append((holder, contents))
+        return found
+
+    def contents_of(self, x: Any) -> Any:
+        """A number, or an array as it was."""
+        return self._by_owner[id(x)][0][1] if id(x) in self._by_owner else x
+
+    def rebound(self) -> Iterator[tuple[Binding, Any, Any]]:
+        """Each leaf that has been replaced since, with the old one and the new."""
+        for holder, contents in self._held:
+            if isinstance(contents, dict | list) and not isinstance(holder, set):
+                old, new = _keyed(contents), _keyed(_contents(holder))
+                for key in (key for key in old if key in new):
+                    yield from _differences(old[key], new[key], (_owner_id(holder), key), frozenset())
+
+    def _holder_of(self, binding: Binding) -> tuple[Any, dict[Any, Any]]:
+        held = self._by_owner.get(binding[0], ())
+        keyed = ((holder, _keyed(contents)) for holder, contents in held if isinstance(contents, dict | list))
+        return next((pair for pair in keyed if binding[1] in pair[1]), (None, {}))
+
+    def value_of(self, binding: Binding) -> Any:
+        """What it was, or None if there was no such thing."""
+        value = self._holder_of(binding)[1].get(binding[1])
+        for key in binding[2:]:
+            value = (children(value) or {}).get(key)
+        return value
+
+    def rebind(self, binding: Binding, value: Any) -> None:
+        holder, key = self._holder_of(binding)[0], binding[1]
+        contents = _contents(holder)
+        contents[key] = _with_part(contents[key], binding[2:], value)
+        _put_back(holder, contents)
 
     @staticmethod
     def undo(changes: list[tuple[Any, Any]]) -> None:

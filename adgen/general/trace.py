@@ -103,14 +103,11 @@ class Trace(ArrayTrace):
         return Implicit(self, x) if _has_implicit_methods(type(x)) else x
 
     def is_passive(self, variables: Callable[[], Any]) -> bool:
-        """Checks a fixed-point loop. The passes that ran may be too few for the derivative, or none."""
+        """Checks a fixed-point loop that yields. Its consumer would see the further passes."""
         if reaches_active(self, variables):
-            cause = "this fixed-point loop needs the static form, and this derivative has the general one"
-            remedy = (
-                'Pass form="static" to see why, move the loop into a function that only returns its result, '
-                "or remove the directive to differentiate every pass."
-            )
-            raise fault_here(cause, remedy)()
+            raise fault_here(
+                "a fixed-point loop cannot yield", "Put the directive on a loop that does not."
+            )()
         return True
 
     def shown(self, x: Any) -> Any:
@@ -352,6 +349,8 @@ class Trace(ArrayTrace):
     def iterate(self, x: Any, pattern: Pattern = None) -> Any:
         """Something to iterate over in place of `x`. Reading an array's elements is arithmetic."""
         items = x
+        if self.on_advance:
+            self.on_advance(x)
         if isinstance(x, np.ndarray):
             items = (self.item(x, i) for i in range(len(x))) if x.ndim and x.dtype.kind in "fcV" else x
         elif type(x) not in _CONTAINERS and type(x) is not Flat:
@@ -364,6 +363,8 @@ class Trace(ArrayTrace):
         return (self.unpack(item, pattern) for item in items) if pattern else items
 
     def advancing(self, iterator: Any) -> Any:
+        if self.on_advance:
+            self.on_advance(iterator)
         if self.shadows.has(iterator):
             return (self.spoil(item, self._foreign(iterator)) for item in iterator)
         if type(iterator) is GeneratorType and reaches_active(self, _seen_untraced_by(iterator)):

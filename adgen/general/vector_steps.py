@@ -26,7 +26,7 @@ from adgen.request import Request
 from adgen.specialise import new_module
 
 if TYPE_CHECKING:
-    from adgen.general.playback import Stepped
+    from adgen.general.entries import Stepped
 
 # Takes a recorded step and its seeds, of which None stands for zero.
 LinearStep = Callable[["Stepped", list[Any]], list[Any]]

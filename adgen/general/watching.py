@@ -66,6 +66,8 @@ class WatchedForward(Watcher, Forward):
 class WatchedBackward(Watcher, Backward):
     """Each entry of the tape is wrapped in one that tests the adjoints which it adds to."""
 
+    takes_checkpoints = False  # the culprits are known by their identity
+
     def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
         results: list[Shadow | None] = []
         bad: list[Any] = []

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adgen.general.cells import element_count, part_of, positions_of
-from adgen.general.playback import Playback, Read, Stepped, Stored
+from adgen.general.entries import Cleared, Read, Stepped, Stored, in_full
+from adgen.general.playback import Playback
 from adgen.general.shadows import Region, Shadow, Slot, region_of
 from adgen.general.steps import lower_step
 from adgen.ir.nodes import Var, all_ops, type_of
@@ -138,8 +139,11 @@ def recorded_pattern(playback: Playback) -> Pattern:
     run = _RecordedRun(graph)
     for (place, _), nodes in zip(playback.inputs, inputs, strict=True):
         run.put(place, nodes)
-    for entry in playback.entries:
-        if isinstance(entry, Read):
+    for entry in in_full(playback.entries):
+        if isinstance(entry, Cleared):
+            for region in entry.regions:
+                run.nodes.pop(region, None)
+        elif isinstance(entry, Read):
             run.put(entry.result, run.get(entry.source, entry.index))
         elif isinstance(entry, Stored):
             run.put(entry.target, run.get(entry.source), entry.index, adds=entry.adds)

@@ -71,15 +71,15 @@ def in_blocks(x, count):
 @pytest.mark.parametrize(
     ("f", "size", "arrays"), [(march, 200, 20), (until_large, 20, 20), (in_blocks, 10, 40)]
 )
-def test_memory_is_bounded(f, size, arrays):
+def test_memory_is_bounded(f, size, arrays, form):
     """Each takes 200 steps, or nearly."""
-    gradient, x = adgen.grad(f), np.linspace(0, 1, 2000)
+    gradient, x = adgen.grad(f, form=form), np.linspace(0, 1, 5000)
     gradient(x, 1)
     tracemalloc.start()
     gradient(x, size)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < arrays * x.nbytes
+    assert peak < arrays * x.nbytes * (2 if form else 1)  # its steps copy what they save
 
 
 def through_general_code(x, size):
@@ -116,8 +116,8 @@ def test_a_result_that_is_its_argument_stays_so():
 
 @pytest.mark.parametrize("f", [march, until_large, in_blocks])
 @pytest.mark.parametrize("count", [0, 1, 7])
-def test_any_trip_count(f, count):
-    assert verify_call(f, X, count) == "static"
+def test_any_trip_count(f, count, form):
+    assert verify_call(f, X, count, form=form) == (form or "static")
 
 
 def noisy(x, rng):
@@ -282,8 +282,8 @@ def test_the_global_generator_ends_where_the_function_leaves_it():
 
 
 @pytest.mark.parametrize("x", [X.astype(np.float32), X + 0.5j])
-def test_other_dtypes(x):
-    assert verify_call(march, x, 6) == "static"
+def test_other_dtypes(x, form):
+    assert verify_call(march, x, 6, form=form) == (form or "static")
 
 
 @pytest.mark.sampled(0)

@@ -117,19 +117,43 @@ def test_first_derivatives(f):
     assert_allclose(adgen.tangent(f, form="static")(P, p_d=P)[1], slope @ P, rtol=1e-10)
 
 
+@pytest.mark.parametrize("f", ROOTS)
+def test_first_derivatives_in_the_general_form(f):
+    slope = 0.5 / np.sqrt(P)
+    assert_allclose(adgen.grad(f, form="general")(P), slope, rtol=1e-10)
+    assert_allclose(adgen.tangent(f, form="general")(P, p_d=P)[1], slope @ P, rtol=1e-10)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("f", [by_break, in_place, warm_start, by_while])
+def test_many_directions_and_second_derivatives(f, form):
+    assert_allclose(adgen.jacobian(f, mode="forward", form=form)(P), 0.5 / np.sqrt(P), rtol=1e-10)
+    assert_allclose(adgen.hessian(f, form=form)(P), np.diag(-0.25 * P**-1.5), rtol=1e-9, atol=1e-12)
+
+
 @pytest.mark.sampled(1)
-@pytest.mark.parametrize("f", [by_break, in_place, warm_start])
-def test_many_directions_and_second_derivatives(f):
-    assert_allclose(adgen.jacobian(f, mode="forward")(P), 0.5 / np.sqrt(P), rtol=1e-10)
-    assert_allclose(adgen.hessian(f)(P), np.diag(-0.25 * P**-1.5), rtol=1e-9, atol=1e-12)
+@pytest.mark.parametrize("f", [by_while, in_place, warm_start, by_return])
+def test_the_adjoint_of_a_derivative(f, form):
+    curvature, gradient = -0.25 * P**-1.5, adgen.grad(f, form=form)
+    assert_allclose(adgen.adjoint(gradient, form=form)(P, out_b=P)[1], curvature * P, rtol=1e-9)
+    slope = adgen.tangent(f, form=form)
+    assert_allclose(adgen.grad(lambda p: slope(p, p_d=P)[1], form=form)(P), curvature * P, rtol=1e-9)
+    # This seed is zero, so its own derivative settles at once, and that of the seed must not stop there.
+    assert_allclose(adgen.grad(lambda v: slope(P, p_d=v)[1], form=form)(0 * P), 0.5 / np.sqrt(P), rtol=1e-9)
 
 
-def test_the_general_form_refuses():
-    """It would differentiate the passes that ran, and a warm start runs none."""
-    with pytest.raises(adgen.DifferentiationError, match="needs the static form"):
-        adgen.grad(warm_start, form="general")(P)
-    with pytest.raises(adgen.DifferentiationError, match="needs the static form"):
-        adgen.adjoint(adgen.grad(warm_start))(P, out_b=P)
+def newton(a):
+    x = 1.0
+    # adgen: fixed-point
+    while abs(x * x - a) > 1e-14:
+        x = 0.5 * (x + a / x)
+    return x
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("a", [1.0, 2.0])
+def test_the_fourth_order_in_reverse_mode(a):
+    assert adgen.grad(adgen.grad(adgen.grad(adgen.grad(newton))))(a) == pytest.approx(-15 / 16 * a**-3.5)
 
 
 def dynamic(p, solve):
@@ -161,8 +185,7 @@ def scaled_root(p, scale, log):
     "f", [lambda p: scaled_root(p, lambda: p, None), lambda p: scaled_root(p, lambda: 1.0, np.zeros(3))]
 )
 def test_a_function_that_has_other_ways_in_or_out_keeps_the_general_form(f):
-    with pytest.raises(adgen.DifferentiationError, match="needs the static form"):
-        adgen.grad(f, form="general")(P)
+    verify_call(f, P, form="general")
 
 
 def test_the_general_form_runs_a_loop_that_has_no_derivative():
@@ -171,9 +194,9 @@ def test_the_general_form_runs_a_loop_that_has_no_derivative():
 
 @pytest.mark.sampled(1)
 @pytest.mark.parametrize("f", [by_while, in_place, warm_start])
-def test_sparse_derivatives_stay_sparse(f):
-    assert_allclose(adgen.jacobian(f, sparse=True)(P).toarray()[0], 0.5 / np.sqrt(P), rtol=1e-10)
-    hessian = adgen.hessian(f, sparse=True)(P)
+def test_sparse_derivatives_stay_sparse(f, form):
+    assert_allclose(adgen.jacobian(f, sparse=True, form=form)(P).toarray()[0], 0.5 / np.sqrt(P), rtol=1e-10)
+    hessian = adgen.hessian(f, sparse=True, form=form)(P)
     assert hessian.nnz == 3
     assert_allclose(hessian.diagonal(), -0.25 * P**-1.5, rtol=1e-9)
 
@@ -190,9 +213,10 @@ def relaxed(p):
 def test_boundary_values_that_no_pass_changes():
     assert verify_call(relaxed, P) == "static"
     verify_call(relaxed, P, way="cli")
+    verify_call(relaxed, P, form="general")
 
 
-def test_a_sparse_pattern_reaches_as_far_as_the_converged_derivative():
+def test_a_sparse_pattern_reaches_as_far_as_the_converged_derivative(form):
     def smoothed(p):
         x = np.zeros_like(p)
         # adgen: fixed-point
@@ -203,7 +227,7 @@ def test_a_sparse_pattern_reaches_as_far_as_the_converged_derivative():
             x = new
 
     want = np.linalg.inv(np.eye(6) - 0.4 * np.roll(np.eye(6), 1, 0))
-    assert_allclose(adgen.jacobian(smoothed, sparse=True)(np.zeros(6)).toarray(), want, rtol=1e-10)
+    assert_allclose(adgen.jacobian(smoothed, sparse=True, form=form)(np.zeros(6)).toarray(), want, rtol=1e-10)
     hessian = adgen.hessian(lambda p: np.sum(smoothed(p) ** 2), sparse=True)
     assert_allclose(hessian(np.zeros(6)).toarray(), 2 * want.T @ want, rtol=1e-10)
 
@@ -220,6 +244,7 @@ def test_a_stationary_distribution():
         return p
 
     assert verify_call(stationary, P) == "static"
+    verify_call(stationary, P, form="general")
 
 
 def series(p):
@@ -312,7 +337,7 @@ def alternating(p):
     return np.sum(x)
 
 
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 @pytest.mark.parametrize(
     "f",
@@ -329,10 +354,12 @@ def alternating(p):
         alternating,
     ],
 )
-def test_a_loop_that_is_no_contraction_is_right_or_refused(f, mode):
+def test_a_loop_that_is_no_contraction_is_right_or_refused(f, mode, form):
     slope = (f(P + 1e-6 * P) - f(P - 1e-6 * P)) / 2e-6
     try:
-        got = adgen.tangent(f)(P, p_d=P)[1] if mode == "forward" else adgen.grad(f)(P) @ P
+        got = (
+            adgen.tangent(f, form=form)(P, p_d=P)[1] if mode == "forward" else adgen.grad(f, form=form)(P) @ P
+        )
     except adgen.DifferentiationError as error:
         assert "fixed-point" in str(error)
     else:
@@ -358,14 +385,14 @@ def slow(p, passes):
 @pytest.mark.parametrize(
     ("f", "message"), [(repelling, "does not converge"), (slow, "before it had converged")]
 )
-def test_no_convergence_raises(f, message):
+def test_no_convergence_raises(f, message, form):
     with pytest.raises(adgen.DifferentiationError, match=message):
-        adgen.grad(f)(P, 2)
+        adgen.grad(f, form=form)(P, 2)
     with pytest.raises(adgen.DifferentiationError, match=message):
-        adgen.tangent(f)(P, 2, p_d=P)
+        adgen.tangent(f, form=form)(P, 2, p_d=P)
 
 
-def test_a_small_part_of_the_state_converges_too():
+def test_a_small_part_of_the_state_converges_too(form):
     def f(p):
         x = np.zeros(2)
         # adgen: fixed-point
@@ -374,12 +401,12 @@ def test_a_small_part_of_the_state_converges_too():
         return x
 
     scales, slopes = np.array([1e12, 1.0]), np.array([1 / 0.9, 10])
-    assert_allclose(adgen.tangent(f)(P[:2], p_d=scales)[1], scales * slopes, rtol=1e-9)
-    assert_allclose(adgen.adjoint(f)(P[:2], out_b=scales)[1], scales * slopes, rtol=1e-9)
+    assert_allclose(adgen.tangent(f, form=form)(P[:2], p_d=scales)[1], scales * slopes, rtol=1e-9)
+    assert_allclose(adgen.adjoint(f, form=form)(P[:2], out_b=scales)[1], scales * slopes, rtol=1e-9)
 
 
-def test_memory_does_not_grow_with_the_passes():
-    gradient, p, peaks = adgen.grad(slow), np.linspace(0, 1, 2000), []
+def test_memory_does_not_grow_with_the_passes(form):
+    gradient, p, peaks = adgen.grad(slow, form=form), np.linspace(0, 1, 2000), []
     gradient(p, 50)
     for passes in (50, 500):
         tracemalloc.start()
@@ -403,6 +430,7 @@ def noisy(p):
 @pytest.mark.parametrize("p", [P, P.astype(np.float32), 0.1 * P + 0.2j])
 def test_effects_and_dtypes(p):
     assert verify_call(noisy, p) == "static"
+    verify_call(noisy, p, form="general")
 
 
 @pytest.mark.sampled(0)

@@ -16,6 +16,7 @@ from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import fault_here, reachable, renewed, replaced
 from adgen.general.calls import CallTrace
 from adgen.general.device.library import on_device
+from adgen.general.device.modes import DeviceForward
 from adgen.general.device.shadows import DeviceShadows, Scalars, allocation_of
 from adgen.general.modes import Backward, Forward
 from adgen.general.shadows import Fault, Region, Shadow, overlaps_itself, region_of
@@ -82,6 +83,7 @@ def _gives_a_scalar(recipe: tuple[Any, ...], route: tuple[int, ...]) -> bool:
 
 class DeviceArrayTrace(CallTrace):
     backend = "cupy"
+    forward_mode = DeviceForward
     shadows: DeviceShadows
     _elements_read = 0
 
@@ -221,6 +223,7 @@ class DeviceArrayTrace(CallTrace):
             region.on_write()
         elif shadow is None and self.on_passive_store:
             self.on_passive_store(x)
+        self._before_store(x, value)
         write()
         if shadow is not None or self.shadows.has(value):
             self._record_store(x, index, value, adds)

@@ -10,10 +10,11 @@ from adgen.frontend.inputs import is_device_array
 from adgen.general.device.library import on_device
 from adgen.general.device.modes import DeviceBackward, DeviceForward, add_term, frozen
 from adgen.general.device.shadows import Scalars
-from adgen.general.modes import Adopt, Backward, Forward
-from adgen.general.playback import Place, as_tangent
+from adgen.general.entries import places_in, step_again
+from adgen.general.modes import Adopt, Backward, Compound, Forward
+from adgen.general.playback import Place
 from adgen.general.plumbing import TRANSPARENT
-from adgen.general.shadows import Shadow, Slot, region_of
+from adgen.general.shadows import Shadow, region_of
 from adgen.general.steps import Step
 from adgen.runtime import helpers
 
@@ -25,17 +26,13 @@ class DeviceRecording(Backward):
         super().__init__()
         self.entries: list[Callable[[Forward | Backward], object]] = []
         self.places: list[Shadow | None] = []
+        self.compounds: list[Compound] = []
 
     def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
         kept = list(map(on_device().snapshot, leaves))
         value, results = adopt(step, step.run(*leaves)[0])
         self.places += [*sources, *results]
-
-        def repeat(mode: Forward | Backward) -> None:
-            own = as_tangent(step) if isinstance(mode, Forward) and step.is_generated else step
-            mode.step(own, kept, sources, lambda _, again: (again, results))
-
-        self.entries.append(repeat)
+        self.entries.append(lambda mode: step_again(mode, step, kept, sources, results))
         return value
 
     def read(self, source: Shadow, index: Any, result: Shadow) -> None:
@@ -48,6 +45,10 @@ class DeviceRecording(Backward):
         self.places += [target, source]
         self.entries.append(lambda mode: mode.store(target, index, source, value, adds))
 
+    def include(self, compound: Compound) -> None:
+        self.compounds.append(compound)
+        self.entries.append(lambda mode: mode.include(compound))
+
 
 class Replay:
     def __init__(
@@ -55,16 +56,17 @@ class Replay:
     ) -> None:
         self.entries, self.inputs, self.outputs = recording.entries, inputs, outputs
         self._scalars = scalars
-        places = [*recording.places, *(place for place, _ in inputs + outputs)]
+        places = [
+            *recording.places,
+            *places_in(recording.compounds),
+            *(place for place, _ in inputs + outputs),
+        ]
         self._regions = {region_of(place) for place in places if place}
         self._lock = threading.Lock()  # the sweeps share the shadows
 
     def _seed(self, places: list[Place], seeds: list[Any]) -> None:
         for region in self._regions:
-            if isinstance(region, Slot):
-                region.value = None
-            else:
-                region.buffer = None
+            region.clear()
         for (place, _), seed in zip(places, seeds, strict=True):
             if place:
                 add_term(place, seed)

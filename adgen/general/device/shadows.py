@@ -14,7 +14,7 @@ import numpy as np
 
 from adgen.frontend.inputs import is_device_array
 from adgen.general.device.library import on_device
-from adgen.general.shadows import Region, Shadow, Shadows, Window, overlaps_itself
+from adgen.general.shadows import Region, Shadow, Shadows, Slot, Window, overlaps_itself
 
 Scalars = WeakValueDictionary[int, Any]  # by their ids, the 0-d arrays that stand for NumPy's scalars
 
@@ -41,10 +41,11 @@ class DeviceRegion(Region):
         self.is_borrowed = False
         self.start, self.nbytes = allocation.ptr, allocation.size
 
-    def get(self) -> Any:
-        if self.buffer is None:
-            self.buffer = on_device().cp.zeros(self.nbytes, np.uint8)
-        return self.buffer
+    def zeros(self) -> Any:
+        return on_device().cp.zeros(self.nbytes, np.uint8)
+
+    def form(self) -> Any:
+        return self.nbytes
 
 
 class DeviceWindow(Window):
@@ -54,9 +55,9 @@ class DeviceWindow(Window):
         self.region, self.layout = region, (x.shape, x.dtype, x.data.ptr - region.start, x.strides)
         self.is_complex, self.overlaps_itself = x.dtype.kind == "c", overlaps_itself(x)
 
-    def get(self) -> Any:
+    def over(self, buffer: Any) -> Any:
         shape, dtype, offset, strides = self.layout
-        cp, buffer = on_device().cp, self.region.get()
+        cp = on_device().cp
         return (
             cp.zeros(shape, dtype) if 0 in shape else cp.ndarray(shape, dtype, buffer.data + offset, strides)
         )
@@ -106,6 +107,12 @@ class DeviceShadows(Shadows):
         region = self.table[id(allocation_of(x))][1]
         assert isinstance(region, DeviceRegion)
         return DeviceWindow(region, x)
+
+    def contents(self, region: Slot | Region) -> Any:
+        if not isinstance(region, DeviceRegion):
+            return super().contents(region)
+        cp = on_device().cp
+        return cp.ndarray((region.nbytes,), np.uint8, cp.cuda.MemoryPointer(self.table[region.key][0], 0))
 
     def overlap(self, a: Any, b: Any) -> bool:
         if is_device_array(a) and is_device_array(b):
