@@ -36,6 +36,7 @@ from adgen.optimise.guards import relax_constant_guards, relax_guards, silence_w
 from adgen.optimise.in_place import update_in_place
 from adgen.optimise.outer_products import gather_outer_products
 from adgen.optimise.pushes import push_early
+from adgen.optimise.retries import allow_retry
 from adgen.optimise.simplify import simplify
 from adgen.optimise.sinking import sink_temporaries
 from adgen.optimise.stores import simplify_stores
@@ -163,7 +164,12 @@ class _Derivation:
         body.params = list(function.paths)
         body.results = [{"plain": value, "pullback": derivative}.get(request.mode, (value, derivative))]
         self._optimise()
-        return Derived(function, admitted, returned, self.call.inputs, self.lowering.gives_up)
+        derived = Derived(function, admitted, returned, self.call.inputs, self.lowering.gives_up)
+        is_whole = not request.is_step and request.mode != "pullback"
+        if request.takes_shortcuts and is_whole and not derived.has_effects():
+            allow_retry(function)
+            self.observe("taped:allow_retry", function)
+        return derived
 
     def _lower(self, wrt: list[Var]) -> tuple[Tree, Tree]:
         """Gives the result that is differentiated, and any extras."""

@@ -6,7 +6,10 @@
 # functions: ["misfit"]
 # sources: "sha256:774306482af4f997fde833571fb37147"
 
+import functools
 import math
+import operator
+import types
 
 import numpy as np
 
@@ -127,7 +130,9 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
         conductivity_b[:-1] += total3_b
         # conductivity.py:31: error = temperatures(np.exp(log_conductivity), starts, steps) - measured
         log_conductivity_b = log_conductivity_b + chain(conductivity_b, conductivity)
-    return out, copy_like(log_conductivity_b, log_conductivity)
+    copy_like_out = copy_like(log_conductivity_b, log_conductivity)
+    retry_if_nan(copy_like_out)
+    return out, copy_like_out
 
 
 def as_float(x):
@@ -153,17 +158,6 @@ def are_plain(*values):
         if not (x.dtype.kind in "biuf" if is_from_numpy else type(x) in (float, int, bool, str, type(None))):
             return False
     return True
-
-
-def copy_like(x_b, x):
-    """A copy of a derivative, with the containers and dtypes of `x`."""
-    if isinstance(x, np.ndarray):
-        return np.array(x_b, x.dtype)
-    if isinstance(x, dict):
-        return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
-        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
-    return np.array(x_b, np.result_type(x))[()]
 
 
 def check_seed(seed, x):
@@ -261,3 +255,67 @@ def next_snapshot(position, end, free):
         earlier, previous, reach = previous, reach, reach * (free + 1 + repeats) // repeats
     beyond = reach * (free + 1) // (free + 1 + repeats)
     return position + max(steps - beyond, earlier, 1) if free > 0 else end
+
+
+def copy_like(x_b, x):
+    """A copy of a derivative, with the containers and dtypes of `x`."""
+    if isinstance(x, np.ndarray):
+        return np.array(x_b, x.dtype)
+    if isinstance(x, dict):
+        return {key: copy_like(x_b[key], item) for key, item in x.items()}
+    if isinstance(x, list | tuple):
+        return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
+    return np.array(x_b, np.result_type(x))[()]
+
+
+def retry_if_nan(*results):
+    """Does nothing where the guards are on. See `unguarded_first`."""
+
+
+def with_globals(function, names):
+    twin = types.FunctionType(function.__code__, names, argdefs=function.__defaults__)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+def divide(a, b):
+    """`a / b`, which for Python's own numbers too is infinite where `b` is zero."""
+    try:
+        return a / b
+    except ZeroDivisionError:
+        return np.divide(a, b).item()
+
+
+def holds_nan(x):
+    if isinstance(x, (list, tuple, dict)):
+        return any(map(holds_nan, x.values() if isinstance(x, dict) else x))
+    return x != x if isinstance(x, float) else has_nan(x)
+
+
+def unguarded_first(guarded):
+    """Runs `chain` as a plain product, which gives the same or NaN. After a NaN, the guards stay on."""
+
+    class MetNan(Exception):
+        pass
+
+    def stop_at_nan(*results):
+        if any(map(holds_nan, results)):
+            raise MetNan
+    names = guarded.__globals__ | {'chain': operator.mul, 'chain_over': divide, 'retry_if_nan': stop_at_nan}
+    for name in names.keys() & {'chain_all', 'chain_if_larger'}:
+        names[name] = with_globals(names[name], names | {'has_nan': lambda x: False})
+    chosen = with_globals(guarded, names)
+
+    @functools.wraps(guarded)
+    def run_chosen(*args, **kwargs):
+        nonlocal chosen
+        try:
+            return chosen(*args, **kwargs)
+        except MetNan:
+            chosen = guarded
+        with np.errstate(all='ignore'):
+            return guarded(*args, **kwargs)
+    return run_chosen
+
+
+misfit_b = unguarded_first(misfit_b)

@@ -12,7 +12,7 @@ from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Op, Operand, Var, made_by, type_of, variables
 from adgen.ir.types import Kind
 from adgen.rules.registry import PRIMITIVES
-from adgen.runtime import helpers, shortcuts
+from adgen.runtime import helpers, shortcuts, unguarded
 
 ADDITIONS: set[Callee] = {intrinsics.add_to, intrinsics.subtract_from, helpers.scatter_add}
 STORES: set[Callee] = {operator.setitem, *ADDITIONS}  # each takes (target, index, value)
@@ -55,6 +55,7 @@ _EFFECTS |= {
     helpers.copy_generators,
     shortcuts.add_outer_later,
     shortcuts.add_outers,
+    unguarded.retry_if_nan,
 }
 _PURE_LIBRARIES = ["numpy", "math", "cmath", "scipy.special", "scipy.linalg", "scipy.fft", "scipy.signal"]
 _PURE_LIBRARIES += ["scipy.ndimage", "scipy.spatial.distance"]

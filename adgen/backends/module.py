@@ -40,6 +40,7 @@ class Module:
         self.aliases: dict[str, str] = {}
         self.functions: list[str] = []
         self.kernels: list[str] = []  # they come last, since their decorator is a helper
+        self.wrappings: list[str] = []  # statements that wrap a function, once all its helpers exist
         self.names: set[str] = set()  # every global and builtin that the functions use
         self.line_map = LineMap()
         self._homes: dict[str, str] = {}
@@ -134,6 +135,7 @@ class Module:
             *self.helpers.values(),
             *self.kernels,
             aliases,
+            "\n".join(self.wrappings),
         ]
         return "\n\n\n".join(filter(None, parts)) + "\n"
 

@@ -286,6 +286,8 @@ class LiveInputs:
         if has_rule(thing):
             return self._fixed(thing, path)
         if undecorated(thing) is not thing:
+            if isinstance(thing, FunctionType):
+                return self.wrap(undecorated(thing), f"{self.keep(undecorated)}({path})")
             self._guard_type(thing, path)
             return self.wrap(thing.py_func, f"{path}.py_func")
         is_library = in_library(module_of(thing), *LIBRARIES) and not is_plain_class(type(thing))

@@ -137,10 +137,13 @@ _SENT = "<dynamic-code>"  # the file name that cloudpickle gives to all code
 
 
 def undecorated(function: Any) -> Any:
-    """The meaning of a function under `numba.njit` or `adgen.differentiable`.
+    """The meaning of a function under `numba.njit`, `adgen.differentiable` or `unguarded_first`.
 
     `functools.wraps` copies `py_func` to wrappers that mean something else, so the class decides.
     """
+    if type(function) is FunctionType:  # each generated module has its own copy of `unguarded_first`
+        is_wrapper = function.__code__.co_qualname == "unguarded_first.<locals>.run_chosen"
+        return vars(function)["__wrapped__"] if is_wrapper else function
     package = str(type(function).__module__).partition(".")[0]
     return getattr(function, "py_func", function) if package in ("numba", "adgen") else function
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from adgen.backends.python.expressions import Code, Level, binary
 from adgen.backends.python.statements import Errstate, FunctionPrinter
-from adgen.ir.nodes import Callee, Loop, Node, Op, Operand, Var, made_by, type_of
+from adgen.ir.nodes import Callee, Loop, Node, Op, Operand, Var, all_ops, made_by, type_of
 from adgen.ir.types import Kind, fills
-from adgen.runtime import helpers, shortcuts
+from adgen.runtime import helpers, shortcuts, unguarded
 
 
 def _is_real_array(operand: Operand) -> bool:
@@ -36,6 +36,14 @@ def _is_slice(operand: Var) -> bool:
 
 class ShortcutPrinter(FunctionPrinter):
     _depth = 0  # of loops, where the overhead of each call counts
+
+    def definition(self) -> str:
+        text, name = super().definition(), self.interface.name
+        if any(op.function is unguarded.retry_if_nan for op in all_ops(self.function.body)):
+            self.module.wrappings.append(
+                f"{name} = {self.module.reference(unguarded.unguarded_first)}({name})"
+            )
+        return text
 
     def statement(self, node: Node, errstate: Errstate) -> list[str]:
         self._depth += isinstance(node, Loop)

@@ -1,0 +1,113 @@
+"""A function with many guards runs without them first, and gives what the guarded code gives."""
+
+import inspect
+import pickle
+import sys
+import warnings
+
+import numpy as np
+import pytest
+from harness.derivatives import from_command_line
+
+import adgen
+
+REGULAR, SINGULAR = np.array([0.5, 2.0]), np.array([0.0, 2.0])
+
+
+def roots(x, steps):
+    for _ in range(steps):
+        x = np.where(x > 0.0, np.sqrt(x) / (1.0 + x) * np.exp(-x), 0.0)
+    return np.sum(x)
+
+
+def retries(derivative, *args):
+    return "= unguarded_first(" in adgen.source(derivative, *args)
+
+
+@pytest.mark.parametrize("points", [(REGULAR, SINGULAR, REGULAR), (SINGULAR, np.array([np.nan, np.inf]))])
+@pytest.mark.parametrize("way", ["api", "cli"])
+def test_a_masked_infinity_is_still_dropped(points, way, tmp_path):
+    fast = (
+        from_command_line("adjoint", roots, "x", None, "numpy", tmp_path)
+        if way == "cli"
+        else adgen.adjoint(roots)
+    )
+    guarded = adgen.adjoint(roots, optimise=False)
+    assert hasattr(fast, "__wrapped__") if way == "cli" else retries(fast, REGULAR, 3)
+    assert not retries(guarded, REGULAR, 3)
+    for x in points:
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(fast(x, 3)[1], guarded(x, 3)[1], rtol=1e-14)
+    assert fast(SINGULAR, 3)[1][0] == 0.0
+
+
+class Model:
+    def __init__(self, x, scale):
+        self.parts, self.scale = {"x": [x]}, scale
+
+
+def test_nan_is_found_inside_any_result():
+    def loss(model, steps):
+        return model.scale * roots(model.parts["x"][0], steps)
+
+    gradient, model = adgen.grad(loss), Model(SINGULAR, 2.0)
+    assert retries(gradient, model, 3)
+    assert gradient(model, 3).parts["x"][0][0] == 0.0
+
+
+def test_python_floats_do_not_raise():
+    def scalar_roots(x, steps):
+        for _ in range(steps):
+            x = x**0.5 / (1.0 + x) / (2.0 + x)
+        return 0.0 * x
+
+    gradient = adgen.grad(scalar_roots)
+    assert retries(gradient, 0.0, 2) and gradient(0.0, 2) == 0.0
+
+
+def test_effects_happen_once(capsys):
+    def printing(x, steps):
+        print("once")
+        return roots(x, steps)
+
+    def counting(x, steps, calls):
+        calls[0] += 1
+        return roots(x, steps)
+
+    calls = np.zeros(1)
+    assert adgen.grad(printing)(SINGULAR, 3)[0] == adgen.grad(counting)(SINGULAR, 3, calls)[0] == 0.0
+    assert capsys.readouterr().out == "once\n" and calls[0] == 1
+
+
+def test_warnings_are_given_once():
+    counts = []
+    for function in (roots, adgen.grad(roots)):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            function(np.array([-1.0, 2.0]), 3)
+        counts.append(len(caught))
+    assert counts == [1, 1]
+
+
+def test_a_huge_result_gives_no_warning():
+    with warnings.catch_warnings(action="error"):
+        assert np.isfinite(adgen.adjoint(roots)(np.full(2000, 0.5), 2, out_b=1e200)[1]).all()
+
+
+def test_guards_stay_where_a_comparison_could_lose_the_nan():
+    def chosen(x, steps):
+        slope = adgen.grad(roots)(x, steps)
+        return np.sum(np.where(slope == 0.0, x, 3.0 * x))
+
+    gradient = adgen.grad(chosen)
+    assert gradient(SINGULAR, 3).tolist() == [1.0, 3.0]
+    assert not retries(gradient, SINGULAR, 3)
+
+
+@pytest.mark.parametrize("form", [None, "general"])
+def test_a_wrapped_module_is_still_an_ordinary_function(form, tmp_path, monkeypatch):
+    roots_b = from_command_line("adjoint", roots, "x", None, "numpy", tmp_path)
+    assert list(inspect.signature(roots_b).parameters) == ["x", "steps", "out_b"]
+    monkeypatch.setitem(sys.modules, roots_b.__module__, type("module", (), {"roots_b": roots_b}))
+    assert pickle.loads(pickle.dumps(roots_b)) is roots_b
+    found = adgen.grad(lambda x: np.sum(roots_b(x, 2)[1]), form=form)(SINGULAR)
+    np.testing.assert_allclose(found, adgen.hessian(roots)(SINGULAR, 2).sum(0))
