@@ -130,9 +130,9 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
         conductivity_b[:-1] += total3_b
         # conductivity.py:31: error = temperatures(np.exp(log_conductivity), starts, steps) - measured
         log_conductivity_b = log_conductivity_b + chain(conductivity_b, conductivity)
-    copy_like_out = copy_like(log_conductivity_b, log_conductivity)
-    retry_if_nan(copy_like_out)
-    return out, copy_like_out
+    log_conductivity_b = copy_like(log_conductivity_b, log_conductivity)
+    retry_if_nan(log_conductivity_b)
+    return out, log_conductivity_b
 
 
 def as_float(x):

@@ -18,11 +18,11 @@ from adgen.analysis.tapes import TAPING, taped_pairs
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
-    Callee,
     Context,
     Function,
     If,
     Loop,
+    Namesake,
     Op,
     Operand,
     Var,
@@ -37,7 +37,7 @@ from adgen.runtime import helpers, shortcuts, unguarded
 
 _GUARDS = (helpers.chain, helpers.chain_over)
 _WRITERS = {*traits.STORES, shortcuts.add_outer_later, shortcuts.add_outers}
-_CARRIERS: set[Callee] = {*_GUARDS, *_WRITERS, *TAPING, *traits.COPIES}
+_CARRIERS: set[object] = {*_GUARDS, *_WRITERS, *TAPING, *traits.COPIES}
 _CARRIERS |= {helpers.rebuild, helpers.copy_like, helpers.cast}
 _CARRIERS |= {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.neg}
 _CARRIERS |= {operator.iadd, operator.isub, operator.imul, operator.getitem, operator.matmul}
@@ -127,6 +127,10 @@ def allow_retry(function: Function) -> None:
     reached = _reached_by_guards(body)
     tested = tuple(var for var in _leaves(body.results) if var in reached)
     if tested and _only_spreads(body, reached):
+        for var in tested:
+            copy = made_by(var, helpers.copy_like)
+            if copy and isinstance(copy.args[0], Var):  # it now gets a statement, and so needs a name
+                var.namesake = Namesake(copy.args[0], "{}")
         end = len(body.nodes)
         while isinstance(last := body.nodes[end - 1], Op) and last.function is helpers.rebuild:
             end -= 1
