@@ -32,6 +32,7 @@ from adgen.signatures import (
     resolve_names,
     seed_names,
     signature_with,
+    title_of,
 )
 from adgen.specialise import UNTYPED, Specialisation, specialise, split_arguments
 from adgen.structures import has_floats, integers_as_floats, leaves
@@ -102,7 +103,7 @@ class Derivative:
             self.receiver, function = (function.__self__,), undecorated(function.__func__)
         self.function = function
         self._form, self._with_value = form, with_value
-        title = getattr(function, "__name__", type(function).__name__)
+        title = title_of(function)
         self.__name__ = self.__qualname__ = title + {"tangent": "_d", "adjoint": "_b"}.get(mode, "_grad")
         self.parameters = parameters_of(function)
         self._parameters = self.parameters  # those whose types the compiled code depends on

@@ -54,6 +54,10 @@ def resolve_names(
     raise DifferentiationError(f"`{function}` has no parameter {chosen!r} for `{option}`", remedy)
 
 
+def title_of(function: object) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
 def as_names(chosen: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return (chosen,) if isinstance(chosen, str) else chosen or ()
 

@@ -24,7 +24,7 @@ from adgen.general.rule_replays import RuleReplay
 from adgen.general.steps import compile_step
 from adgen.general.surroundings import Surroundings
 from adgen.rules.registry import HOOKS, F, load_library_rules
-from adgen.signatures import Wrt, resolve_names, seed_names
+from adgen.signatures import Wrt, as_names, resolve_names, seed_names, title_of
 from adgen.structures import follow, is_float
 
 _transposing: ContextVar[tuple[Any, ...]] = ContextVar("transposing", default=())
@@ -51,7 +51,7 @@ class Rule:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (self.wrt,) if isinstance(self.wrt, str) else self.wrt
+        return as_names(self.wrt)
 
     @property
     def seeds(self) -> tuple[str, ...]:
@@ -70,7 +70,7 @@ class RuleCall:
         self.others = [value for name, value in given.arguments.items() if name not in rule.names]
         self.inputs = floats_in(self.wrt)
         self.alike = {rule.mode: self}  # the same call under each rule that covers the same arguments
-        self.title, self._chain = _title(rule.function), fault_here("")
+        self.title, self._chain = title_of(rule.function), fault_here("")
         try:
             seeds = dict.fromkeys(rule.seeds if rule.mode == "tangent" else ())
             inspect.signature(rule.definition).bind(*args, **kwargs, **seeds)
@@ -207,10 +207,6 @@ class RuleCall:
         return filled(value, results, keep_others=True)
 
 
-def _title(function: Any) -> str:
-    return str(getattr(function, "__name__", type(function).__name__))
-
-
 class _Rules(dict[str, Rule]):
     """The hook for one function: its rule for each mode that has one."""
 
@@ -220,7 +216,7 @@ class _Rules(dict[str, Rule]):
         state = Surroundings(function, args, kwargs)
         if not state.active_in(trace):
             return trace.untraced(function, *args, **kwargs)
-        title, own = _title(function), "adjoint" if isinstance(trace.mode, Backward) else "tangent"
+        title, own = title_of(function), "adjoint" if isinstance(trace.mode, Backward) else "tangent"
         try:
             for mode in sorted(self, key=lambda mode: mode != own):
                 call = RuleCall(trace, self[mode], args, kwargs)
@@ -277,7 +273,7 @@ def rule(f: Callable[..., Any], wrt: Wrt = 0, *, mode: str = "adjoint") -> Calla
 
     def register(definition: F) -> F:
         signature = _signature(f, definition, mode)
-        names = resolve_names(wrt, list(signature.parameters), _title(f))
+        names = resolve_names(wrt, list(signature.parameters), title_of(f))
         load_library_rules()  # or one of adgen's own could later replace it
         if not isinstance(rules := HOOKS.get(f), _Rules):
             rules = _Rules()

@@ -103,6 +103,11 @@ def is_random(function: Any) -> bool:
     )
 
 
+def is_draw(op: Op) -> bool:
+    """The only methods that stay calls are those of random generators."""
+    return is_random(op.function) or op.function is intrinsics.call_method
+
+
 def is_pure_library_function(function: Any) -> bool:
     """Whether it neither writes to its arguments (unless given `out`) nor keeps any state."""
     module = module_of(function)

@@ -109,6 +109,11 @@ class Module:
         self.names.add(name := self.keep(thing))
         return name
 
+    def visible(self, spelling: str, hidden: set[str]) -> str:
+        """A spelling that serves inside a function whose parameters have these names."""
+        top, dot, rest = spelling.partition(".")
+        return self.alias(top, hidden) + dot + rest if top in hidden else spelling
+
     def alias(self, name: str, taken: set[str]) -> str:
         """Another name for a global that a parameter hides."""
         other = name + "_"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
-from adgen.checking.subject import Derivatives, Subject, copied, title_of
+from adgen.checking.subject import Derivatives, Subject, copied
 from adgen.frontend.source import undecorated
-from adgen.signatures import seed_names
+from adgen.signatures import seed_names, title_of
 from adgen.user_rules import Rule, rule_observer
 
 

@@ -14,7 +14,7 @@ from adgen.errors import DifferentiationError
 from adgen.flattening import Vector, flatten, float_leaves, on_host, to_vector
 from adgen.frontend.inputs import is_array
 from adgen.frontend.source import undecorated
-from adgen.signatures import Wrt
+from adgen.signatures import Wrt, title_of
 from adgen.structures import follow, integers_as_floats, is_float, map_tree
 
 _OPTIONS = ("out", "backend", "has_aux")
@@ -44,10 +44,6 @@ def _without_extras(result: Any) -> Any:
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise TypeError("with has_aux, the function must return a pair: (value, extras)")
     return result[0]
-
-
-def title_of(f: Callable[..., Any]) -> str:
-    return str(getattr(f, "__name__", type(f).__name__))
 
 
 def copied(tree: Any) -> Any:

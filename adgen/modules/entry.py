@@ -38,12 +38,11 @@ class EntryWriter:
             name: self._default(node) for name, node in syntax.default_nodes(target.node).items()
         }
 
-    def _visible(self, spelling: str) -> str:
-        top, dot, rest = spelling.partition(".")
-        return self.module.alias(top, self.hidden) + dot + rest if top in self.hidden else spelling
+    def _reference(self, thing: object) -> str:
+        return self.module.visible(self.module.reference(thing), self.hidden)
 
     def _call(self, function: Callable[..., Any], *args: str) -> str:
-        return f"{self._visible(self.module.reference(function))}({', '.join(args)})"
+        return f"{self._reference(function)}({', '.join(args)})"
 
     def _text(self, value: Any) -> str:
         """A literal, a pattern or a type spec."""
@@ -53,7 +52,7 @@ class EntryWriter:
             items = ", ".join(map(self._text, value))
             return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
         if isinstance(value, type):
-            return self._visible(self.module.reference(value))
+            return self._reference(value)
         return string(value) if isinstance(value, str) else "..." if value is ... else repr(value)
 
     def source_module(self, name: str) -> str:

@@ -23,6 +23,7 @@ from adgen.modules.resolver import Resolver
 from adgen.modules.targets import Target
 from adgen.pipeline import Call, Derived, derive, verify_in_tests
 from adgen.rules.originals import is_generated_text
+from adgen.signatures import as_names
 
 
 @dataclass
@@ -68,11 +69,11 @@ class Attempt:
 
     def __init__(self, project: Project, target: Target, spell_module: Callable[[str], str]) -> None:
         self.project, self.target, self.spell_module = project, target, spell_module
-        request, out = target.request, target.request.out
+        request = target.request
         self.untyped: dict[str, Var] = {}
         annotated = [each.arg for each in target.parameters if type_specs.names_array(each.annotation)]
         self.kinds = dict.fromkeys(annotated, Kind.ARRAY)
-        self.outs = (out,) if isinstance(out, str) else out or ()
+        self.outs = as_names(request.out)
         nodes = [node for statement in syntax.body_of(target.node) for node in ast.walk(statement)]
         self.read = {*request.wrt_names, *self.outs, *(n.id for n in nodes if isinstance(n, ast.Name))}
 

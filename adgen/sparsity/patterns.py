@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from adgen.analysis.traits import is_draw
 from adgen.general.cells import element_count, part_of, positions_of
 from adgen.general.entries import Cleared, Read, Stepped, Stored, in_full
 from adgen.general.playback import Playback
@@ -18,7 +19,7 @@ from adgen.pipeline import Derived
 from adgen.sparsity.dependencies import everything, store
 from adgen.sparsity.graph import NODE, Graph, Nodes
 from adgen.sparsity.interpreter import Interpreter
-from adgen.sparsity.validity import deciding_inputs, is_draw
+from adgen.sparsity.validity import deciding_inputs
 from adgen.structures import follow
 
 

@@ -8,7 +8,6 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory
 from adgen.analysis.tapes import TAPING, taped_pairs
-from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Op, Var, all_ops, edges, type_of, variables, walk
 from adgen.rules.registry import PRIMITIVES
 
@@ -49,7 +48,7 @@ def deciding_inputs(body: Block) -> list[Var] | None:
             pending += _steering(node)
             targets = [node.args[0]] if node.function in traits.STORES else node.outs
             links = [] if node.function in TAPING else [(traits.values_read(node), var) for var in targets]
-            drawn.update(map(groups.find, node.outs if is_draw(node) else ()))
+            drawn.update(map(groups.find, node.outs if traits.is_draw(node) else ()))
         else:
             if isinstance(node, Loop) or not _only_checks(node):
                 pending += variables(node.condition if isinstance(node, If) else (node.bounds, node.running))
@@ -64,7 +63,3 @@ def deciding_inputs(body: Block) -> list[Var] | None:
             reached.add(group)
             pending += sources[group]
     return None if reached & drawn else [var for var in body.params if groups.find(var) in reached]
-
-
-def is_draw(op: Op) -> bool:
-    return traits.is_random(op.function) or op.function is intrinsics.call_method

@@ -13,7 +13,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.backends.cupy import helpers as device
-from adgen.backends.cupy.placement import Place, Placement, is_draw, is_library_call, may_return_a_view
+from adgen.backends.cupy.placement import Place, Placement, is_library_call, may_return_a_view
 from adgen.backends.python.folding import is_barrier
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -162,7 +162,7 @@ class Adapter:
                 op.args = (own, *op.args[1:])
         if function is operator.getitem or function in traits.STORES:
             self._prepare_subscript(op)
-        elif is_draw(op) or function is round:
+        elif traits.is_draw(op) or function is round:
             self.on_host.add(op)
             op.args, op.kwargs = map_leaves(self._to_host, (op.args, op.kwargs))
         elif is_library_call(op):

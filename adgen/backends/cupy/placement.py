@@ -47,11 +47,6 @@ def is_library_call(op: Op) -> bool:
     return traits.in_library(traits.module_of(op.function), "numpy", "scipy")
 
 
-def is_draw(op: Op) -> bool:
-    """Random numbers are drawn on the host, since CuPy's streams differ from NumPy's."""
-    return traits.is_random(op.function) or op.function is intrinsics.call_method
-
-
 def has_outside_effect(op: Op) -> bool:
     """Whether it does something that the caller could see, or lets the caller run."""
     return traits.has_effect(op) and op.function not in _BOOKKEEPING
@@ -126,7 +121,7 @@ class Placement:
         function, operands = op.function, op.operands()
         if function in _QUERIES or function in _FETCHES or traits.is_math(function):
             return Place.HOST
-        if is_draw(op):
+        if traits.is_draw(op):
             return Place.HOST if out.type.is_scalar or out.type.kind is Kind.OTHER else Place.GIVEN
         if function in _FOLLOWS:
             return self.of(op.args[_FOLLOWS[function]])

@@ -101,8 +101,7 @@ class ExpressionPrinter:
         self.names: dict[Var, str] = {}
 
     def visible(self, spelling: str) -> str:
-        top, dot, rest = spelling.partition(".")
-        return self.module.alias(top, self.hidden) + dot + rest if top in self.hidden else spelling
+        return self.module.visible(spelling, self.hidden)
 
     def reference(self, thing: object) -> str:
         spelling = self.module.reference(thing)
