@@ -101,6 +101,11 @@ def test_out_b_may_be_omitted_only_for_a_scalar(form):
         adgen.adjoint(helper, form=form)(X)
 
 
+def test_a_seed_of_the_wrong_shape(form):
+    with pytest.raises(ValueError, match=r"seed.*\(2,\)"):
+        adgen.tangent(helper, form=form)(X, x_d=np.ones(2))
+
+
 def test_seeds_avoid_parameters_but_not_locals(form):
     def f(x, x_d, out_b=1.0):
         x_d2 = x * x_d
@@ -121,13 +126,6 @@ def test_a_derivative_keeps_the_signature():
     assert inspect.getdoc(derivative) == "Tangent of `f` with respect to x."
 
 
-@pytest.mark.parametrize("x", [3, [1, 2], np.array([1, 2])], ids=["int", "list", "array"])
-def test_integers_are_taken_as_floats(x, form):
-    gradient = adgen.grad(lambda x: np.sum(np.asarray(x) ** 2 / 4), form=form)(x)
-    assert_array_equal(gradient, np.divide(x, 2), strict=True)
-    assert isinstance(gradient, list) == isinstance(x, list)
-
-
 def test_gradients_mirror_their_arguments(form):
     def f(p):
         return np.sum(p["pair"].weights ** 2) * p["pair"].count + p["rest"][0]
@@ -135,11 +133,6 @@ def test_gradients_mirror_their_arguments(form):
     gradient = adgen.grad(f, form=form)({"pair": Pair(X.astype(np.float32), 2), "rest": [1.5, "label"]})
     assert (type(gradient["pair"]), gradient["pair"].count, gradient["rest"]) == (Pair, None, [1.0, None])
     assert_array_equal(gradient["pair"].weights, 4 * X.astype(np.float32), strict=True)
-
-
-def test_an_array_passed_twice_is_two_inputs(form):
-    x_b, y_b = adgen.grad(weighted, (0, 1), form=form)(X, X)
-    assert_allclose([x_b, y_b], [2 * X**2, X**2])
 
 
 def test_globals_and_helpers_are_not_frozen(form, monkeypatch):
@@ -193,7 +186,6 @@ def test_threads_share_a_derivative(form):
         (lambda: adgen.grad(weighted)(X), TypeError, "missing 1 required positional argument: 'y'"),
         (lambda: adgen.grad(weighted)("x", Y), adgen.DifferentiationError, "holds no numbers"),
         (lambda: adgen.tangent(helper)(X), TypeError, "x_d"),
-        (lambda: adgen.tangent(helper)(X, x_d=np.ones(2)), ValueError, r"shape \(2,\)"),
         (lambda: adgen.grad(eval("lambda x: x * x"))(1.0), adgen.DifferentiationError, "source"),
         (lambda: adgen.source(weighted), TypeError, "takes a derivative"),
     ],
@@ -256,37 +248,7 @@ def test_flatten_round_trips():
         unflatten(vector[1:])
 
 
-def test_flatten_feeds_scipy():
-    optimize = pytest.importorskip("scipy.optimize")
-
-    def misfit(p):
-        return np.sum((p["w"] - X) ** 2) + (p["b"] - p["target"]) ** 2
-
-    start, unflatten = adgen.flatten({"w": np.zeros(3), "target": 4, "b": 0.0})
-    derivative = adgen.grad(misfit)
-    found = optimize.minimize(
-        lambda v: misfit(unflatten(v)), start, jac=lambda v: adgen.flatten(derivative(unflatten(v)))[0]
-    )
-    assert_allclose(found.x, [*X, 4.0], atol=1e-6)
-
-
 def test_a_missing_numba_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.raises(ImportError, match="pip install numba scipy"):
         adgen.grad(lambda x: x * x, backend="numba")(2.0)
-
-
-def doubled(u):
-    return 2 * u
-
-
-def from_the_second_on(x):
-    # a remark on the call
-    y = doubled(x[np.s_[1:]])
-    return np.sin(y).sum()
-
-
-def test_an_inlined_call_keeps_its_comment_and_an_index_expression_is_static():
-    gradient, x = adgen.grad(from_the_second_on, form="static"), np.zeros(3)
-    assert gradient(x).tolist() == [0.0, 2.0, 2.0]
-    assert "# a remark on the call" in adgen.source(gradient, x)

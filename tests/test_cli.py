@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose
 import adgen
 from adgen.cli import main
 
+pytestmark = pytest.mark.usefixtures("model")
 MODEL = """\
 import numpy as np
 
@@ -37,13 +38,6 @@ def no_parameters():
 no_parameters()
 """
 W = np.array([1.0, -2.0])
-
-
-@pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("model.py").write_text(MODEL)
-    return Path("model.py")
 
 
 def test_adjoint_writes_every_public_function():
@@ -75,8 +69,8 @@ def test_printing_is_deterministic_and_holds_no_absolute_path(model, tmp_path):
 def test_version_and_help(capsys):
     assert main(["--version"]) == 0
     assert capsys.readouterr().out == f"adgen {adgen.__version__}\n"
-    for command in ([], ["adjoint"], ["tangent"], ["retarget"], ["refresh"]):
-        assert main([*command, "--help"]) == 0
+    for command in ["", *"adjoint tangent jacobian hessian show check locate retarget refresh".split()]:
+        assert main([*command.split(), "--help"]) == 0
         assert capsys.readouterr().out.startswith("usage: adgen")
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from adgen.cli import main
 
+pytestmark = pytest.mark.usefixtures("model")
 MODEL = """\
 import collections
 
@@ -70,12 +71,6 @@ def model_and_vector():
     return Model(), vector()
 """
 TYPED = ["--type", "x=float64[:]"]
-
-
-@pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("model.py").write_text(MODEL)
 
 
 @pytest.fixture

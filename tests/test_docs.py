@@ -40,6 +40,7 @@ def transcript(text):
             main(arguments)
         assert "internal error" not in printed.getvalue()
         parts.append(f"$ {command}\n{printed.getvalue()}")
+    assert ("error:" in "".join(parts)) == ("error:" in text), "an example has started or stopped failing"
     return "".join(parts)
 
 

@@ -71,10 +71,12 @@ def test_softmax_descent_classifies_the_flowers(backend):
     assert np.mean(np.argmax(test_X @ iterates[-1], axis=1) == test_labels) >= 0.8
 
 
-@pytest.mark.parametrize("name", ["linear_regression", "softmax_regression"])
-def test_regressions_improve_and_plot(name, tmp_path):
+@pytest.mark.parametrize("example", [linear_regression, softmax_regression], ids=["linear", "softmax"])
+def test_regressions_improve_and_plot(example, tmp_path, monkeypatch, capsys):
     plot = tmp_path / "curves.png"
-    lines = run_example(name, "--plot", str(plot)).splitlines()
+    monkeypatch.setattr(sys, "argv", ["example", "--plot", str(plot)])
+    example.main()
+    lines = capsys.readouterr().out.splitlines()
     for line in lines[:2]:
         start, end = (float(part.split()[0]) for part in line.partition(": ")[2].split(", "))
         assert end < start

@@ -15,12 +15,18 @@ PACKAGE = Path(adgen.__file__).parent
 LAYERS = ["ir", "rules", "analysis", "frontend", "autodiff", "optimise", "backends", "pipeline", "api", "cli"]
 
 
-def imports(when_loaded):
+@pytest.fixture(scope="module")
+def trees():
+    # The rules for solvers run inside the general form, and so stand above it.
+    files = (file for file in PACKAGE.rglob("*.py") if "scipy" not in file.relative_to(PACKAGE).parts)
+    return [(file.relative_to(PACKAGE).parts[0], ast.parse(file.read_bytes())) for file in files]
+
+
+def imports(trees, when_loaded):
     """What each package or module directly under `adgen` imports of the others."""
     found = defaultdict(set)
-    # The rules for solvers run inside the general form, and so stand above it.
-    for file in (file for file in PACKAGE.rglob("*.py") if "scipy" not in file.relative_to(PACKAGE).parts):
-        own, tree = file.relative_to(PACKAGE).parts[0].removesuffix(".py"), ast.parse(file.read_bytes())
+    for name, tree in trees:
+        own = name.removesuffix(".py")
         for node in tree.body if when_loaded else ast.walk(tree):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
@@ -29,19 +35,19 @@ def imports(when_loaded):
     return found
 
 
-def test_no_layer_of_the_compiler_imports_a_higher_one():
-    found = imports(when_loaded=False)
+def test_no_layer_of_the_compiler_imports_a_higher_one(trees):
+    found = imports(trees, when_loaded=False)
     upward = {layer: found[layer] & set(LAYERS[level + 1 :]) for level, layer in enumerate(LAYERS)}
     assert upward == dict.fromkeys(LAYERS, set())
 
 
-def test_packages_load_without_a_cycle():
-    order = list(graphlib.TopologicalSorter(imports(when_loaded=True)).static_order())
+def test_packages_load_without_a_cycle(trees):
+    order = list(graphlib.TopologicalSorter(imports(trees, when_loaded=True)).static_order())
     assert order.index("ir") < order.index("pipeline") < order.index("general") < order.index("user_rules")
 
 
-def test_the_runtime_loads_nothing_else_of_adgen():
-    assert imports(when_loaded=True)["runtime"] == set()
+def test_the_runtime_loads_nothing_else_of_adgen(trees):
+    assert imports(trees, when_loaded=True)["runtime"] == set()
 
 
 LAZY_RULES = """

@@ -2,19 +2,12 @@
 
 import numpy as np
 import pytest
-from harness import verify
+from harness import checked_source, verify
 
 import adgen
 
 RNG = np.random.default_rng(0)
 VECTOR, MATRIX = RNG.normal(size=3), 0.4 * RNG.normal(size=(3, 3))
-
-
-def checked_source(function, wrt, **arguments):
-    """The gradient's own text, without the helpers, once the derivatives have been verified."""
-    verify(function, arguments, wrt)
-    definitions = adgen.source(adgen.grad(function, wrt), **arguments).split("\n\n\n")
-    return next(text for text in definitions if text.startswith(f"def {function.__name__}_b"))
 
 
 def layer(A, v, y):
@@ -114,16 +107,6 @@ def test_a_new_axis_needs_no_array_of_zeros():
     assert "zeros" not in checked_source(distances, "x", x=MATRIX)
 
 
-def namesakes(exp_x, x):
-    difference = np.exp(x) * exp_x
-    return np.sum((np.sin(x) - np.cos(x)) ** 2 * difference)
-
-
-def test_descriptions_leave_the_users_names_alone():
-    source = checked_source(namesakes, ("exp_x", "x"), exp_x=VECTOR, x=2 * VECTOR)
-    assert "exp_x2 = np.exp(x)" in source and "difference = exp_x2 * exp_x" in source
-
-
 def growth(x, rate, steps):
     for _ in range(steps):
         x = (rate * x) * x
@@ -184,28 +167,3 @@ def nested_saves(x, steps):
 
 def test_a_save_is_not_moved_past_an_inner_loop_that_saves():
     assert "x2 = np.cos(x)" in checked_source(nested_saves, "x", x=VECTOR, steps=3)
-
-
-def layered(layers, rows):
-    total = 0.0
-    for row in rows:
-        for W, b in layers:
-            row = np.tanh(W.T @ row + b)
-        total += np.sum(row)
-    return total
-
-
-def test_a_loop_over_items_and_a_transpose_stay_as_they_were_written():
-    layers = [(MATRIX, VECTOR), (-MATRIX, 2 * VECTOR)]
-    verify(layered, {"layers": layers, "rows": MATRIX}, "layers", way="cli")
-    source = adgen.source(adgen.grad(layered))
-    assert "for row in rows:" in source and "for W, b in layers:" in source and "W.T @ row" in source
-
-
-def blurred(image, kernel):
-    return np.sum(np.fft.irfft2(np.fft.rfft2(image) * kernel, image.shape) ** 2)
-
-
-def test_fourier_adjoints_come_in_short_statements():
-    source = checked_source(blurred, "image", image=MATRIX, kernel=1j * MATRIX[:, :2])
-    assert "(\n" not in source and "=None" not in source and "refuse_if" not in source

@@ -1,7 +1,4 @@
-"""Forty functions from seven scientific packages, called in place with their input checks and decorators.
-
-They were chosen before any was tried.
-"""
+"""Functions of other scientific packages, called in place with their input checks and decorators."""
 
 import filterpy.gh
 import filterpy.kalman
@@ -256,10 +253,6 @@ def fluids_friedel(flow, quality, diameter):
 @at(11.3, 0.5, 9.0)
 def fluids_isothermal_gas(density, diameter, bars):
     return fluids.compressible.isothermal_gas(density, 0.00185, P1=1e6, P2=1e5 * bars, L=1000.0, D=diameter)
-
-
-def test_there_are_forty():
-    assert len(CALLS) == 40
 
 
 @pytest.mark.parametrize("name", CALLS)

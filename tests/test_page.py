@@ -16,6 +16,7 @@ from selenium.webdriver.common.keys import Keys
 import adgen
 from adgen.cli import main
 
+pytestmark = pytest.mark.usefixtures("model")
 MARKUP = "</script></div><img src=x onerror=\"document.title='ran'\"> &amp; {braces}"
 MODEL = f"""\
 import numpy as np
@@ -35,12 +36,6 @@ def iterate(x: "float64[:]", steps: int):
     return np.sum(y)
 """
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-
-
-@pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("model.py").write_text(MODEL)
 
 
 @pytest.fixture(scope="module")

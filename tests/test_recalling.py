@@ -27,13 +27,7 @@ print("adgen.backends.numba" in sys.modules)
 
 
 @pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("ADGEN_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
-@pytest.fixture
-def writes(folder, monkeypatch):
+def writes(empty_cache, monkeypatch):
     """Has an item for each time that the backend runs."""
     found, write = [], decisions.write_function
 
@@ -49,8 +43,8 @@ def compiled(function, *args):
     return adgen.grad(function, backend="numba").specialisation(*args)
 
 
-def test_a_second_process_needs_no_backend(folder):
-    (script := folder.with_name("model.py")).write_text(SCRIPT)
+def test_a_second_process_needs_no_backend(empty_cache):
+    (script := empty_cache.with_name("model.py")).write_text(SCRIPT)
     outputs = [subprocess.check_output([sys.executable, script], text=True).splitlines() for _ in range(2)]
     assert outputs == [["[0.0, 4.0]", "True"], ["[0.0, 4.0]", "False"]]
 
@@ -111,9 +105,9 @@ def test_a_local_class_is_written_each_time(writes):
     assert len(writes) == 2
 
 
-def test_a_truncated_entry_is_written_again(writes, folder):
+def test_a_truncated_entry_is_written_again(writes, empty_cache):
     source = compiled(noisy, np.ones(3)).source
-    (entry,) = folder.glob("*.pickle")
+    (entry,) = empty_cache.glob("*.pickle")
     entry.write_bytes(entry.read_bytes()[:-50])
     assert [compiled(noisy, np.ones(3)).source for _ in range(2)] == [source] * 2
     assert len(writes) == 2

@@ -11,6 +11,7 @@ import pytest
 import adgen
 from adgen.cli import main
 
+pytestmark = pytest.mark.usefixtures("model")
 MODEL = """\
 import numpy as np
 
@@ -27,12 +28,6 @@ def loss(w: "float64[:]", y: "float64[:]"):
     return total
 """
 CALL, FAULT = 'model.py", line 12, in loss', 'model.py", line 6, in residual\n    return scaled - y'
-
-
-@pytest.fixture(autouse=True)
-def model(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("model.py").write_text(MODEL)
 
 
 @pytest.mark.parametrize("options", [{}, {"form": "general"}, {"backend": "numba"}], ids=str)

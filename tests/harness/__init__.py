@@ -2,6 +2,7 @@
 
 from harness.derivatives import import_file, is_refusal
 from harness.differences import NotSmooth
+from harness.reading import checked_source
 from harness.transforms import TRANSFORMS, Inapplicable, verify_transform, verify_transform_or_skip
 from harness.trees import Mismatch
 from harness.verification import check_sound, named_call, verify, verify_call
@@ -12,6 +13,7 @@ __all__ = [
     "Mismatch",
     "NotSmooth",
     "check_sound",
+    "checked_source",
     "import_file",
     "is_refusal",
     "named_call",

@@ -1,6 +1,7 @@
 """Derivatives compose, in any mix of modes."""
 
 import collections
+import copy
 import dataclasses
 import itertools
 import math
@@ -57,6 +58,21 @@ def test_an_inner_derivative_holds_the_outer_variable_still(form):
 
     assert adgen.grad(f, form=form)(2.0) == 1 + 4 * 2.0
     assert adgen.tangent(f, form=form)(2.0, x_d=1.0)[1] == 1 + 4 * 2.0
+
+
+def test_the_derivative_of_a_gradient_on_each_backend(options):
+    first = adgen.grad(sixth_power, **options)
+    assert adgen.grad(first)(2.0) == 480
+    assert adgen.tangent(first)(2.0, t_d=0.5) == (192, 240)
+    assert adgen.grad(lambda t: adgen.tangent(sixth_power)(t, t_d=t)[1], **options)(2.0) == 1152
+
+
+def test_an_inner_derivative_may_be_general():
+    assert adgen.grad(adgen.grad(lambda x: copy.deepcopy(collections.deque([x]))[0] ** 3))(2.0) == 12
+
+
+def test_an_inner_function_has_a_default_that_moves():
+    assert adgen.grad(lambda p: adgen.grad(lambda x, p=p: x * x * p)(2.0))(3.0) == 4
 
 
 def energy(q, stiffness):
@@ -126,34 +142,6 @@ def test_structured_arguments(make, read, form):
     assert_allclose(read(read(hessian, "rest"), "rest"), np.diag(24 * X))
     product = adgen.hvp(f, form=form)(p, make(1.0, 0 * X))
     assert_allclose(read(product, "rest"), 12 * X**2)
-
-
-def named_norm(x):
-    length = np.linalg.norm(x)
-    return length * length
-
-
-@pytest.mark.parametrize(
-    ("f", "want"),
-    [
-        (lambda x: np.linalg.norm(x) ** 2, 2 * np.eye(3)),
-        (named_norm, 2 * np.eye(3)),
-        (lambda x: np.sum(np.linalg.norm(x[:, None], axis=1) ** 2), 2 * np.eye(3)),
-        (lambda x: np.sum(np.abs(x) ** 2), 2 * np.eye(3)),
-        (lambda x: np.sum(np.square(abs(x * (1 + 1j)))), 4 * np.eye(3)),
-        (lambda x: np.std(x) ** 2, 2 / 3 * (np.eye(3) - 1 / 3)),
-        (lambda x: x.std(ddof=1) ** 2, np.eye(3) - 1 / 3),
-    ],
-)
-def test_squares_of_kinks_are_smooth(f, want, form):
-    zero = np.zeros(3)
-    assert_allclose(adgen.hessian(f, form=form)(zero), want, atol=1e-14)
-    assert_allclose(adgen.adjoint(adgen.grad(f, form=form), form=form)(zero, out_b=X)[1], want @ X)
-
-
-def test_a_norm_has_no_second_derivative_at_zero(form):
-    with pytest.raises(adgen.DifferentiationError, match="second derivative"):
-        adgen.hessian(lambda x: np.linalg.norm(x), form=form)(np.zeros(3))
 
 
 MODEL = """\

@@ -131,6 +131,7 @@ def test_an_array_that_is_passed_or_held_twice_is_separate_inputs(options):
 def test_integers_are_taken_as_floats(x, options):
     gradient = adgen.grad(lambda x: np.sum(np.asarray(x) ** 2 / 4), **options)(x)
     np.testing.assert_array_equal(gradient, np.divide(x, 2), strict=True)
+    assert isinstance(gradient, list) == isinstance(x, list)
 
 
 def test_a_sparse_argument_keeps_its_pattern(options):

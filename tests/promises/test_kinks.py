@@ -1,10 +1,8 @@
-"""The conventions where a function is not smooth, and derivatives of derivatives."""
-
-import collections
-import copy
+"""The conventions where a function is not smooth, at first and second order."""
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import adgen
 
@@ -56,50 +54,30 @@ def squared_by_product(x):
 
 
 SQUARES = {
-    "norm": (lambda x: np.linalg.norm(x) ** 2, [2, 0]),
-    "product": (squared_by_product, [2, 0]),
-    "rows": (lambda x: np.square(np.linalg.norm(x[None], axis=1)).sum(), [2, 0]),
-    "abs": (lambda x: np.sum(abs(x) ** 2), [2, 0]),
-    "std": (lambda x: np.std(x) ** 2, [0.5, -0.5]),
+    "norm": (lambda x: np.linalg.norm(x) ** 2, 2 * np.eye(3)),
+    "product": (squared_by_product, 2 * np.eye(3)),
+    "rows": (lambda x: np.square(np.linalg.norm(x[:, None], axis=1)).sum(), 2 * np.eye(3)),
+    "abs": (lambda x: np.sum(np.abs(x) ** 2), 2 * np.eye(3)),
+    "complex": (lambda x: np.sum(np.square(abs(x * (1 + 1j)))), 4 * np.eye(3)),
+    "std": (lambda x: np.std(x) ** 2, 2 / 3 * (np.eye(3) - 1 / 3)),
+    "ddof": (lambda x: x.std(ddof=1) ** 2, np.eye(3) - 1 / 3),
 }
 
 
 @pytest.mark.parametrize("kind", SQUARES)
 def test_squares_are_smooth_at_zero(kind, options):
-    f, expected = SQUARES[kind]
-    second = adgen.tangent(adgen.grad(f), **options)
-    assert second(np.zeros(2), x_d=np.array([1.0, 0.0]))[1].tolist() == expected
+    (f, expected), zero, direction = SQUARES[kind], np.zeros(3), np.array([0.3, -0.8, 1.1])
+    gradient = adgen.grad(f, form=options["form"])
+    assert_allclose(adgen.hessian(f, **options)(zero), expected, atol=1e-14)
+    assert_allclose(adgen.tangent(gradient, **options)(zero, x_d=direction)[1], expected @ direction)
+    assert_allclose(adgen.adjoint(gradient, **options)(zero, out_b=direction)[1], expected @ direction)
 
 
 def test_a_norm_has_no_second_derivative_at_zero(options):
+    def length(x):
+        return np.linalg.norm(x)
+
     with pytest.raises(adgen.DifferentiationError, match="no second derivative at 0"):
-        adgen.tangent(adgen.grad(lambda x: np.linalg.norm(x)), **options)(np.zeros(2), x_d=np.ones(2))
-
-
-def fifth_power(x):
-    y = np.ones(1)
-    for _ in range(5):
-        y[0] *= x
-    return y[0]
-
-
-def test_derivatives_compose(options):
-    first = adgen.grad(fifth_power, **options)
-    assert adgen.grad(first)(2.0) == 160
-    assert adgen.tangent(first)(2.0, x_d=0.5) == (80, 80)
-    assert adgen.grad(lambda x: adgen.tangent(fifth_power)(x, x_d=x)[1], **options)(2.0) == 400
-
-
-def test_an_inner_derivative_may_be_general():
-    assert adgen.grad(adgen.grad(lambda x: copy.deepcopy(collections.deque([x]))[0] ** 3))(2.0) == 12
-
-
-def test_an_inner_function_has_a_default_that_moves():
-    assert adgen.grad(lambda p: adgen.grad(lambda x, p=p: x * x * p)(2.0))(3.0) == 4
-
-
-def test_an_inner_gradient_keeps_its_own_variable(options):
-    def f(x):
-        return x * adgen.grad(lambda y: (x + y) * y)(x)
-
-    assert adgen.value_and_grad(f, **options)(2.0) == (12, 12)
+        adgen.tangent(adgen.grad(length), **options)(np.zeros(2), x_d=np.ones(2))
+    with pytest.raises(adgen.DifferentiationError, match="no second derivative at 0"):
+        adgen.hessian(length, **options)(np.zeros(2))

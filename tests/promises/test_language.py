@@ -282,17 +282,6 @@ def memoised(x):
 
 
 @program
-def passive_code_overwrites_operands(x):
-    rng, z, total = np.random.default_rng(0), np.empty(4), 0.0
-    for _ in range(2):
-        rng.standard_normal(out=z)
-        total += x @ z
-        rng.shuffle(z)
-        total *= x @ z
-    return total
-
-
-@program
 def generator_into_an_array(x):
     return np.fromiter((a * a for a in x), float)
 

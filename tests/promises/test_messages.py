@@ -1,6 +1,5 @@
 """What a refusal tells its reader."""
 
-import numpy as np
 import pytest
 
 import adgen
@@ -27,8 +26,3 @@ def test_a_refusal_gives_the_line_the_chain_and_a_remedy(module_from, options):
     assert carets == "            ^^^^^^^^^^^^^^^^^^^^^^^"
     assert chain == f"  reached from loss ({module.__name__}.py:8)"
     assert "@adgen.rule(struct.pack)" in remedy and "adgen.constant" in remedy
-
-
-def test_a_seed_of_the_wrong_shape(options):
-    with pytest.raises(ValueError, match=r"seed.*\(3,\)"):
-        adgen.tangent(lambda x: 2 * x, **options)(np.ones(2), x_d=np.ones(3))
