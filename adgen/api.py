@@ -15,7 +15,7 @@ from inspect import Parameter
 from typing import Any
 
 from adgen.backends.line_map import lead_back
-from adgen.errors import DifferentiationError, NotStatic
+from adgen.errors import DifferentiationError, NotStatic, misshapen_seed
 from adgen.frontend.growing import EMPTY_LIST
 from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.inputs import LiveInputs, is_device_array
@@ -50,6 +50,14 @@ def is_jitted(function: object) -> bool:
 
 def _met_empty_list(error: Exception) -> bool:
     return isinstance(error, NotImplementedError) and str(error) == EMPTY_LIST
+
+
+def _seed_read_at(line: int, found: Specialisation, seeds: Sequence[str]) -> str:
+    """The part of a seed that a generated line fetches, ahead of the user's statements, if it does."""
+    if line in found.line_map.by_line(found.source):
+        return ""
+    path = found.source.split("\n")[line - 1].partition(" = ")[2]
+    return path if path.startswith(tuple(seed + step for seed in seeds for step in "[.")) else ""
 
 
 @functools.cache
@@ -162,8 +170,10 @@ class Derivative:
                 return self._call_general(values, everything[len(values) :])
             code = inspect.unwrap(found.run).__code__
             lead_back(error, code.co_filename, found.source, found.line_map)
-            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
             is_users = frame.f_code is code  # the user's own `raise`, not a rule's helper
+            if is_users and (path := _seed_read_at(line, found, self.request.seeds)):
+                raise misshapen_seed(f"`{path}`") from None
             if is_users or not isinstance(error, NotImplementedError):
                 raise
             raise DifferentiationError(str(error)) from error

@@ -55,3 +55,9 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
     import difflib  # only an error needs it
 
     return next(iter(difflib.get_close_matches(word, choices, 1)), None)
+
+
+def misshapen_seed(part: str) -> ValueError:
+    return ValueError(
+        f"a seed must have the structure of the value that it belongs to, but this one lacks {part}"
+    )

@@ -44,8 +44,7 @@ def loss_b(layers, X, targets, *, out_b=1.0):
     tape = []
     layers_part = layers[:-1]
     activations = X
-    for i in range(len(layers_part)):
-        W, b = layers_part[i]
+    for W, b in layers_part:
         activations_W = activations @ W
         tanh_input, activations2 = activations_kernel(activations_W, b)
         tape.append((activations, outline(activations_W), tanh_input))

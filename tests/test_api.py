@@ -106,6 +106,18 @@ def test_a_seed_of_the_wrong_shape(form):
         adgen.tangent(helper, form=form)(X, x_d=np.ones(2))
 
 
+def test_a_result_with_parts_needs_a_seed_with_parts_or_has_aux(form):
+    def f(p):
+        return np.sum(p["x"]), {"squares": p["x"] ** 2}
+
+    with pytest.raises(ValueError, match="structure of the value .* lacks"):
+        adgen.adjoint(f, form=form)({"x": X})
+    with pytest.raises(ValueError, match="structure of the value .* lacks .*x"):
+        adgen.tangent(f, form=form)({"x": X}, p_d={"y": X})
+    with pytest.raises(TypeError, match="not a tuple; .* has_aux=True"):
+        adgen.grad(f, form=form)({"x": X})
+
+
 def test_seeds_avoid_parameters_but_not_locals(form):
     def f(x, x_d, out_b=1.0):
         x_d2 = x * x_d

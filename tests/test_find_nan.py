@@ -3,6 +3,7 @@
 import inspect
 import pickle
 import runpy
+import weakref
 from pathlib import Path
 
 import cupy_double
@@ -13,6 +14,7 @@ from test_programs import cases_in
 
 import adgen
 from adgen.cli import main
+from adgen.runtime import finiteness
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 X = np.array([4.0, 0.0, 1.0])
@@ -108,6 +110,14 @@ def test_an_input_that_is_not_finite(complaint, form):
         lines[-1]
         == f"  before that, {'the input `data`' if form == 'static' else 'an operand'} is nan at [2]"
     )
+
+
+def test_a_new_array_is_not_taken_for_one_that_had_its_identity():
+    target, value = np.array([np.inf]), np.array([np.inf])
+    culprits = {id(target): (weakref.ref(np.ones(1)), {})}
+    finiteness.watch(culprits, "the value", value, ())
+    finiteness.watch_store(culprits, "the store", target, ..., value)
+    assert list(finiteness.culprits_of(culprits, target)) == [(False, "the value")]
 
 
 def masked(x):

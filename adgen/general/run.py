@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adgen.errors import DifferentiationError
+from adgen.errors import DifferentiationError, misshapen_seed
 from adgen.frontend.inputs import is_array, is_device_array
 from adgen.general.calls import CallTrace
 from adgen.general.marking import marking
@@ -42,11 +42,17 @@ def _derivatives(outline: Any, mode: Forward | Backward) -> Any:
 
 
 def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
+    def part(route: tuple[Any, ...]) -> Any:
+        try:
+            return follow(seed, route)
+        except (TypeError, LookupError, AttributeError):
+            raise misshapen_seed(f"the part at {list(route)}") from None
+
     def add(x: Any, route: tuple[Any, ...]) -> None:
         if route[-1:] == ("data",) and is_sparse(matrix := follow(tree, route[:-1])):
-            check_pattern(follow(seed, route[:-1]), matrix)
+            check_pattern(part(route[:-1]), matrix)
         if is_float(x):
-            term, shadow = trace.helpers.check_seed(follow(seed, route), x), trace.shadows.find(x)
+            term, shadow = trace.helpers.check_seed(part(route), x), trace.shadows.find(x)
             if shadow is not None:
                 shadow.add(term)
 

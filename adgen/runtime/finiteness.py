@@ -36,12 +36,17 @@ def first_bad_entry(x: Any) -> str:
     return f"{x[tuple(index)]} at {index}" if index else f"{x}"
 
 
+def on_record(culprits: dict[int, Any], x: Any) -> Any:
+    """The culprits of `x`, or None. A new array may have the identity of one that has gone."""
+    held, own = culprits.get(id(memory_of(x)), (None, None))
+    return own if (held() if isinstance(held, weakref.ref) else held) is memory_of(x) else None
+
+
 def culprits_of(culprits: dict[int, Any], values: Any) -> dict[tuple[bool, str], str]:
     """What each culprit gave, by whether it is a derivative and by its place, oldest first."""
     found: dict[tuple[bool, str], str] = {}
     for x in not_finite(values):
-        held, own = culprits.get(id(memory_of(x)), (None, {}))
-        if (held() if isinstance(held, weakref.ref) else held) is not memory_of(x):
+        if (own := on_record(culprits, x)) is None:
             own = {(False, "an operand"): first_bad_entry(x)}
         for culprit, gave in own.items():
             found.setdefault(culprit, gave)
@@ -68,7 +73,7 @@ def watch_store(
     culprits: dict[int, Any], place: Any, target: Any, index: Any, value: Any, derivative: bool = False
 ) -> None:
     if list(not_finite(target[index])):
-        is_known = id(memory_of(target)) in culprits
+        is_known = on_record(culprits, target) is not None
         watch(culprits, place, target, (target, value) if is_known else value, derivative)
 
 

@@ -159,6 +159,9 @@ def check_seed(seed: Any, x: Any) -> Any:
 
 def check_scalar(value: Any) -> None:
     """Only a real scalar has a gradient."""
+    if isinstance(value, tuple | list | dict):
+        remedy = "use adgen.adjoint, or has_aux=True for a pair of a value and extras"
+        raise TypeError(f"a gradient needs a real scalar result, not a {type(value).__name__}; {remedy}")
     if not isinstance(value, float) and (np.ndim(value) or np.iscomplexobj(value)):
         found = f"has shape {np.shape(value)}" if np.ndim(value) else "is complex"
         raise TypeError(f"a gradient needs a real scalar result, but this one {found}; use adgen.adjoint")

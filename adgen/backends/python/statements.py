@@ -320,7 +320,8 @@ def _iterated_item(loop: Loop) -> Op | None:
     if item.function is not operator.getitem or isinstance(item.span, ast.Subscript):
         return None
     is_whole = isinstance(item.args[0], Var) and item.args[0] is length.args[0]
-    return item if is_whole and item.args[1] is loop.index and item.context == loop.context else None
+    is_own = item.context.origin is loop.context.origin and not item.context.derivative
+    return item if is_whole and is_own and item.args[1] is loop.index else None
 
 
 def _item_reads(nodes: list[Node], start: int) -> tuple[list[Op], int]:
