@@ -146,3 +146,22 @@ def test_sines_are_accurate_up_to_their_limit_and_beside_their_zeros(name):
     zeros = (turns * (np.arccos(np.longdouble(0)))).astype(float)
     x = np.concatenate([*spread, zeros, -zeros, [0.0, -0.0, 5e-324, np.nan]])
     assert_accurate(name, x, evaluate(name, np.float64, x))
+
+
+@each_dtype
+def test_logaddexp_agrees_with_numpy(dtype):
+    function = scalar_function("logaddexp", dtype)
+
+    @kernel
+    def loop(x, y, out):
+        for i in range(len(x)):
+            out[i] = function(x[i], y[i])
+
+    points = np.concatenate([edge_inputs(dtype), random_inputs(dtype, 10)])
+    x, y = (grid.ravel() for grid in np.meshgrid(points, points))
+    loop(x, y, found := np.empty_like(x))
+    expected, info = np.logaddexp(x, y), np.finfo(dtype)
+    # Both lose digits where the larger operand cancels what the smaller adds.
+    scale = np.fmax(abs(expected), abs(np.maximum(x, y))) + info.smallest_normal
+    is_same = (found == expected) | (np.isnan(found) & np.isnan(expected))
+    assert np.all(is_same | (abs(found - expected) <= 4 * info.eps * scale))

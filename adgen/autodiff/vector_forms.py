@@ -10,7 +10,7 @@ import numpy as np
 
 from adgen.rules.einsum import einsum_of_one, einsum_terms, fit_to_shape, unused_labels
 from adgen.rules.linalg import solve_transposed
-from adgen.rules.products import matmul_left_b, matmul_right_b
+from adgen.rules.products import matmul_left_b, matmul_right_b, tensordot_axes
 from adgen.rules.registry import Array, vector_form
 from adgen.runtime.helpers import each_direction
 
@@ -162,6 +162,18 @@ def dot_directions(a: Array, b: Array) -> Array:
     if np.ndim(a) == 0 or b.ndim == 1:
         return column(a) * b
     return times_directions(a, b) if b.ndim <= 3 else np.tensordot(a, b, (-1, -3))
+
+
+@vector_form(np.tensordot)
+def directions_tensordot(a: Array, b: Array, axes: Array = 2) -> Array:
+    (a_summed, a_kept), (b_summed, _) = tensordot_axes(np.ndim(a) - 1, np.ndim(b), axes)
+    return np.moveaxis(np.tensordot(a, b, (a_summed, b_summed)), len(a_kept), -1)
+
+
+@vector_form(np.tensordot, position=1)
+def tensordot_directions(a: Array, b: Array, axes: Array = 2) -> Array:
+    (a_summed, _), (b_summed, _) = tensordot_axes(np.ndim(a), np.ndim(b) - 1, axes)
+    return np.tensordot(a, b, (a_summed, b_summed))
 
 
 @vector_form(np.vdot)

@@ -69,7 +69,21 @@ def resize_transpose(g: Array, a: Array, new_shape: Array) -> Array:
 
 @linear(np.lib.stride_tricks.sliding_window_view, alias=Alias.MAYBE)
 def sliding_window_transpose(g: Array, x: Array, window_shape: Array, axis: Array = None) -> Array:
-    return scattered(g, x, np.lib.stride_tricks.sliding_window_view(positions(x), window_shape, axis))
+    """Adds up the windows along one axis after another, an offset at a time."""
+    axes = range(np.ndim(x)) if axis is None else [axis] if np.ndim(axis) == 0 else axis
+    for along in [each % np.ndim(x) for each in axes][::-1]:
+        count, width = g.shape[along], g.shape[-1]
+        total = np.zeros((*g.shape[:along], count + width - 1, *g.shape[along + 1 : -1]), g.dtype)
+        if width > count:  # the two play the same part
+            for start in range(count):
+                total[(*[slice(None)] * along, slice(start, start + width))] += np.swapaxes(g, along, -1)[
+                    ..., start
+                ]
+        else:
+            for start in range(width):
+                total[(*[slice(None)] * along, slice(start, start + count))] += g[..., start]
+        g = total
+    return g
 
 
 @linear(np.repeat)

@@ -30,6 +30,9 @@ def matmul_right_b(g: Array, a: Array, b: Array) -> Array:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
         return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+    if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
+        stack = list(range(a.ndim - 1))
+        return np.tensordot(a, g, (stack, stack))
     return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
 
 
@@ -108,11 +111,11 @@ if hasattr(np, "matvec"):  # since NumPy 2.2
     composite(np.vecmat)(vecmat)
 
 
-def tensordot_axes(a: Array, b: Array, axes: Array) -> Array:
+def tensordot_axes(a_rank: int, b_rank: int, axes: Array) -> Array:
     """For each operand, the axes that are summed over and those that are kept."""
     pair = axes if isinstance(axes, tuple | list) or np.ndim(axes) else (range(-axes, 0), range(axes))
     parts = []
-    for given, ndim in zip(pair, (np.ndim(a), np.ndim(b)), strict=True):
+    for given, ndim in zip(pair, (a_rank, b_rank), strict=True):
         summed = [axis % ndim for axis in ([given] if isinstance(given, int | np.integer) else given)]
         parts.append((summed, [axis for axis in range(ndim) if axis not in summed]))
     return parts
@@ -120,13 +123,13 @@ def tensordot_axes(a: Array, b: Array, axes: Array) -> Array:
 
 @linear(np.tensordot, "a")
 def tensordot_left_b(g: Array, a: Array, b: Array, axes: Array = 2) -> Array:
-    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(a, b, axes)
+    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(np.ndim(a), np.ndim(b), axes)
     return in_axis_order(np.tensordot(g, np.transpose(b, b_kept + b_summed), len(b_kept)), a_kept + a_summed)
 
 
 @linear(np.tensordot, "b")
 def tensordot_right_b(g: Array, a: Array, b: Array, axes: Array = 2) -> Array:
-    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(a, b, axes)
+    (a_summed, a_kept), (b_summed, b_kept) = tensordot_axes(np.ndim(a), np.ndim(b), axes)
     return in_axis_order(np.tensordot(np.transpose(a, a_summed + a_kept), g, len(a_kept)), b_summed + b_kept)
 
 

@@ -11,6 +11,7 @@ from adgen.backends.numba import (  # noqa: F401 - they register their lowerings
     reductions,
     shapes,
     subscripts,
+    tensors,
 )
 from adgen.backends.numba.regions import Regions
 from adgen.backends.python.statements import FunctionPrinter, Interface

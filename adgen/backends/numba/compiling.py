@@ -9,6 +9,7 @@ A kernel has checked its indices, and none is negative, so here an element takes
 
 from typing import Any
 
+from llvmlite import ir as llvm_ir
 from numba import types as numba_types
 from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
@@ -28,6 +29,13 @@ class KernelLowering(lowering.Lower):
         if name in self.varmap:
             return self.builder.load(cgutils.gep_inbounds(self.builder, self.varmap[name], 0, *path))
         return self.builder.extract_value(self.loadvar(name), path)
+
+    def length(self, name: str, axis: int) -> Any:
+        """At least 1. Given a plain variable as a stride, LLVM vectorises only for the case that it is 1."""
+        length = self.field(name, "shape", axis)
+        signature = llvm_ir.FunctionType(length.type, [length.type] * 2)
+        larger = self.builder.module.declare_intrinsic("llvm.smax", [length.type], signature)
+        return self.builder.call(larger, [length, length.type(1)])
 
     def element(self, array: Any, index: Any) -> Any:
         """Its address."""
@@ -49,7 +57,7 @@ class KernelLowering(lowering.Lower):
         first, *rest = range(own.ndim)[:: 1 if own.layout == "C" else -1]
         offset = indices[first]
         for axis in rest:
-            offset = builder.add(builder.mul(offset, self.field(array.name, "shape", axis)), indices[axis])
+            offset = builder.add(builder.mul(offset, self.length(array.name, axis)), indices[axis])
         return builder.gep(data, [offset])
 
     def lower_getitem(self, resty: Any, expr: Any, value: Any, index: Any, signature: Any) -> Any:

@@ -1,13 +1,13 @@
 """Reductions and matrix products as loops, with BLAS for the products that are large at run time."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from adgen.backends.nests.loops import Affine, Apply, Buffer, Expr, Indices, Load, Raw, Store, Whole
-from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, Support, converted, literal
+from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, converted, is_short, literal
 from adgen.backends.numba.scalars import extreme
 
 
@@ -94,15 +94,13 @@ def _by_loops(emitter: Emitter, a: Array, b: Array, dtype: np.dtype[Any], hint: 
     return reduce(emitter, Array(dtype, dims, term), [1], np.add, hint, order)
 
 
-def _for_blas(
-    emitter: Emitter, x: Array, dtype: np.dtype[Any], is_written: Callable[[Buffer], bool]
-) -> tuple[Expr, bool]:
+def _for_blas(emitter: Emitter, x: Array, dtype: np.dtype[Any]) -> tuple[Expr, bool]:
     """A real matrix with contiguous rows, and whether `x` is its transpose."""
     axes, element = x.probe()
     if (
         isinstance(element, Load)
         and x.dtype == dtype
-        and not (element.buffer.given and is_written(element.buffer))
+        and element.buffer.storage not in emitter.written_inputs
     ):
         varying = [
             (k, axis) for k, index in enumerate(element.indices) for axis in axes if axis in index.variables
@@ -144,31 +142,48 @@ def matmul(
     b: Array,
     dtype: np.dtype[Any],
     hint: str,
-    is_written: Callable[[Buffer], bool],
     into: Array | None = None,
+    *,
+    adds: bool = False,
 ) -> Array:
-    """The product of vectors or matrices. With `into`, a whole matrix, it is added to that."""
+    """The product of vectors or matrices. With `into`, a whole matrix, it is stored or added there."""
     left = a if len(a.dims) == 2 else a.viewed((Affine(1), *a.dims), lambda own: own[1:])
     right = b if len(b.dims) == 2 else b.viewed((*b.dims, Affine(1)), lambda own: own[:1])
     inner = emitter.assume_equal(left.dims[1], right.dims[0])
     m, n = emitter.canonical(left.dims[0]), emitter.canonical(right.dims[1])
     left, right = left.viewed((m, inner), list), right.viewed((inner, n), list)
-    is_short = sum(not size.terms and size.constant <= SHORT for size in (m, n, inner)) >= 2
-    if 1 in (m, n, inner) or is_short or dtype.kind != "f":
+    if 1 in (m, n, inner) or sum(map(is_short, (m, n, inner))) >= 2 or dtype.kind != "f":
         result = _by_loops(emitter, left, right, dtype, hint)
         if into:
-            emitter.assign(into, result, accumulates=True)
+            emitter.assign(into, result, accumulates=adds)
     else:
         result = into or emitter.allocate(hint, dtype, (m, n))
         for own, length in zip(result.dims, (m, n), strict=True):
             emitter.assume_equal(own, length)
         out = emitter.whole(result)
-        operands = [part for x in (left, right) for part in _for_blas(emitter, x, dtype, is_written)]
-        emitter.add(
-            Raw(Apply(Support("matmul_into", "blas"), (Whole(out), *operands, into is not None)), (out,))
-        )
+        operands = [part for x in (left, right) for part in _for_blas(emitter, x, dtype)]
+        emitter.add(Raw(Apply(Support("matmul_into", "blas"), (Whole(out), *operands, adds)), (out,)))
     kept = [axis for axis, x in enumerate((a, b)) if len(x.dims) == 2]
     return result.viewed(
         [result.dims[axis] for axis in kept],
         lambda own: [own[kept.index(k)] if k in kept else ZERO for k in (0, 1)],
     )
+
+
+def stacked_products(emitter: Emitter, a: Array, b: Array, dtype: np.dtype[Any], hint: str) -> Array:
+    if not (stack := emitter.broadcast([a.dims[:-2], b.dims[:-2]])):
+        return matmul(emitter, a, b, dtype, hint)
+    a, b = (emitter.stretched(x, (*stack, *x.dims[-2:])) for x in (a, b))
+    result = emitter.allocate(hint, dtype, (*stack, a.dims[-2], b.dims[-1]))
+
+    def multiply(outer: Indices) -> None:
+        left, right, out = (x.viewed(x.dims[-2:], lambda own: (*outer, *own)) for x in (a, b, result))
+        emitter.assign(out, matmul(emitter, left, right, dtype, ""))
+
+    emitter.nest(stack, multiply)
+    return result
+
+
+def transposed(x: Array) -> Array:
+    """Of a matrix, or of each in a stack."""
+    return x.viewed((*x.dims[:-2], *x.dims[:-3:-1]), lambda own: (*own[:-2], *own[:-3:-1]))

@@ -22,7 +22,7 @@ from adgen.backends.numba.operations import (
     Operations,
     lowers,
 )
-from adgen.backends.numba.scalars import CHOOSE
+from adgen.backends.numba.scalars import CHOOSE, DOUBLE
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Operand, type_of
 from adgen.runtime import helpers
@@ -93,9 +93,39 @@ lowers(np.identity)(lambda k, n, dtype=None: _triangular(k, n))
 
 
 @lowers(np.arange)
-def _arange(k: Operations, start: Operand, stop: Operand = None) -> Array:
+def _arange(k: Operations, start: Operand, stop: Operand = None, step: Operand = 1) -> Array:
     first, last = (ZERO, k.count(start)) if stop is None else (k.count(start), k.count(stop))
-    return k.held(Array(INDEX, (k.at_least_zero(last - first),), lambda at: first + at[0]))
+    if type(step) is not int or step <= 0:
+        raise Unsupported
+    return k.held(
+        Array(INDEX, (k.steps_in(k.at_least_zero(last - first), step),), lambda at: first + at[0] * step)
+    )
+
+
+@lowers(np.linspace)
+def _linspace(
+    k: Operations,
+    start: Operand,
+    stop: Operand,
+    num: Operand = 50,
+    endpoint: Operand = True,
+    dtype: Operand = None,
+) -> Array:
+    """It rounds as NumPy's does, which has a case of its own for a step of zero."""
+    ends, count = [k.value(start), k.value(stop)], k.count(num)
+    if any(x.dims or x.dtype == np.float32 for x in ends) or k.dtype != DOUBLE or type(endpoint) is not bool:
+        raise Unsupported
+    k.assume_at_least_zero(count - 2)
+    first, last = (converted(x.value, x.dtype, DOUBLE) for x in ends)
+    span = Apply(operator.sub, (last, first))
+    step = Load(k.let(Apply(operator.truediv, (span, count - endpoint)), DOUBLE, "step"))
+    k.bail_if(Apply(operator.and_, (Apply(operator.eq, (step, 0.0)), Apply(operator.ne, (first, last)))))
+
+    def element(at: Indices) -> Expr:
+        point = Apply(operator.add, (Apply(operator.mul, (at[0], step)), first))
+        return Apply(CHOOSE, (Apply(operator.eq, (at[0], count - 1)), last, point)) if endpoint else point
+
+    return k.computed((count,), element)
 
 
 def truncated(k: Operations, x: Array, dtype: np.dtype[Any]) -> Array:

@@ -36,6 +36,10 @@ SHORT = 4  # axes up to this long are unrolled, so that short arrays live in sca
 ZERO, ONE = Affine(0), Affine(1)
 
 
+def is_short(length: Affine) -> bool:
+    return not length.terms and length.constant <= SHORT
+
+
 @dataclass(frozen=True)
 class Support:
     """A definition in a module that imports Numba, which waits until a generated module is loaded."""
@@ -118,6 +122,7 @@ class Scope:
 class Emitter:
     def __init__(self) -> None:
         self.scopes = [Scope()]
+        self.written_inputs: set[Buffer] = set()
 
     @property
     def depth(self) -> int:
@@ -170,6 +175,13 @@ class Emitter:
         if (value := self.canonical(value)).is_never_negative():
             return value
         return self.integer(Apply(max, (value, ZERO)), low=ZERO) if value.terms else ZERO
+
+    def steps_in(self, distance: Affine, step: int) -> Affine:
+        """How many positions, `step` apart, lie within a distance that is not negative."""
+        rounded = distance + (step - 1)
+        if all(factor % step == 0 for _, factor in rounded.terms):
+            return Affine(rounded.constant // step, tuple((v, factor // step) for v, factor in rounded.terms))
+        return self.integer(Apply(operator.floordiv, (rounded, Affine(step))), low=ZERO)
 
     def product(self, factors: Sequence[Affine]) -> Affine:
         total = ONE
@@ -275,7 +287,7 @@ class Emitter:
             if not axes:
                 return body(tuple(indices[axis] for axis in range(len(dims))))
             extent = dims[axes[0]]
-            if extent == 1 or (unrolls and not extent.terms and extent.constant <= SHORT):
+            if extent == 1 or (unrolls and is_short(extent)):
                 for position in range(extent.constant):
                     enter(axes[1:], {**indices, axes[0]: Affine(position)})
                 return
@@ -287,16 +299,21 @@ class Emitter:
         enter(range(len(dims)) if order is None else order, {})
 
     def memory_order(self, x: Array) -> list[int]:
-        """The axes of `x`, from that with the longest stride to that with the shortest."""
+        """The axes of `x`, from that with the longest stride to that with the shortest.
+
+        A window's axis has the same stride as the one that it slides along, and is usually shorter.
+        """
         axes, element = x.probe()
         indices = element.indices if isinstance(element, Load) else ()
         place = [
             next((k for k, index in enumerate(indices) if axis in index.variables), None) for axis in axes
         ]
-        moved = sorted((i for i, k in enumerate(place) if k is not None), key=lambda i: place[i] or 0)
+        moved = sorted((i for i, k in enumerate(place) if k is not None), key=lambda i: (place[i], -i))
         return [moved.pop(0) if k is not None else i for i, k in enumerate(place)]
 
-    def assign(self, target: Array, source: Array, *, accumulates: bool = False) -> None:
+    def assign(
+        self, target: Array, source: Array, *, accumulates: bool = False, order: Sequence[int] | None = None
+    ) -> None:
         source = self.stretched(source, target.dims)
 
         def store(indices: Indices) -> None:
@@ -304,7 +321,7 @@ class Emitter:
             assert isinstance(place, Load)
             self.add(Store(place, converted(source.at(indices), source.dtype, target.dtype), accumulates))
 
-        self.nest(target.dims, store)
+        self.nest(target.dims, store, order)
 
     def copy(self, x: Array, hint: str = "", dtype: Any = None) -> Array:
         self.assign(result := self.allocate(hint, x.dtype if dtype is None else dtype, x.dims), x)

@@ -200,5 +200,5 @@ def _fftn(k: Operations, a: Operand, s: Operand = None, axes: Operand = None, no
 @lowers(np.fft.fft2, np.fft.ifft2)
 def _fft2(
     k: Operations, a: Operand, s: Operand = None, axes: Operand = (-2, -1), norm: Operand = None
-) -> Array | None:
+) -> Array:
     return _fftn(k, a, s, axes, norm)

@@ -7,10 +7,12 @@ import numpy as np
 from adgen.analysis import traits
 from adgen.backends.nests.loops import INDEX, Affine, Apply, Expr, Indices, Load, Store
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import Array, Support, Unsupported, converted, literal
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Support, Unsupported, converted, literal
 from adgen.backends.numba.indexing import position
 from adgen.backends.numba.operations import Operations, lowers, one_axis
-from adgen.ir.nodes import Operand
+from adgen.backends.numba.scalars import CHOOSE
+from adgen.ir.nodes import Operand, Var
+from adgen.rules.edges import extended
 from adgen.runtime import helpers
 
 
@@ -96,14 +98,44 @@ def _margins(k: Operations, widths: Operand, ndim: int) -> list[Indices]:
     return [k.shape((row[0], row[-1])) for row in rows] * (ndim // len(rows))
 
 
-@lowers(np.pad)
-def _pad(k: Operations, array: Operand, pad_width: Operand) -> Array:
+def _source(k: Operations, index: Affine, length: Affine, mode: Operand) -> Affine:
+    """The element that a position holds, if it is at most one length beyond either end."""
+    folds = {
+        "edge": (ZERO, length - 1),
+        "wrap": (index + length, index - length),
+        "reflect": (index * -1, length * 2 - 2 - index),
+        "symmetric": (index * -1 - 1, length * 2 - 1 - index),
+    }
+    before, after = folds[mode]
+    inside = Apply(CHOOSE, (Apply(operator.lt, (index, length)), index, after))
+    return k.integer(Apply(CHOOSE, (Apply(operator.lt, (index, ZERO)), before, inside)), "source", low=ZERO)
+
+
+@lowers(np.pad, extended)
+def _pad(k: Operations, array: Operand, pad_width: Operand, mode: Operand = "constant") -> Array:
     x = k.value(array)
     margins = _margins(k, pad_width, len(x.dims))
     dims = tuple(before + length + after for length, (before, after) in zip(x.dims, margins, strict=True))
-    result = k.copy(Array.filled(literal(k.dtype.type(0)), k.dtype, dims), k.hint)
-    inside = result.viewed(
-        x.dims, lambda own: [i + before for i, (before, _) in zip(own, margins, strict=True)]
-    )
-    k.assign(inside, x)
-    return result
+    starts = [before for before, _ in margins]
+    if mode == "constant":
+        result = k.copy(Array.filled(literal(k.dtype.type(0)), k.dtype, dims), k.hint)
+        k.assign(result.viewed(x.dims, lambda own: list(map(operator.add, own, starts))), x)
+        return result
+    if mode not in ("edge", "wrap", "reflect", "symmetric"):
+        raise Unsupported
+    for length, widths in zip(x.dims, margins, strict=True):
+        for width in widths:
+            k.assume_at_least_zero(length - (ONE if mode == "edge" else width + (mode == "reflect")))
+
+    def element(at: Indices) -> Expr:
+        axes = zip(at, starts, x.dims, strict=True)
+        return x.at(tuple(_source(k, index - start, length, mode) for index, start, length in axes))
+
+    return k.computed(dims, element)
+
+
+@lowers(np.flatnonzero)
+def _flatnonzero(k: Operations, a: Operand) -> Array:
+    if not (isinstance(a, Var) and a.type.has_dtype("b") and a.type.ndim == 1):
+        raise Unsupported
+    return k.copy(k.positions_in(a)[0], k.hint)

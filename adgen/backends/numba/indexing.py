@@ -1,14 +1,16 @@
 """Subscripts as views, with NumPy's bounds checks."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 from adgen.analysis.index_types import expand_ellipsis
-from adgen.backends.nests.loops import Affine, Apply, Indices
-from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, Unsupported
+from adgen.analysis.traits import index_parts
+from adgen.backends.nests.loops import INDEX, Affine, Apply, Indices, Load, Store
+from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, Unsupported, converted
 from adgen.backends.numba.scalars import CHOOSE
-from adgen.ir.nodes import Operand, Var
+from adgen.ir.nodes import Operand, Var, type_of
 
 
 def _from_start(emitter: Emitter, index: Affine, length: Affine) -> Affine:
@@ -76,10 +78,7 @@ def _sliced(
     # The last of a run of blocks is often cut short.
     may_overrun = stop is not None and not strided.isdisjoint(stop.variables)
     first, count = _span(emitter, start, stop, length, may_overrun)
-    if step > 1:
-        rounded = Apply(operator.floordiv, (count + (step - 1), Affine(step)))
-        count = emitter.integer(rounded, low=ZERO) if count.terms else Affine(-(-count.constant // step))
-    return first, step, count
+    return first, step, emitter.steps_in(count, step)
 
 
 def _assume_row_numbers(emitter: Emitter, rows: Array, length: Affine) -> None:
@@ -97,8 +96,50 @@ def _gathered(emitter: Emitter, source: Array, axes: slice, length: Affine, own:
     return position(emitter, emitter.affine(source.at(own[axes])), length, is_checked=True)
 
 
+def _marked(emitter: Emitter, source: Array, axes: slice, own: Indices) -> Affine:
+    return emitter.affine(source.at(own[axes]))
+
+
 def _fixed(at: Affine, own: Indices) -> Affine:
     return at
+
+
+@dataclass
+class _Masked:
+    """One axis of a mask."""
+
+    positions: Array
+    length: Affine
+
+
+def true_positions(emitter: Emitter, mask: Array) -> list[Array]:
+    """As `np.nonzero`. Each position is written, and kept only if the count moves on, so nothing branches."""
+    room = emitter.product(mask.dims)
+    lists = [emitter.allocate("marked", INDEX, (room,)) for _ in mask.dims]
+    count = Load(emitter.let(ZERO, INDEX, "count"))
+
+    def note(at: Indices) -> None:
+        slot = Affine.of(emitter.let(count, INDEX, "slot"))
+        for found, index in zip(lists, at, strict=True):
+            emitter.add(Store(Load(emitter.whole(found), (slot,)), index))
+        emitter.add(Store(count, Apply(operator.add, (slot, converted(mask.at(at), mask.dtype, INDEX)))))
+
+    emitter.nest(mask.dims, note)
+    total = emitter.let(count, INDEX, "count")
+    total.low = ZERO
+    return [found.viewed((Affine.of(total),), list) for found in lists]
+
+
+def _without_masks(
+    index: Operand, value_of: Callable[[Operand], Array], positions_in: Callable[[Var], list[Array]]
+) -> Iterator[Operand]:
+    for part in index_parts(index):
+        if not type_of(part).has_dtype("b"):
+            yield part
+        elif isinstance(part, Var) and part.type.dims:
+            yield from map(_Masked, positions_in(part), value_of(part).dims)
+        else:
+            raise Unsupported
 
 
 def subscript(
@@ -106,17 +147,20 @@ def subscript(
     x: Array,
     index: Operand,
     value_of: Callable[[Operand], Array],
+    positions_in: Callable[[Var], list[Array]],
     strided: set[object],
     *,
     is_checked: bool,
 ) -> Array:
     """`x[index]`. Where the index holds arrays, reading an element emits its bounds check."""
-    parts = expand_ellipsis(index, len(x.dims))
-    if parts is None or any(
-        isinstance(part, Var) and part.type.has_dtype("b") or type(part) is bool for part in parts
-    ):
+    parts = expand_ellipsis(tuple(_without_masks(index, value_of, positions_in)), len(x.dims))
+    if parts is None:
         raise Unsupported
-    arrays = {i: value_of(p) for i, p in enumerate(parts) if p is not None and not isinstance(p, slice)}
+    arrays = {
+        i: part.positions if isinstance(part, _Masked) else value_of(part)
+        for i, part in enumerate(parts)
+        if part is not None and not isinstance(part, slice)
+    }
     picked = emitter.broadcast([array.dims for array in arrays.values()])
     if any(a.dtype.kind not in "iu" for a in arrays.values()) or (
         picked and list(arrays) != list(range(min(arrays), max(arrays) + 1))
@@ -140,7 +184,11 @@ def subscript(
         if picked and i == min(arrays):
             gathered = len(dims)
             dims += picked
-        if arrays[i].dims:
+        if isinstance(part, _Masked):
+            emitter.assume_equal(length, part.length)
+            source, where = emitter.stretched(arrays[i], picked), slice(gathered, gathered + len(picked))
+            axes.append(partial(_marked, emitter, source, where))
+        elif arrays[i].dims:
             source, where = emitter.stretched(arrays[i], picked), slice(gathered, gathered + len(picked))
             if len(arrays) > 1 and i == 0 and is_checked:  # a rule may pick fewer, as for a diagonal
                 _assume_row_numbers(emitter, arrays[i], length)

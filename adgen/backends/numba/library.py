@@ -5,28 +5,21 @@ import operator
 
 import numpy as np
 
-from adgen.backends.nests.loops import Affine, Apply, Expr, Indices, Load, Store, combined
+from adgen.backends.nests.loops import Affine, Apply, Expr, Indices, Load, Store
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, literal
+from adgen.backends.numba.emitter import ZERO, Array, Unsupported, converted, literal
 from adgen.backends.numba.indexing import position
 from adgen.backends.numba.operations import Operations, axes_of, joined, lowers, one_axis, shifted, with_axes
 from adgen.backends.numba.scalars import CHOOSE, guarded
 from adgen.ir.nodes import Callee, Operand, Var
-from adgen.rules.einsum import einsum_terms, fit_to_shape
 from adgen.rules.linalg_norms import unit_vectors
 from adgen.rules.reductions import product_of_others
 from adgen.runtime import helpers
 
 
-def _real(k: Operations, x: Operand) -> Array:
-    if (value := k.value(x)).dtype.kind != "f":
-        raise Unsupported
-    return value
-
-
 @lowers(np.linalg.norm)
 def _norm(k: Operations, x: Operand, *, axis: Operand = None, keepdims: Operand = False) -> Array:
-    vectors = _real(k, x)
+    vectors = k.real(x)
     axes = axes_of(axis, vectors)
     if isinstance(keepdims, Var) or (axis is not None and len(axes) > 2):
         raise Unsupported
@@ -38,8 +31,8 @@ def _norm(k: Operations, x: Operand, *, axis: Operand = None, keepdims: Operand 
 
 @lowers(unit_vectors)
 def _unit_vectors(k: Operations, x: Operand, length: Operand) -> Array:
-    vectors, dtype = _real(k, x), k.dtype
-    lengths = k.stretched(_real(k, length), vectors.dims)
+    vectors, dtype = k.real(x), k.dtype
+    lengths = k.stretched(k.real(length), vectors.dims)
 
     def element(at: Indices) -> Expr:
         divisor = converted(lengths.at(at), lengths.dtype, dtype)
@@ -121,7 +114,7 @@ def _cumulative(k: Operations, a: Operand, axis: Operand = None) -> Array:
 
 @lowers(product_of_others)
 def _product_of_others(k: Operations, rows: Operand) -> Array:
-    x, dtype = _real(k, rows), k.dtype
+    x, dtype = k.real(rows), k.dtype
     last = len(x.dims) - 1
     before = _scanned(k, x, last, operator.mul, is_exclusive=True)
     after = _flipped(_scanned(k, _flipped(x, [last]), last, operator.mul, is_exclusive=True), [last])
@@ -130,7 +123,7 @@ def _product_of_others(k: Operations, rows: Operand) -> Array:
 
 @lowers(np.round, np.around)
 def _round(k: Operations, a: Operand, decimals: Operand = 0) -> Array:
-    x, dtype = _real(k, a), k.dtype
+    x, dtype = k.real(a), k.dtype
     if type(decimals) is not int or decimals != 0:
         raise Unsupported
     return k.computed(x.dims, lambda at: Apply(dtype.type, (Apply(np.rint, (x.at(at),)),)))
@@ -192,43 +185,3 @@ def _stack(k: Operations, arrays: Operand) -> Array:
             parts[i] = with_axes(part, [1] if is_column else list(range(missing)), rank)
     axis = 0 if function is np.vstack or len(parts[0].dims) == 1 else 1
     return joined(k, parts, axis, k.dtype)
-
-
-@lowers(fit_to_shape)
-def _fit_to_shape(k: Operations, x_b: Operand, shape: Operand) -> Array:
-    x, dims = k.value(x_b), k.shape(shape)
-    if len(x.dims) != len(dims) or any(
-        (k.canonical(a) == 1) != (b == 1) for a, b in zip(x.dims, dims, strict=True)
-    ):
-        raise Unsupported
-    return k.stretched(x, dims)
-
-
-@lowers(np.einsum)
-def _einsum(k: Operations, subscripts: Operand, *operands: Operand) -> Array:
-    if type(subscripts) is not str or "." in subscripts:
-        raise Unsupported
-    (terms, output), arrays, dtype = einsum_terms(subscripts), [_real(k, x) for x in operands], k.dtype
-    if len(arrays) < 2 and any(map(k.memory.writes, k.op.operands() + k.op.outs)):  # it may be a view
-        raise Unsupported
-    lengths: dict[str, Affine] = {}
-    for term, x in zip(terms, arrays, strict=True):
-        for label, length in zip(term, x.dims, strict=True):
-            (lengths[label],) = k.broadcast([(lengths.get(label, ONE),), (length,)])
-    labels = [*output, *(label for label in lengths if label not in output)]
-
-    def factor(term: str, x: Array, at: Indices) -> Expr:
-        own = (ZERO if n == 1 else at[labels.index(label)] for label, n in zip(term, x.dims, strict=True))
-        return converted(x.at(tuple(own)), x.dtype, dtype)
-
-    def product(at: Indices) -> Expr:
-        factors = [factor(term, x, at) for term, x in zip(terms, arrays, strict=True)]
-        return combined(operator.mul, factors)
-
-    order, last = list(range(len(labels))), output[-1:]
-    if last and all(
-        term.endswith(last) for term in terms if last in term
-    ):  # that axis is contiguous throughout
-        order.append(order.pop(len(output) - 1))
-    every = Array(dtype, tuple(lengths[label] for label in labels), product)
-    return contractions.reduce(k, every, range(len(output), len(labels)), np.add, k.hint, order)

@@ -9,6 +9,7 @@ import numpy as np
 
 from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole, packed
 from adgen.backends.numba import contractions
+from adgen.backends.numba.contractions import transposed
 from adgen.backends.numba.emitter import ZERO, Array, Support, Unsupported, converted
 from adgen.backends.numba.operations import BOOL, Operations, lowers
 from adgen.backends.numba.scalars import CHOOSE
@@ -35,10 +36,6 @@ def _square(k: Operations, a: Operand) -> Array:
     n = k.assume_equal(*x.dims)
     k.assume_at_least_zero(n - 1)
     return Array(DOUBLE, (n, n), lambda at: converted(x.at(at), x.dtype, DOUBLE))
-
-
-def _transposed(x: Array) -> Array:
-    return x.viewed(x.dims[::-1], lambda own: own[::-1])
 
 
 def _lower(x: Array) -> Array:
@@ -105,7 +102,7 @@ def _cholesky_pullback(k: Operations, g: Operand, factor: Operand) -> Array:
     def multiply_out() -> None:
         product = k.copy(seed)
         _multiply(k, k.copy(lower), product, "R", "T")
-        mirrored = _transposed(product)
+        mirrored = transposed(product)
         k.assign(
             inner,
             Array(
@@ -127,7 +124,7 @@ def _factorised(k: Operations, a: Operand) -> tuple[Array, Array]:
     if found := next((scope.known[key] for scope in k.scopes if key in scope.known), None):
         return found  # type: ignore[no-any-return]
     n = matrix.dims[0]
-    factors, pivots = k.copy(_transposed(matrix), "factors"), k.allocate("pivots", np.int32, (n,))
+    factors, pivots = k.copy(transposed(matrix), "factors"), k.allocate("pivots", np.int32, (n,))
     _call(k, "dgetrf", "", n, n, factors, n, pivots, writes=[factors, pivots])
     if not any(map(k.memory.writes, variables(a))):
         k.scopes[-1].known[key] = factors, pivots
@@ -139,10 +136,10 @@ def _solution(k: Operations, a: Operand, right: Array, transposes: str) -> Array
         raise Unsupported
     factors, pivots = _factorised(k, a)
     n = k.assume_equal(factors.dims[0], right.dims[0])
-    columns = k.copy(_transposed(right), k.hint, DOUBLE)
+    columns = k.copy(transposed(right), k.hint, DOUBLE)
     count = columns.dims[0] if len(right.dims) == 2 else Affine(1)
     _call(k, "dgetrs", transposes, n, count, factors, n, pivots, columns, n, writes=[columns])
-    return k.as_result(_transposed(columns))
+    return k.as_result(transposed(columns))
 
 
 @lowers(np.linalg.solve)

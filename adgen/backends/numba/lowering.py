@@ -26,6 +26,7 @@ from adgen.backends.nests.loops import (
 from adgen.backends.numba import contractions
 from adgen.backends.numba.carrying import Carrying, Lessons, Retry
 from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
+from adgen.backends.numba.operations import can_lower
 from adgen.backends.numba.tapes import Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
@@ -139,7 +140,7 @@ class _Lowering(Carrying):
             assert isinstance(product, Op)
             target = self.values[op.args[0]]
             a, b = map(self.value, product.args)
-            contractions.matmul(self, a, b, target.dtype, "", self.written_inputs.__contains__, target)
+            contractions.matmul(self, a, b, target.dtype, "", target, adds=True)
             return True
         return (
             bool(after)
@@ -156,20 +157,20 @@ class _Lowering(Carrying):
             self.values.update(
                 zip(op.outs, self.tapes[op.args[0]].pop([out.name for out in op.outs]), strict=True)
             )
-        elif op in self.lessons.in_python or len(op.outs) > 1:
-            self.values.update(zip(op.outs, self.in_python(op), strict=True))
         elif op.function is intrinsics.new_tape:
             self.tape_depths[op.out] = len(self.trips)
+        elif op in self.lessons.in_python or not can_lower(op):
+            self.values.update(zip(op.outs, self.in_python(op), strict=True))
         else:
             try:
-                result = self.lower(op)
+                found = self.lower(op)
             except Unsupported:
                 self.lessons.in_python.add(op)
                 raise Retry from None
-            if op.outs:
-                assert result
-                is_loose = self.memory.writes(op.out) and result.buffer is None
-                self.values[op.out] = self.copy(result, op.out.name) if is_loose else result
+            results = found if isinstance(found, list) else [found] if found and op.outs else []
+            for out, result in zip(op.outs, results, strict=True):
+                is_loose = self.memory.writes(out) and result.buffer is None
+                self.values[out] = self.copy(result, out.name) if is_loose else result
 
     def _push(self, op: Op, block: Block) -> None:
         tape = self.tapes[op.args[0]] = Tape(self)

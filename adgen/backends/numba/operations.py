@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -24,13 +24,14 @@ from adgen.backends.nests.loops import (
     packed,
 )
 from adgen.backends.numba.emitter import ONE, ZERO, Array, Emitter, Support, Unsupported, literal
-from adgen.backends.numba.indexing import subscript
+from adgen.backends.numba.indexing import subscript, true_positions
 from adgen.backends.numba.scalars import element
 from adgen.ir.nodes import Alias, Callee, Op, Operand, Var, type_of
 from adgen.ir.types import Type
 
 BOOL = np.dtype(bool)
-Lower = Callable[..., Array | None]
+Lower = Callable[..., Array | list[Array] | None]
+L = TypeVar("L", bound=Lower)
 LOWERINGS: dict[Callee, Lower] = {}
 
 
@@ -53,7 +54,6 @@ class Operations(Emitter):
         self.memory, self.callback = memory, callback
         self.values: dict[Var, Array] = {}
         self.strided: set[object] = set()  # the counters of loops whose step is not 1
-        self.written_inputs: set[Buffer] = set()
         self.empties: set[Buffer | None] = set()  # from `np.empty`
         self.op: Op
 
@@ -82,6 +82,11 @@ class Operations(Emitter):
         if not own.is_scalar or (type(operand) is int and abs(operand) >= 2**62):
             raise Unsupported
         return Array.filled(literal(operand), own.dtype)
+
+    def real(self, operand: Operand) -> Array:
+        if (value := self.value(operand)).dtype.kind != "f":
+            raise Unsupported
+        return value
 
     def count(self, operand: Operand) -> Affine:
         if not type_of(operand).is_integer:
@@ -148,18 +153,24 @@ class Operations(Emitter):
         # A derivative's scalar indices are those that its statement has already checked.
         array = x if isinstance(x, Array) else self.value(x)
         is_checked = not self.op.context.derivative
-        return subscript(self, array, index, self.value, self.strided, is_checked=is_checked)
+        return subscript(
+            self, array, index, self.value, self.positions_in, self.strided, is_checked=is_checked
+        )
 
-    def lower(self, op: Op) -> Array | None:
+    def positions_in(self, mask: Var) -> list[Array]:
+        """A mask that cannot change is searched once, so that all that it picks has one length."""
+        key = "positions", mask, self.values[mask]
+        if found := next((scope.known[key] for scope in self.scopes if key in scope.known), None):
+            return cast(list[Array], found)
+        found = true_positions(self, self.values[mask])
+        if not self.memory.writes(mask):
+            self.scopes[-1].known[key] = found
+        return found
+
+    def lower(self, op: Op) -> Array | list[Array] | None:
         self.op = op
         if lowering := LOWERINGS.get(op.function):
-            try:
-                inspect.signature(lowering).bind(self, *op.args, **op.kwargs)
-            except TypeError:
-                raise Unsupported from None
             return lowering(self, *op.args, **op.kwargs)
-        if not traits.is_elementwise(op.function) or op.kwargs or op.unpacks:
-            raise Unsupported
         operands = list(map(self.value, op.args))
         dims = self.broadcast([x.dims for x in operands])
         operands = [self.stretched(x, dims) for x in operands]
@@ -168,8 +179,19 @@ class Operations(Emitter):
         )
 
 
-def lowers(*functions: Callee) -> Callable[[Lower], Lower]:
-    def register(lowering: Lower) -> Lower:
+def can_lower(op: Op) -> bool:
+    """Whether it is worth trying. Each attempt that fails starts the kernel again."""
+    if op.function not in LOWERINGS:
+        return traits.is_elementwise(op.function) and not (op.kwargs or op.unpacks) and len(op.outs) == 1
+    try:
+        inspect.signature(LOWERINGS[op.function]).bind(None, *op.args, **op.kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def lowers(*functions: Callee) -> Callable[[L], L]:
+    def register(lowering: L) -> L:
         LOWERINGS.update(dict.fromkeys(functions, lowering))
         return lowering
 

@@ -26,7 +26,7 @@ from adgen.backends.nests.loops import (
     effects_of,
     packed,
 )
-from adgen.backends.numba.emitter import Support
+from adgen.backends.numba.emitter import Support, is_short
 from adgen.backends.numba.lowering import Kernel
 from adgen.backends.numba.scalars import OVER, TIMES
 from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, may_vectorise, passes_of
@@ -134,13 +134,25 @@ class KernelPrinter:
             lines.append(f"{self.support('end_of_nest')}({has_independent_passes(nest)})")
         return lines
 
+    def _short_rows(self, buffers: list[Buffer]) -> list[str]:
+        """With the length of its rows known, LLVM reads a column of an array without gathering."""
+        short = [b for b in buffers if len(b.dims) > 1 and is_short(b.dims[-1])]
+        return [
+            f"{self.support('assume')}({self.name(b)}.shape[{len(b.dims) - 1}] == {b.dims[-1].constant})"
+            for b in short
+        ]
+
     def _threaded(self, threaded: Threaded, depth: int) -> list[str]:
         """Defines the function for one part, and gives the lines that run them all."""
         ((head, body),), name = threaded.clauses, self.part_names[threaded]
         groups = threaded.shared(), threaded.sums
         totals = tuple(Whole(buffer) for buffer in threaded.sums if not buffer.dims)
         params = ", ".join(map(self.name, itertools.chain([WORKSPACE, PART, PARTS], *groups)))
-        lines = [*self.block(body, depth), f"return {self.text(packed(totals))}"]
+        lines = [
+            *self._short_rows(groups[0]),
+            *self.block(body, depth),
+            f"return {self.text(packed(totals))}",
+        ]
         self.parts.append("\n".join([f"def {name}({params}):", *indented(lines)]))
         args = (Whole(WORKSPACE), name, *head.args, *(packed(tuple(map(Whole, group))) for group in groups))
         call = assignment((Whole(self.failed), *totals), Apply(Support("in_parts", "parts"), args))

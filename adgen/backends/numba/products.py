@@ -4,7 +4,7 @@ import operator
 
 import numpy as np
 
-from adgen.backends.nests.loops import Apply, Indices
+from adgen.backends.nests.loops import Apply
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import Array, Unsupported, converted
 from adgen.backends.numba.operations import Operations, lowers
@@ -27,33 +27,21 @@ def _matmul(k: Operations, a: Operand, b: Operand) -> Array:
         )
         return contractions.reduce(k, terms, range(len(dims)), np.add, k.hint)
     ranks = len(left.dims), len(right.dims)
-    is_written = any(map(k.memory.writes, k.op.operands() + k.op.outs))
-    if (
-        ranks[0] > 2 == ranks[1]
-        and left.is_whole
-        and not is_written
-        and 1 not in (*left.dims[-1:], *right.dims)
-    ):
-        rows = k.reshaped(left, (k.product(left.dims[:-1]), left.dims[-1]))
-        product = contractions.matmul(k, rows, right, dtype, "", k.written_inputs.__contains__)
-        return k.reshaped(product, left.dims[:-1] + product.dims[1:], k.hint)
+    if ranks[0] > 2 == ranks[1] and left.is_whole and 1 not in (*left.dims[-1:], *right.dims):
+        return _one_product(k, left, right)
     if min(ranks) >= 2 and max(ranks) > 2 and (k.op.function is not np.dot or ranks[1] == 2):
-        return _stacked_products(k, left, right)
+        return contractions.stacked_products(k, left, right, dtype, k.hint)
     if not set(ranks) <= {1, 2}:
         raise Unsupported
-    return contractions.matmul(k, left, right, dtype, k.hint, k.written_inputs.__contains__)
+    return contractions.matmul(k, left, right, dtype, k.hint)
 
 
-def _stacked_products(k: Operations, left: Array, right: Array) -> Array:
-    batch = k.broadcast([left.dims[:-2], right.dims[:-2]])
-    left, right = (k.stretched(x, (*batch, *x.dims[-2:])) for x in (left, right))
-    result = k.allocate(k.hint, k.dtype, (*batch, left.dims[-2], right.dims[-1]))
-
-    def multiply(outer: Indices) -> None:
-        a, b, out = (x.viewed(x.dims[-2:], lambda own: (*outer, *own)) for x in (left, right, result))
-        k.assign(out, contractions.matmul(k, a, b, result.dtype, "", k.written_inputs.__contains__))
-
-    k.nest(batch, multiply)
+def _one_product(k: Operations, left: Array, right: Array) -> Array:
+    """A stack times one matrix."""
+    rows = k.product(left.dims[:-1])
+    result = k.allocate(k.hint, k.dtype, (*left.dims[:-1], right.dims[1]))
+    flat, out = (k.reshaped(x, (rows, x.dims[-1])) for x in (left, result))
+    contractions.matmul(k, flat, right, k.dtype, "", out)
     return result
 
 

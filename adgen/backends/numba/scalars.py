@@ -47,7 +47,7 @@ _SAME |= {
     getattr(math, f"a{name}"): getattr(np, f"arc{name}")
     for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 }
-_VECTORISED = ("exp", "log", "tanh", "expm1", "log1p")
+_VECTORISED = ("exp", "log", "tanh", "expm1", "log1p", "logaddexp")
 _NUMBA_HAS = """sqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan
 arctan2 arcsinh arccosh arctanh hypot cbrt floor ceil trunc rint sign copysign fmod fmax fmin logaddexp
 logaddexp2 isnan isinf isfinite signbit deg2rad rad2deg radians degrees conjugate logical_and logical_or

@@ -34,31 +34,34 @@ from adgen.backends.numba.threads import WORKSPACE, Threaded
 
 def contract(body: list[Statement]) -> None:
     """Drops each axis that only one loop ever indexes, and splits short arrays into scalars."""
-    dropped: dict[Buffer, list[int]] = {}
+    kept: dict[Buffer, list[int]] = {}
     pieces: dict[Buffer, dict[Indices, Buffer]] = {}
     loops = {statement.index: statement for statement in all_statements(body) if isinstance(statement, Nest)}
     for buffer, accesses in effects_of(body).accesses.items():
         every = [access.indices for access in accesses if access.indices is not None]
         if buffer.given or buffer.pinned or not buffer.dims or len(every) < len(accesses):
             continue
-        dropped[buffer] = [
+        dropped = [
             axis
             for axis, index in enumerate(every[0])
             if all(other[axis] == index for other in every)
             and len(index.terms) == 1
             and index.terms[0][0] in loops
         ]
-        rest = [index for other in every for axis, index in enumerate(other) if axis not in dropped[buffer]]
+        rest = [index for other in every for axis, index in enumerate(other) if axis not in dropped]
+        # Unrolled axes come first, so that the loops over the others read adjacent elements.
+        kept[buffer] = [axis for axis in range(len(buffer.dims)) if axis not in dropped]
+        kept[buffer].sort(key=lambda axis: any(other[axis].terms for other in every))
         # A branch that never runs may read past the end, and no scalar stands for that element.
         stored = {access.indices for access in accesses if access.writes}
         if rest and not any(index.terms for index in rest) and stored.issuperset(every):
             pieces[buffer] = {}
 
     def change(expr: Any) -> Any:
-        if not isinstance(expr, Load) or expr.buffer not in dropped:
+        if not isinstance(expr, Load) or expr.buffer not in kept:
             return expr
         buffer = expr.buffer
-        indices = tuple(index for axis, index in enumerate(expr.indices) if axis not in dropped[buffer])
+        indices = tuple(expr.indices[axis] for axis in kept[buffer])
         if buffer not in pieces:
             return Load(buffer, indices)
         hint = buffer.hint and "_".join(
@@ -68,8 +71,8 @@ def contract(body: list[Statement]) -> None:
         return Load(pieces[buffer].setdefault(indices, piece))
 
     rewrite(body, change)
-    for buffer, axes in dropped.items():
-        buffer.dims = tuple(length for axis, length in enumerate(buffer.dims) if axis not in axes)
+    for buffer, axes in kept.items():
+        buffer.dims = tuple(buffer.dims[axis] for axis in axes)
 
 
 def inline_temporaries(body: list[Statement]) -> None:

@@ -23,7 +23,7 @@ from adgen.backends.numba.operations import (
 )
 from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Operand, Var, variables
+from adgen.ir.nodes import Operand, Var, type_of, variables
 
 
 @lowers(operator.getitem)
@@ -67,9 +67,14 @@ def _store(k: Operations, target: Operand, index: Operand, value: Operand) -> No
         and index.type.ndim == len(whole.dims)
     ):
         return _store_where(k, whole, k.value(index), source, function is not operator.setitem)
-    if function in (intrinsics.add_to, intrinsics.subtract_from) and not traits.is_basic(index):
+    if function in (intrinsics.add_to, intrinsics.subtract_from) and not _never_repeats(index):
         raise Unsupported  # a repeated index counts once
     k.assign(k.select(target, index), source, accumulates=function is not operator.setitem)
+
+
+def _never_repeats(index: Operand) -> bool:
+    arrays = [part for part in traits.index_parts(index) if not traits.is_basic(part)]
+    return not arrays or (len(arrays) == 1 and type_of(arrays[0]).has_dtype("b"))
 
 
 def _store_where(k: Operations, target: Array, mask: Array, source: Array, adds: bool) -> None:

@@ -24,6 +24,16 @@ def unsigned(_typing: Any, index: Any) -> Any:
 
 
 @intrinsic
+def assume(_typing: Any, _fact: Any) -> Any:
+    """Tells LLVM what the kernel has checked."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        builder.assume(args[0])
+
+    return numba_types.void(numba_types.boolean), emit
+
+
+@intrinsic
 def choose(_typing: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     """`chosen if condition else otherwise`, with no branch."""
     own = numba_types.unliteral(otherwise)

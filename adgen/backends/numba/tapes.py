@@ -21,16 +21,17 @@ from adgen.backends.nests.loops import (
     Whole,
     rewrite,
 )
-from adgen.backends.numba.emitter import SHORT, ZERO, Array, Emitter, Support
+from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, is_short
 from adgen.backends.numba.storage import allocation
 from adgen.backends.numba.threads import WORKSPACE
 
 _FIRST_CAPACITY = 64
 
 
-def _on_long_axes(items: Indices, dims: Indices) -> Indices:
-    """A tape has no axes of length 1, which would hide that its elements are adjacent."""
-    return tuple(item for item, length in zip(items, dims, strict=True) if length != 1)
+def _as_stored(items: Indices, dims: Indices) -> Indices:
+    """A tape has no axes of length 1, and its short ones come first, so that loops read adjacent elements."""
+    kept = [axis for axis, length in enumerate(dims) if length != 1]
+    return tuple(items[axis] for axis in sorted(kept, key=lambda axis: not is_short(dims[axis])))
 
 
 def _doubled(store: Buffer) -> Apply:
@@ -61,7 +62,7 @@ class Tape:
             return Array.filled(0.0, saved.dtype, saved.dims)
         if column is None:
             return Array(
-                saved.dtype, saved.dims, lambda at: Load(store, (row, *_on_long_axes(at, saved.dims))), store
+                saved.dtype, saved.dims, lambda at: Load(store, (row, *_as_stored(at, saved.dims))), store
             )
         strides = [math.prod(n.constant for n in saved.dims[axis + 1 :]) for axis in range(len(saved.dims))]
         return Array(
@@ -88,7 +89,7 @@ class Tape:
                 outermost.append(Raw(Apply("{} = []", (Whole(saved.store),)), (saved.store,)))
             elif is_outline:
                 continue
-            elif all(not n.terms and n.constant <= SHORT for n in dims):
+            elif all(map(is_short, dims)):
                 saved.store = shared.setdefault(
                     x.dtype, Buffer("tape", x.dtype, (rows, ZERO), given=True, pinned=True)
                 )
@@ -96,7 +97,7 @@ class Tape:
                 saved.store.dims = (rows, Affine(saved.column + math.prod(n.constant for n in dims)))
             else:
                 saved.store = Buffer(
-                    f"{hint}_tape", x.dtype, (rows, *_on_long_axes(dims, dims)), given=True, pinned=True
+                    f"{hint}_tape", x.dtype, (rows, *_as_stored(dims, dims)), given=True, pinned=True
                 )
         stores = list(dict.fromkeys(saved.store for saved in self.saved if saved.store and not saved.is_list))
         outermost += [

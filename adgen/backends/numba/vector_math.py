@@ -273,6 +273,20 @@ def log1p32(x: Any) -> Any:
 
 
 @vectorisable
+def logaddexp(x: Any, y: Any) -> Any:
+    """The larger, and what the smaller adds to it. Equal infinities would have a gap of NaN."""
+    gap = select_float(x == y, 0.0, math.fabs(x - y))
+    return select_float(x > y, x, y) + log1p(exp(-gap))
+
+
+@vectorisable
+def logaddexp32(x: Any, y: Any) -> Any:
+    """`logaddexp` in float32."""
+    gap = select_float(x == y, 0.0, math.fabs(x - y))
+    return select_float(x > y, x, y) + log1p32(exp32(-gap))
+
+
+@vectorisable
 def tanh(x: Any) -> Any:
     """1 - 2 / (exp(2 x) + 1), or a series where that difference would cancel."""
     size = math.fabs(x)

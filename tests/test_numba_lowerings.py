@@ -1,0 +1,120 @@
+"""Library calls that kernels do themselves: each is right, and neither calls NumPy nor hands over to it."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import adgen
+from adgen import cache
+
+RNG = np.random.default_rng(0)
+
+
+def draw(*shape):
+    return RNG.normal(size=shape)
+
+
+def weighted(*arrays):
+    """A sum that tells each position from the others."""
+    total = 0.0
+    for x in arrays:
+        total = total + np.sum(np.sin(x).ravel() * np.arange(1, x.size + 1))
+    return total
+
+
+def convolved(images, weights):
+    patches = sliding_window_view(images, weights.shape[2:], axis=(2, 3))
+    last = sliding_window_view(images.transpose(0, 2, 3, 1).copy(), weights.shape[2:], axis=(1, 2))
+    return weighted(
+        np.tensordot(patches, weights, ([1, 4, 5], [1, 2, 3])),
+        np.tensordot(last, weights.transpose(1, 2, 3, 0), 3),
+    )
+
+
+def attended(q, k):
+    scores = np.einsum("bqhd,bkhd->bhqk", q, k, optimize=True)
+    scores *= 0.1
+    return weighted(np.einsum("bhqk,bkhd->dbqh", scores, k), np.einsum("bqhd,bkhe->qdek", q, k))
+
+
+def stacked(x, w):
+    y = x @ w
+    y[0] = 0.0
+    return weighted(y, np.tensordot(x, w, 1))
+
+
+def masked(x, y):
+    rows, cells = x[:, 0] > 0, y > 0
+    z = x * y
+    z[rows, 1] -= x[rows, 2]
+    z[cells] = x[cells] ** 2
+    z[:, y[0] > 0] *= 2.0
+    return weighted(z, x[rows], y[cells], x[np.flatnonzero(rows)], y[y > 99])
+
+
+def masked_in_a_loop(x, y):
+    for _ in range(3):
+        low = x < 0.3
+        x = x * 0.9
+        x[low] += np.cos(x[low]) * y[low]
+    return weighted(x)
+
+
+def padded(x, y):
+    return weighted(
+        np.pad(x, ((1, 2), (3, 0)), "edge"),
+        np.pad(y, 2, "wrap"),
+        np.pad(y, (1, 2), "reflect"),
+        np.pad(y, 3, "symmetric"),
+    )
+
+
+def generated(x, y):
+    rows, columns = np.arange(0, len(x), 2), np.arange(1, x.shape[1], 3)
+    ramp = np.linspace(x[0, 0], y[0], len(y)) + np.linspace(0, 2, len(y), endpoint=False)
+    windows = sliding_window_view(y, 5)
+    return weighted(
+        x[np.ix_(rows, columns)], np.tile(y, (2, 3)), np.tile(x, 2), np.logaddexp(ramp, y), windows
+    )
+
+
+@pytest.fixture
+def kernels_only(monkeypatch):
+    load = cache.load
+
+    def load_strictly(text, *args, **options):
+        assert 'in_python(__name__, "' not in text
+        return load(text.replace("if results is None:", "assert results\n    if False:"), *args, **options)
+
+    monkeypatch.setattr(cache, "load", load_strictly)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (convolved, [(2, 3, 7, 6), (5, 3, 3, 2)]),
+        (attended, [(2, 5, 3, 6), (2, 7, 3, 6)]),
+        (stacked, [(3, 5, 6), (6, 7)]),
+        (masked, [(9, 5), (9, 5)]),
+        (masked_in_a_loop, [(11,), (11,)]),
+        (padded, [(3, 2), (3,)]),
+        (generated, [(5, 8), (7,)]),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_kernels_agree_with_numpy(function, shapes, kernels_only):
+    args = [draw(*shape) for shape in shapes]
+    value, gradients = adgen.value_and_grad(function, (0, 1), backend="numba")(*args)
+    assert value == pytest.approx(function(*args), rel=1e-12)
+    for found, expected in zip(gradients, adgen.grad(function, (0, 1))(*args), strict=True):
+        assert np.allclose(found, expected, rtol=1e-10, atol=1e-9)
+    assert adgen.check(function, *args, wrt=(0, 1))
+
+
+def picked(x, mask):
+    return np.sum(np.exp(x)[mask] * 2.0)
+
+
+def test_a_mask_of_the_wrong_length_raises_as_in_numpy():
+    with pytest.raises(IndexError, match="boolean index did not match"):
+        adgen.grad(picked, backend="numba")(np.ones(4), np.ones(3, bool))
