@@ -553,6 +553,13 @@ class KernelLowering(lowering.Lower):
             return self.builder.load(cgutils.gep_inbounds(self.builder, self.varmap[name], 0, *path))
         return self.builder.extract_value(self.loadvar(name), path)
 
+    def length(self, name, axis):
+        """At least 1. Given a plain variable as a stride, LLVM vectorises only for the case that it is 1."""
+        length = self.field(name, 'shape', axis)
+        signature = llvm_ir.FunctionType(length.type, [length.type] * 2)
+        larger = self.builder.module.declare_intrinsic('llvm.smax', [length.type], signature)
+        return self.builder.call(larger, [length, length.type(1)])
+
     def element(self, array, index):
         """Its address."""
         builder, own, types = (self.builder, self.typeof(array.name), self.typeof(index.name))
@@ -571,7 +578,7 @@ class KernelLowering(lowering.Lower):
         first, *rest = range(own.ndim)[::1 if own.layout == 'C' else -1]
         offset = indices[first]
         for axis in rest:
-            offset = builder.add(builder.mul(offset, self.field(array.name, 'shape', axis)), indices[axis])
+            offset = builder.add(builder.mul(offset, self.length(array.name, axis)), indices[axis])
         return builder.gep(data, [offset])
 
     def lower_getitem(self, resty, expr, value, index, signature):

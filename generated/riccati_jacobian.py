@@ -186,6 +186,9 @@ def matmul_right_b(g, a, b):
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
         return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+    if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
+        stack = list(range(a.ndim - 1))
+        return np.tensordot(a, g, (stack, stack))
     return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
 
 
