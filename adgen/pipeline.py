@@ -40,6 +40,7 @@ from adgen.optimise.retries import allow_retry
 from adgen.optimise.simplify import simplify
 from adgen.optimise.sinking import sink_temporaries
 from adgen.optimise.stores import simplify_stores
+from adgen.optimise.sums import distribute_sums
 from adgen.request import Request
 from adgen.structs import struct
 from adgen.trees import Tree
@@ -231,6 +232,8 @@ class _Derivation:
         self.observe("untaped:differentiated", function)
         if request.optimise:
             run("untaped", simplify, remove_dead_code, share_common)
+            if request.takes_shortcuts:
+                run("untaped", distribute_sums)
             if request.is_step:  # it cannot see where its operands came from
                 run("untaped", relax_constant_guards)
             else:

@@ -28,9 +28,11 @@ def general_over_autograd(module, name, args):
 def ratios(module, name):
     function, args = getattr(module, name), inputs(module, name)
     seed = {f"{next(iter(inspect.signature(function).parameters))}_d": adgen.constant(args[0])}
-    functions = function, adgen.adjoint(function), partial(adgen.tangent(function), **seed)
     plain, adjoint, tangent, untyped = seconds(
-        *(partial(each, *args) for each in (*functions, generated_adjoint(function)))
+        partial(function, *args),
+        partial(adgen.adjoint(function), *args, out_b=1.0),  # each derivative is handed its seed
+        partial(adgen.tangent(function), *args, **seed),
+        partial(generated_adjoint(function), *args, out_b=1.0),
     )
     general = general_over_autograd(module, name, args)
     return f"`{name}`", adjoint / plain, tangent / adjoint, untyped / adjoint, general

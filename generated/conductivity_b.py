@@ -107,13 +107,13 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
             down_b[:, :-1, 1:-1] -= difference6_b
             down_b[:, 1:, 1:-1] += difference6_b
             # conductivity.py:23: right = along * (u[:, :, 1:] - u[:, :, :-1])
-            along_b2 = unbroadcast(chain(right_b, difference4), along)
-            difference4_b = unbroadcast(chain(right_b, along), u[:, :, 1:])
+            along_b2 = chain_to(right_b, difference4, along)
+            difference4_b = chain_to(right_b, along, u[:, :, 1:])
             u_b[:, :, 1:] += difference4_b
             u_b[:, :, :-1] -= difference4_b
             # conductivity.py:22: down = across * (u[:, 1:] - u[:, :-1])
-            across_b2 = unbroadcast(chain(down_b, difference3), across)
-            difference3_b = unbroadcast(chain(down_b, across), u[:, 1:])
+            across_b2 = chain_to(down_b, difference3, across)
+            difference3_b = chain_to(down_b, across, u[:, 1:])
             u_b[:, 1:] += difference3_b
             u_b[:, :-1] -= difference3_b
             # conductivity.py:21: for _ in range(steps):
@@ -212,7 +212,7 @@ def zeros_for(x):
         return np.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         room = np.empty(len(x), object)
         for i, item in enumerate(x):
             room[i] = zeros_for(item)
@@ -224,7 +224,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -257,13 +260,29 @@ def next_snapshot(position, end, free):
     return position + max(steps - beyond, earlier, 1) if free > 0 else end
 
 
+def chain_sum(derivative, partial):
+    """`chain(derivative, partial).sum()`, with no array of products."""
+    total = np.vdot(derivative, partial)
+    return total if total == total else chain(derivative, partial).sum()
+
+
+def chain_to(derivative, partial, x):
+    """`unbroadcast(chain(derivative, partial), x)`, with no array of products if `x` is a number."""
+    if isinstance(partial, float):
+        return unbroadcast(chain(partial, derivative), x)  # a number that comes first spares a test
+    are_arrays = isinstance(x, float) and type(derivative) is type(partial) is np.ndarray
+    if are_arrays and derivative.shape == partial.shape and derivative.dtype == partial.dtype == float:
+        return chain_sum(derivative, partial)
+    return unbroadcast(chain(derivative, partial), x)
+
+
 def copy_like(x_b, x):
     """A copy of a derivative, with the containers and dtypes of `x`."""
     if isinstance(x, np.ndarray):
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 

@@ -111,14 +111,14 @@ def copy_like(x_b, x):
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 
 
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
-    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+    if type(x) is not np.ndarray or (x.size <= 32 and x.base is None):
         return x
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
@@ -151,7 +151,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -220,8 +223,9 @@ def sum_along(x, axis, keepdims=False):
     if x.size < 256 or x.shape[-1] > 32 or not x.flags.c_contiguous:
         return x.sum(axis, keepdims=keepdims)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    ones = np.ones(length, x.dtype)
-    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length) @ ones
+    ones = np.empty(length, x.dtype)
+    ones.fill(1)
+    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length).dot(ones)
     return total.reshape(before + (1,) * keepdims + after)
 
 
@@ -233,7 +237,7 @@ def zeros_for(x):
         return np.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         room = np.empty(len(x), object)
         for i, item in enumerate(x):
             room[i] = zeros_for(item)

@@ -60,7 +60,7 @@ def copy_like(x_b, x):
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 
@@ -89,11 +89,19 @@ def check_seed(seed, x):
     return seed if isinstance(x, np.generic) else seed.item()
 
 
+def matrix_product(a, b):
+    """`a @ b`, which takes longer to call."""
+    return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
+
+
 def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -114,8 +122,8 @@ def matmul_right_b(g, a, b):
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+        return matrix_product(g, a) if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
         stack = list(range(a.ndim - 1))
         return np.tensordot(a, g, (stack, stack))
-    return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
+    return matrix_product(a.T, g) if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)

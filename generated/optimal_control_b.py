@@ -92,14 +92,14 @@ def copy_like(x_b, x):
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 
 
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
-    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+    if type(x) is not np.ndarray or (x.size <= 32 and x.base is None):
         return x
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
@@ -136,7 +136,7 @@ def zeros_for(x):
         return np.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         room = np.empty(len(x), object)
         for i, item in enumerate(x):
             room[i] = zeros_for(item)
@@ -148,7 +148,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -164,16 +167,21 @@ def unbroadcast(x_b, x):
     return x_b.sum(axis=tuple(axes)).reshape(shape)
 
 
+def matrix_product(a, b):
+    """`a @ b`, which takes longer to call."""
+    return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
+
+
 def matmul_right_b(g, a, b):
     """The adjoint of `b` in `a @ b`."""
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+        return matrix_product(g, a) if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
         stack = list(range(a.ndim - 1))
         return np.tensordot(a, g, (stack, stack))
-    return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
+    return matrix_product(a.T, g) if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
 
 
 def sum_all(x):

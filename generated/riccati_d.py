@@ -55,7 +55,7 @@ def copy_like(x_b, x):
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 

@@ -153,7 +153,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -180,16 +183,21 @@ def each_direction(function, positions, /, *args, **kwargs):
     return np.stack(results, -1)
 
 
+def matrix_product(a, b):
+    """`a @ b`, which takes longer to call."""
+    return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
+
+
 def matmul_right_b(g, a, b):
     """The adjoint of `b` in `a @ b`."""
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+        return matrix_product(g, a) if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
         stack = list(range(a.ndim - 1))
         return np.tensordot(a, g, (stack, stack))
-    return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
+    return matrix_product(a.T, g) if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
 
 
 def matmul_right_directions(g, a, b):
@@ -201,8 +209,8 @@ def matmul_left_b(g, a, b):
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1:
-        return b @ g if b.ndim == 2 else unbroadcast((b @ g[..., None])[..., 0], a)
-    return g @ b.T if b.ndim == 2 else unbroadcast(g @ b.swapaxes(-1, -2), a)
+        return matrix_product(b, g) if b.ndim == 2 else unbroadcast((b @ g[..., None])[..., 0], a)
+    return matrix_product(g, b.T) if b.ndim == 2 else unbroadcast(g @ b.swapaxes(-1, -2), a)
 
 
 def matmul_left_directions(g, a, b):

@@ -83,7 +83,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -152,6 +155,7 @@ def sum_along(x, axis, keepdims=False):
     if x.size < 256 or x.shape[-1] > 32 or not x.flags.c_contiguous:
         return x.sum(axis, keepdims=keepdims)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    ones = np.ones(length, x.dtype)
-    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length) @ ones
+    ones = np.empty(length, x.dtype)
+    ones.fill(1)
+    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length).dot(ones)
     return total.reshape(before + (1,) * keepdims + after)

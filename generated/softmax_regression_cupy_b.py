@@ -121,7 +121,10 @@ def unbroadcast(x_b, x):
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:

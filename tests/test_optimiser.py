@@ -167,3 +167,22 @@ def nested_saves(x, steps):
 
 def test_a_save_is_not_moved_past_an_inner_loop_that_saves():
     assert "x2 = np.cos(x)" in checked_source(nested_saves, "x", x=VECTOR, steps=3)
+
+
+def two_squares(x, y):
+    return np.sum(3.0 * (x - y) ** 2 - np.sin(x) ** 2) + np.sum(np.sum(np.outer(x, y) ** 2, axis=1) ** 2)
+
+
+def squares_around_a_store(x, y):
+    u = x * y
+    terms = u**2 + x * y[:1] + x[:1] ** 2
+    u[0] = y[1]
+    return np.sum(terms) + np.sum(u * x)
+
+
+def test_a_tangent_sums_its_products_without_an_array_of_them():
+    arguments = {"x": VECTOR, "y": VECTOR[::-1] + 1}
+    for function in (two_squares, squares_around_a_store):
+        verify(function, arguments, ("x", "y"))
+    source = adgen.source(adgen.tangent(two_squares), **arguments, x_d=VECTOR)
+    assert source.split("\n\n\n")[1].count(".dot(") == 3 and "2 * sum_along(" in source

@@ -7,8 +7,8 @@ import pytest
 from harness import verify
 
 import adgen
-from adgen.runtime.helpers import chain, chain_over, has_nan
-from adgen.runtime.shortcuts import add_rows, chain_all, chain_sum, sum_along
+from adgen.runtime.helpers import chain, chain_over, has_nan, unbroadcast
+from adgen.runtime.shortcuts import add_rows, chain_all, chain_along, chain_sum, chain_to, sum_along
 
 EDGES = [0.0, -1.5, np.inf, np.nan]
 
@@ -21,6 +21,10 @@ def test_chains_keep_their_guards():
         np.testing.assert_array_equal(chain_all(a, c, over=b), chain(chain_over(a, b), c))
         np.testing.assert_array_equal(chain_sum(a, b), chain(a, b).sum())
         np.testing.assert_array_equal(chain(values[0], b)[0], chain(a, b)[0])
+        along = chain_along(a[:, None], b[:, None], 1, over=c)
+        np.testing.assert_array_equal(along, chain_over(chain(a, b), c))
+        for partial, x in itertools.product((b, values[1], 1j * b, b[:, None]), (1.0, c)):
+            np.testing.assert_array_equal(chain_to(a, partial, x), unbroadcast(chain(a, partial), x))
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (5, 3), (50, 30)])

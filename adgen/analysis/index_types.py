@@ -91,9 +91,8 @@ def indexed_type(x: Operand, index: Operand) -> Type:
     may_be_container = Kind.OTHER in base.kind and type(index) is not tuple
     by_field = any(isinstance(part, str) for part in parts)
     if not is_basic(index) or by_field:
-        return Type(
-            Kind.ANY if may_be_container else Kind.NUMERIC, None if by_field else base.dtype, unknown_shape()
-        )
+        kind = Kind.NUMERIC if Kind.OTHER in base.kind else Kind.NUMPY | Kind.ARRAY
+        return Type(Kind.ANY if may_be_container else kind, None if by_field else base.dtype, unknown_shape())
     # The items of a container may differ in shape, while the rows of an array cannot.
     key = tuple(
         _length_key(p) if isinstance(p, slice) else p if p is None or p is ... or may_be_container else "row"

@@ -60,6 +60,12 @@ def _is_plain_number(op: Op) -> bool:
     return is_number and all(Kind.OTHER not in var.type.kind for var in op.operands())
 
 
+def _is_unknown_item(op: Op, memory: Memory) -> bool:
+    """Whether it may well be a number too. If it is a view, nothing writes to it."""
+    is_item = op.function is operator.getitem and type(op.args[1]) is int
+    return is_item and op.out.type.ndim is None and op.alias is Alias.MAYBE and not memory.writes(op.out)
+
+
 class _Sharing:
     def __init__(self, body: Block) -> None:
         self.memory = Memory(body)
@@ -121,7 +127,8 @@ class _Sharing:
         if first and op.context.derivative:
             self.replaced.update(zip(op.outs, first.outs, strict=True))
             return True
-        if first and _is_plain_number(op) and not (op.out.named or first.context.derivative):
+        is_number = first and (_is_plain_number(op) or _is_unknown_item(op, self.memory))
+        if first and is_number and not (op.out.named or first.context.derivative):
             self.firsts[op.out] = first.out
         else:
             seen[key] = op

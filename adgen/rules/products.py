@@ -13,14 +13,22 @@ from adgen.rules.registry import Array, composite, linear
 from adgen.runtime.helpers import unbroadcast
 
 
+def matrix_product(a: Array, b: Array) -> Array:
+    """`a @ b`, which takes longer to call."""
+    return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
+
+
+composite(matrix_product)(lambda a, b: a @ b)
+
+
 @linear((operator.matmul, np.matmul), "a")
 def matmul_left_b(g: Array, a: Array, b: Array) -> Array:
     """The adjoint of `a` in `a @ b`."""
     if b.ndim == 1:
         return g * b if a.ndim == 1 else g[..., None] * b
     if a.ndim == 1:
-        return b @ g if b.ndim == 2 else unbroadcast((b @ g[..., None])[..., 0], a)
-    return g @ b.T if b.ndim == 2 else unbroadcast(g @ b.swapaxes(-1, -2), a)
+        return matrix_product(b, g) if b.ndim == 2 else unbroadcast((b @ g[..., None])[..., 0], a)
+    return matrix_product(g, b.T) if b.ndim == 2 else unbroadcast(g @ b.swapaxes(-1, -2), a)
 
 
 @linear(operator.matmul, "b")
@@ -29,11 +37,11 @@ def matmul_right_b(g: Array, a: Array, b: Array) -> Array:
     if a.ndim == 1:
         return g * a if b.ndim == 1 else a[:, None] * g[..., None, :]
     if b.ndim == 1:
-        return g @ a if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
+        return matrix_product(g, a) if a.ndim == 2 else unbroadcast((g[..., None, :] @ a)[..., 0, :], b)
     if a.ndim > 2 and b.ndim == 2:  # one product, in place of a stack of them and its sum
         stack = list(range(a.ndim - 1))
         return np.tensordot(a, g, (stack, stack))
-    return a.T @ g if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
+    return matrix_product(a.T, g) if a.ndim == 2 else unbroadcast(a.swapaxes(-1, -2) @ g, b)
 
 
 @linear(np.dot, "a")
@@ -63,12 +71,12 @@ def unflattened(vector: Array, a: Array) -> Array:
 
 @linear(np.outer, "a")
 def outer_left_b(g: Array, a: Array, b: Array) -> Array:
-    return unflattened(g @ flat(b), a)
+    return unflattened(matrix_product(g, flat(b)), a)
 
 
 @linear(np.outer, "b")
 def outer_right_b(g: Array, a: Array, b: Array) -> Array:
-    return unflattened(flat(a) @ g, b)
+    return unflattened(matrix_product(flat(a), g), b)
 
 
 accept_out(np.dot, 2)

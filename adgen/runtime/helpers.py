@@ -57,7 +57,10 @@ def unbroadcast(x_b: Any, x: Any) -> Any:
     """Sums over the axes along which `x` was broadcast, and repeats along any that only `x` has."""
     if isinstance(x_b, float) and isinstance(x, float):
         return x_b
-    shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
+    try:
+        shape, own = x.shape, x_b.shape
+    except AttributeError:  # Python's own numbers have none
+        shape, own = getattr(x, "shape", ()), getattr(x_b, "shape", ())
     if shape == own:
         return x_b
     if not shape:
@@ -101,7 +104,7 @@ def preserve(x: Any) -> Any:
 
 def outline(x: Any) -> Any:
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
-    if not isinstance(x, np.ndarray) or (x.size <= 32 and x.base is None):
+    if type(x) is not np.ndarray or (x.size <= 32 and x.base is None):
         return x
     return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
 
@@ -114,7 +117,7 @@ def zeros_for(x: Any) -> Any:
         return np.zeros(())
     if isinstance(x, dict):
         return {key: zeros_for(item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         room = np.empty(len(x), object)
         for i, item in enumerate(x):
             room[i] = zeros_for(item)
@@ -128,7 +131,7 @@ def copy_like(x_b: Any, x: Any) -> Any:
         return np.array(x_b, x.dtype)
     if isinstance(x, dict):
         return {key: copy_like(x_b[key], item) for key, item in x.items()}
-    if isinstance(x, list | tuple):
+    if isinstance(x, (list, tuple)):
         return type(x)([copy_like(x_b[i], item) for i, item in enumerate(x)])
     return np.array(x_b, np.result_type(x))[()]
 

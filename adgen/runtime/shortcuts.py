@@ -57,6 +57,14 @@ def chain_all(derivative: Any, *partials: Any, over: Any = None) -> Any:
     return functools.reduce(chain, partials, derivative if over is None else chain_over(derivative, over))
 
 
+def chain_along(derivative: Any, partial: Any, axis: int, keepdims: bool = False, *, over: Any) -> Any:
+    """`chain`, a sum along an axis and `chain_over`, with one test for them all."""
+    result = sum_along(derivative * partial, axis, keepdims) / over
+    if not has_nan(result):
+        return result
+    return chain_over(sum_along(chain(derivative, partial), axis, keepdims), over)
+
+
 def chain_if_larger(derivative: Any, own: Any, rival: Any) -> Any:
     """The derivative where `own` is the larger, half of it at a tie, and zero elsewhere."""
     result, ties = chain(derivative, own > rival), own == rival
@@ -67,6 +75,21 @@ def chain_sum(derivative: Any, partial: Any) -> Any:
     """`chain(derivative, partial).sum()`, with no array of products."""
     total = np.vdot(derivative, partial)
     return total if total == total else chain(derivative, partial).sum()
+
+
+def chain_to(derivative: Any, partial: Any, x: Any) -> Any:
+    """`unbroadcast(chain(derivative, partial), x)`, with no array of products if `x` is a number."""
+    if isinstance(partial, float):
+        return unbroadcast(chain(partial, derivative), x)  # a number that comes first spares a test
+    are_arrays = isinstance(x, float) and type(derivative) is type(partial) is np.ndarray
+    if are_arrays and derivative.shape == partial.shape and derivative.dtype == partial.dtype == float:
+        return chain_sum(derivative, partial)
+    return unbroadcast(chain(derivative, partial), x)
+
+
+def mean_all(x: Any) -> Any:
+    """`x.mean()`, which is slow on a small array."""
+    return x.sum() / x.size
 
 
 def rows_times(stack: Any, matrix: Any) -> Any:
@@ -92,6 +115,7 @@ def sum_along(x: Any, axis: int, keepdims: bool = False) -> Any:
     if x.size < 256 or x.shape[-1] > 32 or not x.flags.c_contiguous:
         return x.sum(axis, keepdims=keepdims)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    ones = np.ones(length, x.dtype)
-    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length) @ ones
+    ones = np.empty(length, x.dtype)
+    ones.fill(1)
+    total = ones @ x.reshape(-1, length, math.prod(after)) if after else x.reshape(-1, length).dot(ones)
     return total.reshape(before + (1,) * keepdims + after)

@@ -140,7 +140,7 @@ class Folding:
 
     def _fold(self, candidates: list[Op | If], size: int) -> int:
         """Folds those that fit into an expression of this size, and gives its new size."""
-        for node in candidates:
+        for node in sorted(candidates, key=_is_some_derivative):
             largest = _LARGEST_DERIVATIVE_STATEMENT if node.context.derivative else _LARGEST_USER_STATEMENT
             if size + self._size[node.outs[0]] > largest:
                 self._split(node)
@@ -176,6 +176,11 @@ def _opens_brackets(node: Node) -> bool:
     if node.function is helpers.chain and made_by(node.args[0], helpers.chain, helpers.chain_over):
         return False
     return node.function not in (*_QUERIES, *_WITHOUT_BRACKETS, *traits.STORES)
+
+
+def _is_some_derivative(node: Op | If) -> bool:
+    """Whether it is the derivative of a variable, and so would make a statement with a good name."""
+    return node.context.derivative and bool(node.outs[0].name or node.outs[0].namesake)
 
 
 def _only_slices(item: Op) -> bool:

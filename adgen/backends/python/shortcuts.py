@@ -34,6 +34,17 @@ def _is_slice(operand: Var) -> bool:
     return bool(item and operand.type.ndim == 2 and type(item.args[1]) is tuple)
 
 
+def _along(total: Op, takes_dtype: bool = False) -> tuple[int, dict[str, Operand]] | None:
+    """The axis and the keywords for `sum_along`, if that would be faster than this sum."""
+    axis, ndim = total.kwargs.get("axis"), type_of(total.args[0]).ndim or 1
+    options = {"axis", "keepdims", "dtype"} if takes_dtype else {"axis", "keepdims"}
+    if len(total.args) > 1 or type(axis) is not int or total.kwargs.keys() - options:
+        return None
+    if ndim == 1 or not -ndim <= axis < ndim or (ndim == 2 and axis % ndim == 0):
+        return None
+    return axis % ndim, {"keepdims": total.kwargs["keepdims"]} if total.kwargs.get("keepdims") else {}
+
+
 class ShortcutPrinter(FunctionPrinter):
     _depth = 0  # of loops, where the overhead of each call counts
 
@@ -57,15 +68,19 @@ class ShortcutPrinter(FunctionPrinter):
     def _shortcut(self, op: Op) -> Code | None:
         if op.function is helpers.chain:
             return self._chain_if_larger(op, op.out) or self._chain_all(op)
+        if op.function is helpers.chain_over:
+            return self._chain_along(*op.args)
         if op.function is helpers.cast:
             return self._chain_if_larger(self._nested_in(op.args[0], helpers.chain), op.out)
         if op.function in (np.sum, np.mean):
             return self._contraction(op) or self._sum(op)
         if op.function is helpers.unbroadcast:
-            return self._stacked_product(op)
-        if op.function is operator.matmul and not op.context.settled:  # a rerun must round as the first did
-            return self._product(*op.args)
-        return None
+            return self._stacked_product(op) or self._chain_to(op)
+        if op.context.settled:  # a rerun must round as the first did
+            return None
+        if op.function is np.vdot:
+            return self._inner_product(*op.args)
+        return self._product(*op.args) if op.function is operator.matmul else None
 
     def simple_statement(self, op: Op) -> list[str]:
         if op.context.derivative and op.function is helpers.scatter_add and _may_pick_rows(*op.args[:2]):
@@ -105,11 +120,15 @@ class ShortcutPrinter(FunctionPrinter):
             return root if _is_real_array(root) or root.type.dtype is None else None
         return None
 
+    def _is_bulky(self, x: Var) -> bool:
+        """Whether it is an array, or may be one where it would cost little to be wrong."""
+        return x.type.is_array or (x.type.kind == Kind.NUMPY | Kind.ARRAY and not self._depth)
+
     def _chain_all(self, op: Op) -> Code | None:
         factors, divisor = list(op.args), None
-        while (inner := self._nested_in(factors[0], helpers.chain)) and inner.out.type.is_array:
+        while (inner := self._nested_in(factors[0], helpers.chain)) and self._is_bulky(inner.out):
             factors[:1] = inner.args
-        if (inner := self._nested_in(factors[0], helpers.chain_over)) and inner.out.type.is_array:
+        if (inner := self._nested_in(factors[0], helpers.chain_over)) and self._is_bulky(inner.out):
             factors[0], divisor = inner.args[0], self.code(inner.args[1])
         elif root := self._squared_reciprocal(factors[-1]):
             factors, divisor = factors[:-1], binary(operator.pow, self.code(root), Code("2"))
@@ -118,6 +137,14 @@ class ShortcutPrinter(FunctionPrinter):
         if len(factors) == 1:
             return Code(f"{self.reference(helpers.chain_over)}({self.text(factors[0])}, {divisor.text})")
         return Code(f"{self.reference(shortcuts.chain_all)}({self.listed(factors)}, over={divisor.text})")
+
+    def _chain_along(self, terms: Operand, divisor: Operand) -> Code | None:
+        total = self._nested_in(terms, np.sum)
+        product = total and self._nested_in(total.args[0], helpers.chain)
+        if not (total and product and _is_real_array(product.out) and (along := _along(total))):
+            return None
+        axis, keywords = along
+        return self.call(shortcuts.chain_along, (*product.args, axis), keywords | {"over": divisor})
 
     def _contraction(self, op: Op) -> Code | None:
         """A sum of products needs no array of products."""
@@ -129,14 +156,28 @@ class ShortcutPrinter(FunctionPrinter):
         first, (scale, second) = product.args[0], self._without_scale(product.args[1])
         if op.function is np.mean and first in self.folding.folded:
             return None  # its size is needed too
-        total = self.call(
-            np.vdot if product.function is operator.mul else shortcuts.chain_sum, (first, second), {}
-        )
+        if product.function is operator.mul:
+            total = self._inner_product(first, second)
+        else:
+            total = self.call(shortcuts.chain_sum, (first, second), {})
         if scale is not None:
             total = binary(operator.mul, self.code(scale), total)
         if op.function is np.mean:
             total = binary(operator.truediv, total, Code(f"{self.code(first).at(Level.ATOM)}.size"))
         return total
+
+    def _inner_product(self, a: Operand, b: Operand) -> Code:
+        are_vectors = all(_is_real_array(x) and x.type.ndim == 1 for x in (a, b))
+        return self._dot(a, b) if are_vectors else self.call(np.vdot, (a, b), {})
+
+    def _dot(self, a: Operand, b: Operand) -> Code:
+        return Code(f"{self.code(a).at(Level.ATOM)}.dot({self.text(b)})")
+
+    def _chain_to(self, op: Op) -> Code | None:
+        product = self._nested_in(op.args[0], helpers.chain)
+        if not (product and self._depth and type_of(op.args[1]).ndim is None):
+            return None
+        return self.call(shortcuts.chain_to, (*product.args, op.args[1]), {})
 
     def _without_scale(self, factor: Var) -> tuple[int | None, Var]:
         inner = self._nested_in(factor, operator.mul)
@@ -150,7 +191,7 @@ class ShortcutPrinter(FunctionPrinter):
         if a.type.ndim > 2 and b.type.ndim == 2:
             return self.call(shortcuts.rows_times, (a, b), {})
         if self._depth and all(x.type.ndim <= 2 and not _is_slice(x) for x in (a, b)):
-            return Code(f"{self.code(a).at(Level.ATOM)}.dot({self.text(b)})")
+            return self._dot(a, b)
         return None
 
     def _stacked_product(self, op: Op) -> Code | None:
@@ -164,21 +205,18 @@ class ShortcutPrinter(FunctionPrinter):
         return self.call(shortcuts.stacked_product, (*factors, op.args[1]), {})
 
     def _sum(self, op: Op) -> Code | None:
-        if op.function is not np.sum or len(op.args) > 1:
+        if len(op.args) != 1:
             return None
-        own, axis = type_of(op.args[0]), op.kwargs.get("axis")
+        if op.function is np.mean:
+            is_whole = _is_real_array(op.args[0]) and not (op.kwargs or op.context.settled)
+            return self.call(shortcuts.mean_all, op.args, {}) if is_whole else None
+        own = type_of(op.args[0])
         if not op.kwargs and own.kind & Kind.NUMPY:
             return self.call(shortcuts.sum_all, op.args, {})
         counts = own.is_array and own.has_dtype("b") and _is_real_array(op.out)
-        options = {"axis", "keepdims", "dtype"} if counts else {"axis", "keepdims"}
-        if not (counts or _is_real_array(op.args[0])) or type(axis) is not int or op.kwargs.keys() - options:
-            return None
-        ndim = own.ndim or 1
-        if ndim == 1 or not -ndim <= axis < ndim or (ndim == 2 and axis % ndim == 0):
+        if not ((counts or _is_real_array(op.args[0])) and (along := _along(op, takes_dtype=counts))):
             return None
         terms = self.text(op.args[0])
         if counts:
             terms = f"{self.code(op.args[0]).at(Level.ATOM)}.astype({self.text(op.out.type.dtype)})"
-        keywords = {"keepdims": op.kwargs["keepdims"]} if op.kwargs.get("keepdims") else {}
-        rest = self.arguments([axis % ndim], keywords)
-        return Code(f"{self.reference(shortcuts.sum_along)}({terms}, {rest})")
+        return Code(f"{self.reference(shortcuts.sum_along)}({terms}, {self.arguments(along[:1], along[1])})")
