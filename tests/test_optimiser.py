@@ -186,3 +186,15 @@ def test_a_tangent_sums_its_products_without_an_array_of_them():
         verify(function, arguments, ("x", "y"))
     source = adgen.source(adgen.tangent(two_squares), **arguments, x_d=VECTOR)
     assert source.split("\n\n\n")[1].count(".dot(") == 3 and "2 * sum_along(" in source
+
+
+def test_a_value_saved_for_its_shape_is_not_computed_with():
+    def windows(x, w):
+        total = 0.0
+        for i in range(len(x) - len(w)):
+            doubled = 2.0 * x[i : i + 40]
+            shifted = doubled + 1.0
+            total += np.sum(np.sin(shifted)) + np.sum(np.sin(doubled + w))
+        return total
+
+    assert "outline(doubled)" in checked_source(windows, "x", x=RNG.normal(size=42), w=RNG.normal(size=40))

@@ -120,11 +120,14 @@ class _Saver:
         own = [*forward.params, *(out for node in forward.nodes for out in node.outs)]
         order = {var: position for position, var in enumerate(own)}
         wanted = {var for var in free_variables(reverse) + factors if var in order}
+        saved: list[Var] = []
         at_hand: set[Var] = set()  # saved, or recomputed from what is saved
 
         def is_available(var: Var, for_contents: bool, depth: int) -> bool:
             if var not in order or (var in at_hand and (var in contents or not for_contents)):
                 return True
+            if var in saved:  # for its shape alone
+                return var.type.is_scalar
             return var.op is not None and can_repeat(var.op, for_contents, depth + 1)
 
         def can_repeat(op: Op, for_contents: bool, depth: int = 0) -> bool:
@@ -137,7 +140,6 @@ class _Saver:
                 read = [var for var in read if var is not op.args[0]]
             return all(is_available(var, var in read, depth) for var in op.operands())
 
-        saved = []
         for var in sorted(wanted, key=order.__getitem__):
             if not (var.op and can_repeat(var.op, var in contents)):
                 saved.append(var)
