@@ -301,15 +301,13 @@ class Emitter:
     def memory_order(self, x: Array) -> list[int]:
         """The axes of `x`, from that with the longest stride to that with the shortest.
 
-        A window's axis has the same stride as the one that it slides along, and is usually shorter.
+        A window's offset is added to the axis that it slides along. It comes first, as it is usually shorter.
         """
         axes, element = x.probe()
         indices = element.indices if isinstance(element, Load) else ()
-        place = [
-            next((k for k, index in enumerate(indices) if axis in index.variables), None) for axis in axes
-        ]
-        moved = sorted((i for i, k in enumerate(place) if k is not None), key=lambda i: (place[i], -i))
-        return [moved.pop(0) if k is not None else i for i, k in enumerate(place)]
+        places = {v: (k, -term) for k, index in enumerate(indices) for term, v in enumerate(index.variables)}
+        moved = sorted((i for i, axis in enumerate(axes) if axis in places), key=lambda i: places[axes[i]])
+        return [moved.pop(0) if axis in places else i for i, axis in enumerate(axes)]
 
     def assign(
         self, target: Array, source: Array, *, accumulates: bool = False, order: Sequence[int] | None = None

@@ -8,7 +8,7 @@ import numpy as np
 
 from adgen.backends.nests.loops import Affine, Expr, Indices, combined
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, is_short
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Unsupported, converted, is_short, literal
 from adgen.backends.numba.operations import Operations, lowers
 from adgen.ir.nodes import Operand, variables
 from adgen.rules.einsum import einsum_terms, fit_to_shape
@@ -31,6 +31,15 @@ class _Tensor:
         return self.array.viewed(
             self.lengths(labels), lambda own: [own[labels.index(label)] for label in self.labels]
         )
+
+    def picked(self, label: Hashable, index: Affine) -> "_Tensor":
+        """At one position along an axis, if it has that axis."""
+        rest = [each for each in self.labels if each != label]
+
+        def indices(own: Indices) -> list[Affine]:
+            return [index if each == label else own[rest.index(each)] for each in self.labels]
+
+        return _Tensor(self.array.viewed(self.lengths(rest), indices), rest)
 
     def in_memory_order(self, k: Operations) -> list[Hashable]:
         return [self.labels[axis] for axis in k.memory_order(self.array)]
@@ -82,23 +91,51 @@ def _is_product(a: _Tensor, b: _Tensor, output: Labels) -> bool:
     return not any(all(map(is_short, group)) for group in groups)
 
 
-def _contract(k: Operations, tensors: list[_Tensor], output: Labels) -> Array:
+def _in_slices(k: Operations, tensors: list[_Tensor], layout: Labels, label: Hashable) -> Array:
+    """Takes one position along an axis at a time, so that the copies for BLAS stay in the cache."""
+    lengths = {each: n for x in tensors for each, n in zip(x.labels, x.array.dims, strict=True)}
+    result = _Tensor(k.allocate(k.hint, k.dtype, [lengths[each] for each in layout]), layout)
+    is_summed = label not in layout
+    if is_summed:
+        k.assign(result.array, Array.filled(literal(k.dtype.type(0)), k.dtype))
+
+    def multiply(at: Indices) -> None:
+        target = result.picked(label, at[0])
+        part = _contract(k, [x.picked(label, at[0]) for x in tensors], target.labels, may_slice=False)
+        k.assign(target.array, part, accumulates=is_summed)
+
+    k.nest([lengths[label]], multiply)
+    return result.array
+
+
+def _contract(k: Operations, tensors: list[_Tensor], output: Labels, *, may_slice: bool = True) -> Array:
+    """The result may be a view, whose axes lie in memory in another order."""
     if len(tensors) != 2 or not _is_product(tensors[0], tensors[1], output):
         return _by_loops(k, tensors, output)
     a, b = tensors
-    shared = [label for label in a.in_memory_order(k) if label in b.labels]
+    order = a.in_memory_order(k)
+    shared = [label for label in order if label in b.labels]
     for own, other in zip(a.lengths(shared), b.lengths(shared), strict=True):
         k.assume_equal(own, other)
     stack, inner = [x for x in output if x in shared], [x for x in shared if x not in output]
     rows, columns = ([label for label in x.in_memory_order(k) if label not in shared] for x in (a, b))
-    if len(rows) > 1 and a.in_memory_order(k)[-1] in rows:  # the result is laid out as `a` is
+    is_sliced = may_slice and len(rows if order[0] in rows else inner) > 2 and not a.array.is_whole
+    if len(rows) > 1 and order[-1] in rows:  # the result is laid out as `a` is
         a, b, rows, columns = b, a, columns, rows
-    left, right = _as_matrices(k, a, stack, rows, inner), _as_matrices(k, b, stack, inner, columns)
-    product = contractions.stacked_products(k, left, right, k.dtype, k.hint)
-    if len(rows) + len(columns) > 2:
-        product = k.reshaped(product, a.lengths([*stack, *rows]) + b.lengths(columns), k.hint)
-    result = _Tensor(product, [*stack, *rows, *columns]).arranged(output)
-    return k.as_result(result) if k.memory.writes(k.op.out) else result
+    layout = [*stack, *rows, *columns]
+    if is_sliced:
+        layout.sort(key=lambda label: label != order[0])
+        product = _in_slices(k, tensors, layout, order[0])
+    else:
+        left, right = _as_matrices(k, a, stack, rows, inner), _as_matrices(k, b, stack, inner, columns)
+        product = contractions.stacked_products(k, left, right, k.dtype, k.hint)
+        if len(rows) + len(columns) > 2:
+            product = k.reshaped(product, a.lengths([*stack, *rows]) + b.lengths(columns), k.hint)
+    return _Tensor(product, layout).arranged(output)
+
+
+def _as_result(k: Operations, x: Array) -> Array:
+    return k.as_result(x) if k.memory.writes(k.op.out) else x
 
 
 @lowers(np.einsum)
@@ -110,7 +147,7 @@ def _einsum(k: Operations, subscripts: Operand, *operands: Operand, optimize: Op
         raise Unsupported
     terms, output = einsum_terms(subscripts)
     tensors = [_Tensor(k.real(x), list(term)) for x, term in zip(operands, terms, strict=True)]
-    return _contract(k, tensors, list(output))
+    return _as_result(k, _contract(k, tensors, list(output)))
 
 
 @lowers(np.tensordot)
@@ -124,7 +161,7 @@ def _tensordot(k: Operations, a: Operand, b: Operand, axes: Operand = 2) -> Arra
         k.assume_equal(left.dims[other], right.dims[own])  # unlike `einsum`, it does not broadcast
     labels = [partners.get(axis, ~axis) for axis in range(len(right.dims))]
     tensors = [_Tensor(left, range(len(left.dims))), _Tensor(right, labels)]
-    return _contract(k, tensors, [*a_kept, *(~axis for axis in b_kept)])
+    return _as_result(k, _contract(k, tensors, [*a_kept, *(~axis for axis in b_kept)]))
 
 
 @lowers(fit_to_shape)
