@@ -180,6 +180,8 @@ class Derivative:
         return result if self._with_value else self.deliver(result)
 
     def _call_general(self, values: tuple[Any, ...], seeds: tuple[Any, ...]) -> Any:
+        if self.backend_for(values) != "cupy":
+            return self.deliver(self._run_general(values, seeds))
         on_device = self.device_for(values)
         with on_device():
             return self.deliver(self._run_general(values, seeds))

@@ -22,6 +22,7 @@ def is_sparse(tree: Any) -> bool:
     return _is_sparse_class(type(tree))
 
 
+@cached_by_class
 def _is_sparse_class(cls: type) -> bool:
     return cls.__module__.startswith("scipy.sparse._") and hasattr(cls, "tocsr")
 

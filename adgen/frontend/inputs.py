@@ -51,7 +51,7 @@ def cached_by_class(function: Callable[[type], T]) -> Callable[[type], T]:
 
 def is_device_array(value: object) -> bool:
     cls = type(value)
-    return cls.__module__ == "cupy" and cls.__name__ == "ndarray"
+    return cls is not np.ndarray and cls.__module__ == "cupy" and cls.__name__ == "ndarray"
 
 
 def is_array(value: object) -> bool:

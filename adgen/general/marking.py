@@ -1,9 +1,8 @@
 """Makes the leaves of `wrt` active for the length of a call, and then hands the caller its own again."""
 
-import contextlib
 import copy
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -143,19 +142,31 @@ def _identities(container: Any) -> list[Any]:
     return [(key, id(part)) for key, part in (children(container) or {}).items()]
 
 
-@contextlib.contextmanager
-def marking(
-    trace: CallTrace, named: dict[str, Any], wrt: Sequence[str]
-) -> Iterator[tuple[dict[str, Any], Inputs]]:
-    inputs = Inputs(trace)
-    try:
-        yield {name: inputs.mark(x) if name in wrt else x for name, x in named.items()}, inputs
-    finally:
-        trace.end_checkpoints()
+class Marking:
+    """Gives the arguments with `wrt` marked, and their `Inputs`."""
+
+    def __init__(self, trace: CallTrace, named: dict[str, Any], wrt: Sequence[str]) -> None:
+        self.named, self.wrt, self.inputs = named, wrt, Inputs(trace)
+
+    def __enter__(self) -> tuple[dict[str, Any], Inputs]:
+        marked = dict(self.named)
+        try:
+            for name in filter(self.wrt.__contains__, self.named):
+                marked[name] = self.inputs.mark(marked[name])
+        except BaseException:
+            self.inputs.write_back()
+            raise
+        return marked, self.inputs
+
+    def __exit__(self, error_class: object, *rest: object) -> None:
+        inputs = self.inputs
+        inputs.trace.end_checkpoints()
         changed = inputs.write_back()
-    if changed:
-        others = [x for name, x in named.items() if name not in wrt]
-        if not changed.isdisjoint(map(id, reachable(others))):
-            cause = "it changes a list or dict that is both in `wrt` and in another argument"
-            raise DifferentiationError(cause, "Pass a copy.")
-    inputs.check_unchanged(inputs.unwritten.values())
+        if error_class:
+            return
+        if changed:
+            others = [x for name, x in self.named.items() if name not in self.wrt]
+            if not changed.isdisjoint(map(id, reachable(others))):
+                cause = "it changes a list or dict that is both in `wrt` and in another argument"
+                raise DifferentiationError(cause, "Pass a copy.")
+        inputs.check_unchanged(inputs.unwritten.values())

@@ -38,6 +38,7 @@ _SETTERS = ("__init__", "__setitem__", "__setattr__")
 _KEEP_NOTHING = {*DATA, str, np.random.Generator, np.random.RandomState, np.ufunc}
 
 
+@functools.lru_cache(maxsize=1024)
 def is_opaque(module: str) -> bool:
     return in_library(module, *_OPAQUE_LIBRARIES) and not in_library(module, *_NUMERICAL_PARTS)
 

@@ -18,7 +18,7 @@ from adgen.general.arrays import fault_here
 from adgen.general.calls import CallTrace
 from adgen.general.entries import Recording
 from adgen.general.hooks import combination, detached
-from adgen.general.marking import Inputs, marking
+from adgen.general.marking import Inputs, Marking
 from adgen.general.playback import Playback
 from adgen.general.run import check_known
 from adgen.general.shadows import Region, Shadow, region_of
@@ -72,7 +72,7 @@ def run_marked(
     trace: CallTrace, f: Callable[[Any], Any], x: Any
 ) -> tuple[Any, Any, list[Shadow | None], Inputs]:
     """Gives the value, the extras, the shadows of the leaves of `x`, and what became of those leaves."""
-    with marking(trace, {"x": x}, ["x"]) as (marked, inputs):
+    with Marking(trace, {"x": x}, ["x"]) as (marked, inputs):
         places = list(map(trace.shadows.find, leaves_along(marked["x"], x)))
         try:
             value, extras = trace.callee(f)(marked["x"])

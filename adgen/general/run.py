@@ -8,7 +8,7 @@ import numpy as np
 from adgen.errors import DifferentiationError, misshapen_seed
 from adgen.frontend.inputs import is_array, is_device_array
 from adgen.general.calls import CallTrace
-from adgen.general.marking import marking
+from adgen.general.marking import Marking
 from adgen.general.modes import Backward, Forward
 from adgen.general.watching import WatchedBackward, WatchedForward, Watcher
 from adgen.request import Request
@@ -41,6 +41,12 @@ def _derivatives(outline: Any, mode: Forward | Backward) -> Any:
     return map_tree(lambda leaf, _: leaf and leaf.derivative(), outline, {})
 
 
+def _seed_leaf(trace: CallTrace, x: Any, seed: Any) -> None:
+    term, shadow = trace.helpers.check_seed(seed, x), trace.shadows.find(x)
+    if shadow is not None:
+        shadow.add(term)
+
+
 def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
     def part(route: tuple[Any, ...]) -> Any:
         try:
@@ -52,9 +58,7 @@ def _seed(trace: CallTrace, tree: Any, seed: Any) -> None:
         if route[-1:] == ("data",) and is_sparse(matrix := follow(tree, route[:-1])):
             check_pattern(part(route[:-1]), matrix)
         if is_float(x):
-            term, shadow = trace.helpers.check_seed(part(route), x), trace.shadows.find(x)
-            if shadow is not None:
-                shadow.add(term)
+            _seed_leaf(trace, x, part(route))
 
     map_tree(add, tree, {})
 
@@ -101,7 +105,7 @@ def run_general(
     mode = trace.mode
     if request.backend != "cupy" and not request.find_nan:
         trace.root = function
-    with marking(trace, named, request.wrt_names) as (marked, inputs):
+    with Marking(trace, named, request.wrt_names) as (marked, inputs):
         wrt = [marked[name] for name in request.wrt_names]
         if isinstance(mode, Forward):
             _seed(trace, tuple(wrt), seeds)
@@ -121,6 +125,8 @@ def run_general(
             derivative = (
                 0.0 if isinstance(result, int | np.integer) else _derivatives(_outline(trace, result), mode)
             )
+        elif isinstance(result, float):  # the usual case has no structure to walk or check
+            _seed_leaf(trace, result, seeds[0] if seeds else 1.0)
         else:
             if request.mode == "gradient":
                 helpers.check_scalar(result)

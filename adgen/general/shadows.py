@@ -245,7 +245,7 @@ class _Borrowed:
     """Lends an array's memory to a new owner, at no cost."""
 
     def __init__(self, lender: Any) -> None:
-        self.lender, self.__array_interface__ = lender, lender.__array_interface__
+        self.lender, self.__array_struct__ = lender, lender.__array_struct__
 
 
 def _count_alone() -> int:
