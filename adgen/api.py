@@ -104,6 +104,8 @@ class Derivative:
             raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {backend!r}")
         if form not in (None, "static", "general"):
             raise ValueError(f"form must be 'static' or 'general', not {form!r}")
+        if has_aux and out is not None and mode != "gradient":
+            raise ValueError("has_aux splits what the function returns, so it cannot be combined with out")
         self.receiver: tuple[Any, ...] = ()
         self._backend = backend or ("numba" if is_jitted(function) else None)
         function = undecorated(function)
@@ -317,8 +319,9 @@ class Derivative:
         if request.mode == "gradient":
             return drivers.gradient_of, (), (request.has_aux,)
         if request.mode == "adjoint":
-            return drivers.adjoint_of, tuple(seeds), (False,)
-        return drivers.tangent_of, (seeds[0] if isinstance(request.wrt, str) else tuple(seeds),), (False,)
+            return drivers.adjoint_of, tuple(seeds), (request.has_aux, False)
+        x_d = seeds[0] if isinstance(request.wrt, str) else tuple(seeds)
+        return drivers.tangent_of, (x_d,), (request.has_aux, False)
 
     def staged(self, inputs: LiveInputs, path: str) -> Staged:
         """What it is to the static form of a function that calls it."""
@@ -408,6 +411,7 @@ def tangent(
     out: Wrt | None = None,
     vector: bool = False,
     backend: str | None = None,
+    has_aux: bool = False,
     form: str | None = None,
     optimise: bool = True,
     find_nan: bool = False,
@@ -416,7 +420,7 @@ def tangent(
 
     With `vector`, along many: they run along the first axis of each seed, and of `value_d`.
     """
-    return _kind(vector)(f, "tangent", wrt, out, backend, False, True, form, optimise, find_nan)
+    return _kind(vector)(f, "tangent", wrt, out, backend, has_aux, True, form, optimise, find_nan)
 
 
 @makes_derivative
@@ -427,6 +431,7 @@ def adjoint(
     out: Wrt | None = None,
     vector: bool = False,
     backend: str | None = None,
+    has_aux: bool = False,
     form: str | None = None,
     optimise: bool = True,
     find_nan: bool = False,
@@ -435,4 +440,4 @@ def adjoint(
 
     With `vector`, for many weights: they run along the first axis of `out_b`, and of `x_b`.
     """
-    return _kind(vector)(f, "adjoint", wrt, out, backend, False, True, form, optimise, find_nan)
+    return _kind(vector)(f, "adjoint", wrt, out, backend, has_aux, True, form, optimise, find_nan)

@@ -68,7 +68,7 @@ class VectorDerivative(Transform):
         self._describe(f"Vector {self.request.mode}", self.__name__[-2:])
 
     def driver(self, seeds: Sequence[Any]) -> Driver:
-        return *super().driver(seeds)[:2], (True,)
+        return *super().driver(seeds)[:2], (self.request.has_aux, True)
 
     def specialisation(self, /, *args: Any, **kwargs: Any) -> Specialisation:
         """Here the code depends on the seeds' types too, so they cannot be left out."""

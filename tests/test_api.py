@@ -82,6 +82,27 @@ def test_has_aux(form):
     assert_allclose(gradient, 2 * X)
 
 
+def test_has_aux_in_both_modes_for_many_directions_and_inside_a_derivative(form):
+    def f(x):
+        return np.sum(x**2), {"largest": x.max()}
+
+    results = [
+        adgen.adjoint(f, has_aux=True, form=form)(X),
+        adgen.tangent(f, has_aux=True, vector=True, form=form)(X, x_d=np.eye(3)),
+        adgen.adjoint(f, has_aux=True, vector=True, form=form)(X, out_b=np.ones(1)),
+    ]
+    for result, derivative in results:
+        assert (result, derivative.ravel().tolist()) == (f(X), list(2 * X))
+
+    def outer(x):
+        (_, extras), slope = adgen.tangent(f, has_aux=True, form=form)(x, x_d=Y)
+        return extras["largest"] + slope
+
+    assert_allclose(adgen.grad(outer, form=form)(X), 2 * Y + [0, 0, 1])
+    with pytest.raises(ValueError, match="cannot be combined with out"):
+        adgen.adjoint(f, out="x", has_aux=True)
+
+
 def test_out_names_what_is_written_in_place(form):
     def step(x, u):
         u[:] = u * x

@@ -86,6 +86,7 @@ def test_version_and_help(capsys):
         ("adjoint model.py --wrt nothing", "has no parameter `nothing`"),
         ("adjoint model.py --wrt w,w", "distinct names"),
         ("adjoint model.py -f loss --out u", "has no parameter `u`"),
+        ("hessian model.py --has-aux", "--has-aux is for an adjoint or a tangent"),
         ("adjoint model.py --type ww=float", "Did you mean `w`?"),
         ("adjoint model.py --type w=float65[:]", "is not a type"),
         ("adjoint model.py --type w=float64[:", "Write it like"),

@@ -100,6 +100,16 @@ def test_out_names_an_array_that_is_updated_in_place():
     assert_equal((value, u, k_b), (2 * X, 2 * X, 6.0))
 
 
+def test_extras_need_no_seed():
+    source = "def f(x): return np.sum(np.square(x)), {'largest': np.max(x)}"
+    f_b, expected = derivative(source, "--has-aux"), ((14.0, {"largest": 3.0}), 2 * X)
+    with alone():
+        assert_equal(f_b(X), expected)
+    assert_equal(f_b(list(X)), expected)  # through the runtime
+    assert main(["refresh", "--check", "out.py"]) == 0
+    assert_equal(derivative(source, "--has-aux --vector", "tangent")(X, x_d=np.eye(3)), expected)
+
+
 @pytest.mark.parametrize("types", ["", "--type x=float64[:] --type work=float64[:]"])
 def test_overlapping_arguments_leave_the_static_code(types):
     f_b = derivative("def f(x, work):\n    work[:] = 2 * x\n    return x @ work", types)

@@ -148,14 +148,12 @@ def subject_of(f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, A
     own = api.tangent(f, wrt).__signature__.parameters
     options = {name: kwargs.pop(name) for name in _OPTIONS if name in kwargs and name not in own}
     is_declared = isinstance(decorated := getattr(f, "__func__", f), Differentiable) and decorated.has_aux
-    has_aux = options.pop("has_aux", is_declared) and options.get("out") is None
+    has_aux = options.setdefault("has_aux", is_declared and options.get("out") is None)
     request = api.tangent(f, wrt, **options).request
     if inspect.ismethod(f) or inspect.ismethod(undecorated(f)):
         f, args = f.__func__, (f.__self__, *args)  # type: ignore[attr-defined]
-    tangent, adjoint = (
-        api.Derivative(f, mode, request.wrt_names, request.out, options.get("backend"), has_aux)
-        for mode in ("tangent", "adjoint")
-    )
+    options["out"] = request.out
+    tangent, adjoint = (mode(f, request.wrt_names, **options) for mode in (api.tangent, api.adjoint))
     call = tangent.__signature__.bind_partial(*args, **kwargs)
     call.apply_defaults()
     if missing := [name for name in request.wrt_names if name not in call.arguments]:

@@ -39,7 +39,8 @@ def _examine(function: Any, target: Target, sample: Any, backend: str | None) ->
     from adgen.checking import CheckFailed, CheckWarning, check
     from adgen.modules.running import as_call, blamed_on
 
-    chosen = {name: value for name, value in {"out": target.request.out, "backend": backend}.items() if value}
+    extras = {"out": target.request.out, "has_aux": target.request.has_aux, "backend": backend}
+    chosen = {name: value for name, value in extras.items() if value}
     if taken := [name for name in chosen if name in target.parameter_names]:
         raise UsageError(
             f"check cannot take --{taken[0]}, since `{target.name}` has a parameter of that name"

@@ -60,6 +60,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--wrt", type=_names, default=(), metavar="a,b", help="differentiate by these (default: the first)")
     add("--out", type=_names, default=(), metavar="u", help="parameters whose final contents are the result")
+    add("--has-aux", action="store_true", help="it returns (value, extras); differentiate only the value")
     add("--backend", choices=("numpy", "numba", "cupy"), help="default: numpy; numba needs types")
     add(
         "--type",
@@ -85,11 +86,14 @@ def options_from(arguments: argparse.Namespace) -> Options:
         example=arguments.example,
         module=arguments.module,
         find_nan=arguments.find_nan,
+        has_aux=arguments.has_aux,
         vector=getattr(arguments, "vector", False),
         sparse=getattr(arguments, "sparse", False),
     )
     if options.find_nan and (options.vector or options.mode in ("jacobian", "hessian")):
         raise UsageError("--find-nan follows one direction, so it needs a plain adjoint or tangent")
+    if options.has_aux and (options.out or options.mode in ("jacobian", "hessian")):
+        raise UsageError("--has-aux is for an adjoint or a tangent of what is returned, without --out")
     if options.out and options.mode == "hessian":
         raise UsageError("a Hessian needs a scalar result, so it takes no --out")
     return options

@@ -99,7 +99,8 @@ class Explanation:
             blamed_on(target.location, f"calling `{target.name}` with the example"),
         ):
             function, (args, kwargs) = live_function(module, target.name), as_call(sample)
-            chosen = {"out": request.out} if request.out else {}
+            extras = {"out": request.out, "has_aux": request.has_aux}
+            chosen = {name: value for name, value in extras.items() if value}
             derivative = getattr(adgen, options.mode)(
                 function, request.wrt, backend=options.backend, **chosen
             )

@@ -58,20 +58,21 @@ def _outline_of(tree: Array) -> Array:
     return with_leaves(tree, leaves_of(tree))
 
 
-def tangent_of(f: Callee, x: Array, x_d: Array, is_vector: bool) -> Array:
+def tangent_of(f: Callee, x: Array, x_d: Array, has_aux: bool, is_vector: bool) -> Array:
     seeds, count = _seeds_for(x_d, x, is_vector)
-    value, _, forward, _ = linearised(f, x, "once")
-    tangents = forward(seeds, count)
+    value, extras, forward, _ = linearised(f, x, "once")
+    tangents, result = forward(seeds, count), (value, extras) if has_aux else value
     if isinstance(value, int | np.integer):
-        return value, np.zeros(count) if is_vector else 0.0
-    return value, with_leaves(value, [directions_first(d) for d in tangents] if is_vector else tangents)
+        return result, np.zeros(count) if is_vector else 0.0
+    return result, with_leaves(value, [directions_first(d) for d in tangents] if is_vector else tangents)
 
 
-def adjoint_of(f: Callee, x: Array, out_b: Array, is_vector: bool) -> Array:
+def adjoint_of(f: Callee, x: Array, out_b: Array, has_aux: bool, is_vector: bool) -> Array:
     outline = _outline_of(x)
-    value, _, _, backward = linearised(f, x, "once")
+    value, extras, _, backward = linearised(f, x, "once")
     adjoints = backward(*_seeds_for(out_b, value, is_vector))
-    return value, with_leaves(outline, [directions_first(g) for g in adjoints] if is_vector else adjoints)
+    gradient = with_leaves(outline, [directions_first(g) for g in adjoints] if is_vector else adjoints)
+    return (value, extras) if has_aux else value, gradient
 
 
 def gradient_of(f: Callee, x: Array, has_aux: bool) -> Array:

@@ -185,6 +185,7 @@ class EntryWriter:
             "backend": self.backend,
             "vector": self.target.options.vector,
             "sparse": self.target.options.sparse,
+            "has_aux": request.has_aux,
             "find_nan": request.find_nan,
         }
         options = [f"{key}={self._text(value)}" for key, value in chosen.items() if value]

@@ -34,6 +34,7 @@ class Options:
     find_nan: bool = False
     vector: bool = False
     sparse: bool = False
+    has_aux: bool = False
 
 
 def unknown_name(what: str, name: str, known: Iterable[str]) -> UsageError:

@@ -110,7 +110,7 @@ class Attempt:
     def _lower_driver(self, lowering: Lowering, callee: Closure, named: dict[str, Value]) -> Value:
         """A Jacobian, a Hessian or a derivative in vector mode."""
         options, request = self.target.options, self.target.request
-        extras = {"out": request.out, "vector": options.vector}
+        extras = {"out": request.out, "vector": options.vector, "has_aux": options.has_aux}
         make = getattr(adgen, options.mode)
         derivative = make(
             stand_in(lowering, callee), request.wrt, **{key: value for key, value in extras.items() if value}

@@ -89,6 +89,7 @@ def make_target(module: UserModule, name: str, node: Definition, options: Option
         _one_or_many(wrt),
         seeds,
         _one_or_many(options.out),
+        has_aux=options.has_aux,
         backend=backend,
         may_give_up=backend == "numba",  # whose kernels need the types
         find_nan=options.find_nan,
