@@ -5,7 +5,6 @@ from collections.abc import Callable
 from adgen.autodiff.adjoint import Adjoint
 from adgen.autodiff.admission import Admitted
 from adgen.autodiff.algebra import Algebra
-from adgen.autodiff.tangent import Tangent
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, Callee, Function, Operand, Var, type_of
 from adgen.ir.types import Type
@@ -41,6 +40,8 @@ class Boundary:
         return checked
 
     def _tangent(self, admitted: Admitted) -> Operand:
+        from adgen.autodiff.tangent import Tangent  # most programs want only adjoints
+
         body = self.body
         tangent = Tangent(self.algebra, body, admitted.memory, admitted.active)
         nodes, body.nodes = body.nodes, []

@@ -5,6 +5,7 @@ Both make many objects and little garbage. With Numba loaded, one full collectio
 
 import contextlib
 import gc
+import itertools
 from collections.abc import Iterator
 
 
@@ -27,3 +28,13 @@ def making_lasting_objects() -> Iterator[None]:
         if not gc.get_freeze_count():  # or the program's own frozen objects would thaw too
             gc.freeze()
             gc.unfreeze()
+
+
+_compilations = itertools.count()
+
+
+@contextlib.contextmanager
+def compiling() -> Iterator[None]:
+    """The first compilation makes mostly objects that last, such as the syntax trees of rules."""
+    with collector_paused() if next(_compilations) else making_lasting_objects():
+        yield

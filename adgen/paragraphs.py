@@ -20,6 +20,16 @@ class Paragraph(NamedTuple):
     def parse(self) -> list[ast.stmt]:
         return ast.parse(self.in_place()).body
 
+    def around(self, line: int) -> "Paragraph":
+        """Of a run of short statements, such as one-line rules, the one that holds a line."""
+        if "def " in self.text or "class " in self.text:
+            return self
+        lines = self.text.split("\n")
+        starts = [i for i, text in enumerate(lines, self.line) if text[:1].isidentifier()]
+        first = max(start for start in starts if start <= line)
+        after = min((start for start in starts if start > line), default=self.line + len(lines))
+        return Paragraph(first, "\n".join(self.lines(first, after - 1)))
+
     def lines(self, first: int, last: int) -> list[str]:
         return self.text.split("\n")[first - self.line : last - self.line + 1]
 

@@ -11,7 +11,7 @@ from adgen import cache
 from adgen.backends.line_map import LineMap
 from adgen.backends.module import Module
 from adgen.backends.python.statements import Interface
-from adgen.collector import collector_paused
+from adgen.collector import compiling
 from adgen.decisions import Facts, write_explained
 from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
@@ -160,7 +160,7 @@ def _guard_sharing(derived: Derived) -> None:
             inputs.guard(f"not {inputs.keep(helpers.overlaps)}({inputs.paths[var]}, {', '.join(others)})")
 
 
-@collector_paused()
+@compiling()
 def specialise(
     function: Callable[..., Any],
     parameters: Sequence[inspect.Parameter],

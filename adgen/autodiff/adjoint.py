@@ -17,10 +17,7 @@ from adgen.analysis.tapes import TAPING, tapes_in
 from adgen.autodiff.adjoint_table import AdjointTable, never_repeats
 from adgen.autodiff.admission import admit
 from adgen.autodiff.algebra import Algebra, derivative_type, name_after, peel, twin
-from adgen.autodiff.checkpoints import BinomialReverse, reverse_call
-from adgen.autodiff.fixed_points import LastPass
 from adgen.autodiff.rerun import Rerun, count_passes
-from adgen.autodiff.tangent import check_fixed_point
 from adgen.errors import NotStatic
 from adgen.ir import intrinsics
 from adgen.ir.directives import Checkpoint
@@ -75,6 +72,8 @@ class Adjoint(AdjointTable):
         for directive, group in itertools.groupby(block.nodes[::-1], _outermost_checkpoint):
             nodes = list(group)
             if directive and any(map(self._has_work, nodes)):
+                from adgen.autodiff.checkpoints import reverse_call  # few programs have directives
+
                 with self.builder.using(origin=nodes[-1].context.origin):
                     reverse_call(self, nodes[::-1], directive)
             else:
@@ -218,6 +217,8 @@ class Adjoint(AdjointTable):
     def _checkpointed_passes(
         self, node: Loop, reverse: Loop, seeds: dict[int, Var], directive: Checkpoint
     ) -> None:
+        from adgen.autodiff.checkpoints import BinomialReverse
+
         schedule = BinomialReverse(self, node, directive)
         slot = Var(INT, "slot", named=True)
         with self.builder.inside(reverse.body):
@@ -229,6 +230,9 @@ class Adjoint(AdjointTable):
         reverse.outs.append(Var(INT, "slot", named=True))
 
     def _fixed_point_passes(self, node: Loop, reverse: Loop, seeds: dict[int, Var]) -> None:
+        from adgen.autodiff.fixed_points import LastPass
+        from adgen.autodiff.tangent import check_fixed_point
+
         last = LastPass(self.algebra, node, self.memory, self.active)
         passes = count_passes(self.algebra.lowering, node)
         with self.before(node):

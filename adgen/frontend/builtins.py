@@ -12,7 +12,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.frontend.expressions import Expressions
-from adgen.frontend.handlers import lowers
+from adgen.frontend.handlers import BUILTINS, lowers
 from adgen.frontend.operations import is_constant, items_of
 from adgen.frontend.state import is_number
 from adgen.frontend.values import (
@@ -28,6 +28,7 @@ from adgen.frontend.values import (
 )
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Var, type_of
+from adgen.rules.products import matrix_product
 from adgen.runtime import helpers
 
 
@@ -252,3 +253,4 @@ def _extreme(function: Callee, lowering: Expressions, *args: Value) -> Value:
 
 lowers(min)(lambda lowering, *args: _extreme(min, lowering, *args))
 lowers(max)(lambda lowering, *args: _extreme(max, lowering, *args))
+BUILTINS[matrix_product] = lambda lowering, args, _: lowering.binary(operator.matmul, *args)

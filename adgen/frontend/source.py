@@ -86,7 +86,9 @@ class _Index:
         paragraph = next(
             (each for each in reversed(self._paragraphs) if each.line <= code.co_firstlineno), None
         )
-        if paragraph and (self.source.internal or self._gives(paragraph, code)):
+        if paragraph and self.source.internal:
+            return _find_node(self._parse(paragraph.around(code.co_firstlineno)), code)
+        if paragraph and self._gives(paragraph, code):
             return _find_node(self._parse(paragraph), code)
         node = _find_node(self.source.tree.body, code)
         return node if node and self._matches(code) else None

@@ -14,11 +14,8 @@ from adgen.runtime.helpers import unbroadcast
 
 
 def matrix_product(a: Array, b: Array) -> Array:
-    """`a @ b`, which takes longer to call."""
+    """`a @ b`, which takes longer to call. Where a rule is inlined, the frontend writes `@` again."""
     return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
-
-
-composite(matrix_product)(lambda a, b: a @ b)
 
 
 @linear((operator.matmul, np.matmul), "a")
