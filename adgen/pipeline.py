@@ -36,6 +36,7 @@ from adgen.optimise.guards import relax_constant_guards, relax_guards, silence_w
 from adgen.optimise.in_place import update_in_place
 from adgen.optimise.outer_products import gather_outer_products
 from adgen.optimise.pushes import push_early
+from adgen.optimise.rebinding import rebind_whole_updates
 from adgen.optimise.retries import allow_retry
 from adgen.optimise.simplify import simplify
 from adgen.optimise.sinking import sink_temporaries
@@ -194,6 +195,9 @@ class _Derivation:
             smooth_squares(body)
         remove_dead_code(self.function)
         self.observe("lowered", self.function)
+        if request.optimise and not request.is_step:
+            rebind_whole_updates(self.function)
+            self.observe("untaped:rebind_whole_updates", self.function)
         return trees
 
     def _admit(self, wrt: list[Var], returned: Operand) -> Admitted:

@@ -198,3 +198,32 @@ def test_a_value_saved_for_its_shape_is_not_computed_with():
         return total
 
     assert "outline(doubled)" in checked_source(windows, "x", x=RNG.normal(size=42), w=RNG.normal(size=40))
+
+
+def test_an_update_of_a_whole_array_copies_nothing():
+    def normalised(x):
+        weights = np.exp(x)
+        weights /= weights.sum(axis=1, keepdims=True)
+        weights *= weights
+        return np.sum(weights * x)
+
+    assert "copy" not in checked_source(normalised, "x", x=MATRIX)
+
+
+def test_an_update_that_a_view_sees_stays_in_place():
+    def viewed(x):
+        weights = np.exp(x)
+        row = weights[0]
+        weights /= weights.sum()
+        return np.sum(row * x)
+
+    assert "weights[...] = " in checked_source(viewed, "x", x=MATRIX)
+
+
+def test_a_cleared_slice_is_assigned_and_not_added_to():
+    def shifted(x):
+        y = x.copy()
+        y[1:] = np.sin(y[1:]) * x[:-1]
+        return y @ y
+
+    assert "y_b[1:] = 0" not in checked_source(shifted, "x", x=VECTOR)

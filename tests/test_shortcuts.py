@@ -8,7 +8,16 @@ from harness import verify
 
 import adgen
 from adgen.runtime.helpers import chain, chain_over, has_nan, unbroadcast
-from adgen.runtime.shortcuts import add_rows, chain_all, chain_along, chain_sum, chain_to, sum_along
+from adgen.runtime.shortcuts import (
+    add_elements,
+    add_rows,
+    chain_all,
+    chain_along,
+    chain_sum,
+    chain_to,
+    complex_sign,
+    sum_along,
+)
 
 EDGES = [0.0, -1.5, np.inf, np.nan]
 
@@ -95,3 +104,48 @@ def test_generated_code_uses_them():
     verify(energy, arguments, ("x", "scale"))
     source = adgen.source(adgen.grad(energy, ("x", "scale")), **arguments)
     assert all(f"{name}(" in source for name in ("add_rows", "chain_all", "chain_sum", "sum_along"))
+
+
+@pytest.mark.parametrize("shape", [(50,), (50, 9), (50, 9, 4)])
+@pytest.mark.parametrize("order", "CF")
+def test_elements_are_added_as_often_as_they_are_named(shape, order):
+    rng = np.random.default_rng(0)
+    sizes = [(40, 10), (40, 1), (10,)]
+    index = tuple(rng.integers(-n, n, size).astype(np.int8) for n, size in zip(shape, sizes, strict=False))
+    for terms in (rng.normal(size=(40, 10)), rng.normal(size=(1, 10))):
+        found, wanted = np.ones(shape, order=order), np.ones(shape)
+        add_elements(found, index, terms)
+        np.add.at(wanted, index, terms)
+        np.testing.assert_array_equal(found, wanted)
+
+
+@np.errstate(all="ignore")
+@pytest.mark.parametrize("dtype", [np.complex64, complex])
+def test_complex_signs_of_any_magnitude(dtype):
+    for edge in (*EDGES, 1e-42, 1e-320, 1e38, 1e308):
+        z = np.append(np.linspace(1 + 2j, -3 + 1j, 300), complex(edge, edge)).astype(dtype)
+        assert complex_sign(z).dtype == dtype
+        np.testing.assert_allclose(complex_sign(z), np.sign(z), rtol=4 * np.finfo(dtype).eps)
+
+
+def test_equal_infinities_share_a_logarithmic_sum():
+    def summed(x, y):
+        return np.sum(np.logaddexp(x, y)[1:])
+
+    x, y = np.array([0.0, -np.inf, -np.inf, 2.0]), np.array([0.0, -np.inf, 1.0, 2.0])
+    assert adgen.grad(summed)(x, y).tolist() == [0.0, 0.5, 0.0, 0.5]
+    assert "lead_over(x, y)" in adgen.source(adgen.grad(summed), x, y)
+
+
+def test_gathers_spectra_and_contractions_use_theirs():
+    def spectral(x, frames):
+        sizes = np.abs(np.fft.rfft(x[frames]))
+        return np.max(np.einsum("ij,kj->ik", sizes, sizes + 1.0, optimize=True))
+
+    rng = np.random.default_rng(0)
+    arguments = {"x": rng.normal(size=20), "frames": rng.integers(20, size=(40, 16))}
+    verify(spectral, arguments, "x")
+    source = adgen.source(adgen.grad(spectral), **arguments)
+    assert all(
+        f"{name}(" in source for name in ("add_elements", "complex_sign", "contraction", "count_nonzero")
+    )

@@ -163,6 +163,8 @@ def _stand_in(op: Op) -> Operand:
         return others[0] if len(others) == 1 and type_of(others[0]).same_dtype(result) else None
     if function is operator.pow and is_number(args[1], 1):
         return args[0]
+    if function is np.not_equal and is_number(args[1], 0) and type_of(args[0]) == result:
+        return args[0]
     if function is helpers.spread and fills(type_of(args[0]).shape, result.shape):
         return args[0] if type_of(args[0]).same_dtype(result) else None
     if function is helpers.unbroadcast and type_of(args[0]).shape == result.shape:

@@ -61,24 +61,33 @@ def reads_no_array(node: Node) -> bool:
     return isinstance(node, Op) and bool(node.outs) and all(var.type.is_scalar for var in node.operands())
 
 
-def _meets_zeros(addition: Op, untouched: set[Var], nodes: list[Node]) -> bool:
+def _meets_zeros(addition: Op, untouched: set[Var], nodes: list[Node], memory: Memory) -> bool:
     """Whether it adds to a new array of zeros, or to a place just cleared. The clearing is then removed."""
     if addition.args[0] in untouched:
         return True
+    find = memory.groups.find
+    own = find(addition.args[0])
+    if own in map(find, variables(addition.args[2])):
+        return False
     for position in reversed(range(len(nodes))):
-        if _clears(nodes[position], addition):
+        node = nodes[position]
+        if _clears(node, addition):
             del nodes[position]
             return True
-        if not reads_no_array(nodes[position]):
+        if not isinstance(node, Op) or traits.has_effect(node) or own in map(find, traits.values_read(node)):
             break
     return False
 
 
-def _assign_to_zeros(block: Block) -> None:
+def _assign_to_zeros(block: Block, memory: Memory) -> None:
     nodes, block.nodes = block.nodes, []
     untouched: set[Var] = set()
     for node in nodes:
-        if isinstance(node, Op) and _could_assign(node) and _meets_zeros(node, untouched, block.nodes):
+        if (
+            isinstance(node, Op)
+            and _could_assign(node)
+            and _meets_zeros(node, untouched, block.nodes, memory)
+        ):
             target, index, value = node.args
             if node.function is intrinsics.subtract_from:
                 value = Builder(block, node.context).emit(operator.neg, value)
@@ -96,10 +105,12 @@ def simplify_stores(function: Function) -> None:
     blocks = all_blocks(function.body)
     ops = [node for block in blocks for node in block.nodes if isinstance(node, Op)]
     scatters = [op for op in ops if op.function is helpers.scatter_add and op.context.derivative]
-    if scatters := [op for op in scatters if _counts_along(op.args[1])]:
-        memory = Memory(function.body)
-        for op in scatters:
-            if not any(map(memory.writes, variables(op.args[1]))):
-                op.function = intrinsics.add_to
+    scatters = [op for op in scatters if _counts_along(op.args[1])]
+    if not (scatters or any(map(_could_assign, ops))):
+        return
+    memory = Memory(function.body)
+    for op in scatters:
+        if not any(map(memory.writes, variables(op.args[1]))):
+            op.function = intrinsics.add_to
     for block in blocks:
-        _assign_to_zeros(block)
+        _assign_to_zeros(block, memory)

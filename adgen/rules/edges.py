@@ -24,7 +24,10 @@ def folded(g: Array, x: Array, margins: Array, mode: Array) -> Array:
     for axis, length in enumerate(np.shape(x)):
         whole, (before, after) = g.swapaxes(0, axis), widths_along(margins, axis, g.ndim)
         inner = whole[before : before + length].copy(order="K")
-        if mode != "constant":
+        if mode == "edge":
+            inner[:1] += whole[:before].sum(0)
+            inner[-1:] += whole[before + length :].sum(0)
+        elif mode != "constant":
             sources = np.pad(np.arange(length), (before, after), mode)
             np.add.at(inner, sources[:before], whole[:before])
             np.add.at(inner, sources[before + length :], whole[before + length :])

@@ -9,6 +9,15 @@ import numpy as np
 from adgen.runtime.helpers import chain, chain_over, has_nan, scatter_add, unbroadcast
 
 
+def add_elements(x_b: Any, index: tuple[Any, ...], y_b: Any) -> None:
+    """`np.add.at` with an array for each axis. It is several times faster with one flat array."""
+    if y_b.size >= 256 and x_b.flags.c_contiguous:
+        positions = np.ravel_multi_index(index, x_b.shape, "wrap") if len(index) > 1 else index[0]
+        if positions.shape == y_b.shape:
+            return np.add.at(x_b.ravel(), positions.ravel(), y_b.ravel())
+    np.add.at(x_b, index, y_b)
+
+
 def add_outer_later(x_b: Any, pairs: list[Any], left: Any, right: Any) -> None:
     """`x_b += np.outer(left, right)`, put off until there are enough pairs for a matrix product."""
     if (len(left), len(right)) == x_b.shape:
@@ -90,6 +99,24 @@ def chain_to(derivative: Any, partial: Any, x: Any) -> Any:
 def mean_all(x: Any) -> Any:
     """`x.mean()`, which is slow on a small array."""
     return x.sum() / x.size
+
+
+def complex_sign(z: Any) -> Any:
+    """`np.sign(z)`, which takes pains over magnitudes that are seldom met."""
+    size = np.abs(z)
+    is_moderate = z.size >= 256 and size.min() > 1e-30 and size.max() < 1e30
+    return z * (1 / size) if is_moderate else np.sign(z)
+
+
+def contraction(subscripts: str, a: Any, b: Any) -> Any:
+    """`np.einsum`, optimised only if that can save more time than its planning takes."""
+    return np.einsum(subscripts, a, b, optimize=a.size * b.size > 50_000)
+
+
+def lead_over(x: Any, y: Any) -> Any:
+    """`x - y`, with equal infinities as a tie."""
+    lead = x - y
+    return np.where(np.isinf(x) & (x == y), 0, lead) if has_nan(lead) else lead
 
 
 def rows_times(stack: Any, matrix: Any) -> Any:

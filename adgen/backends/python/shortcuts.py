@@ -8,9 +8,11 @@ import operator
 
 import numpy as np
 
+from adgen.analysis import traits
+from adgen.analysis.index_types import is_integer_array
 from adgen.backends.python.expressions import Code, Level, binary
 from adgen.backends.python.statements import Errstate, FunctionPrinter
-from adgen.ir.nodes import Callee, Loop, Node, Op, Operand, Var, all_ops, made_by, type_of
+from adgen.ir.nodes import Callee, Loop, Node, Op, Operand, Var, all_ops, is_number, made_by, type_of
 from adgen.ir.types import Kind, fills
 from adgen.runtime import helpers, shortcuts, unguarded
 
@@ -19,6 +21,15 @@ def _is_real_array(operand: Operand) -> bool:
     """Of a dtype that BLAS takes."""
     own = type_of(operand)
     return own.is_array and bool(own.ndim) and own.dtype is not None and own.dtype.char in "fd"
+
+
+def _is_complex_array(operand: Operand) -> bool:
+    return type_of(operand).is_array and bool(type_of(operand).ndim) and type_of(operand).has_dtype("c")
+
+
+def _picks_elements(target: Operand, index: Operand) -> bool:
+    parts = traits.index_parts(index)
+    return _is_real_array(target) and len(parts) == target.type.ndim and all(map(is_integer_array, parts))
 
 
 def _may_pick_rows(target: Operand, index: Operand) -> bool:
@@ -76,15 +87,28 @@ class ShortcutPrinter(FunctionPrinter):
             return self._contraction(op) or self._sum(op)
         if op.function is helpers.unbroadcast:
             return self._stacked_product(op) or self._chain_to(op)
+        if op.function is np.where and len(op.args) == 3:
+            return self._lead(op)
         if op.context.settled:  # a rerun must round as the first did
             return None
+        if op.function is np.sign and not op.kwargs and _is_complex_array(op.args[0]):
+            return self.call(shortcuts.complex_sign, op.args, {})
+        if op.function is np.einsum and op.kwargs == {"optimize": True}:
+            is_pair = len(op.args) == 3 and all(map(_is_real_array, op.args[1:]))
+            return self.call(shortcuts.contraction, op.args, {}) if is_pair else None
         if op.function is np.vdot:
             return self._inner_product(*op.args)
         return self._product(*op.args) if op.function is operator.matmul else None
 
     def simple_statement(self, op: Op) -> list[str]:
-        if op.context.derivative and op.function is helpers.scatter_add and _may_pick_rows(*op.args[:2]):
-            return [self.call(shortcuts.add_rows, op.args, {}).text]
+        if op.context.derivative and op.function is helpers.scatter_add:
+            target, index, value = op.args
+            if _picks_elements(target, index) and _is_real_array(value) and value.type.ndim > 1:
+                return [
+                    self.call(shortcuts.add_elements, (target, traits.index_parts(index), value), {}).text
+                ]
+            if _may_pick_rows(target, index):
+                return [self.call(shortcuts.add_rows, op.args, {}).text]
         return super().simple_statement(op)
 
     def _nested_in(self, operand: Operand, *functions: Callee) -> Op | None:
@@ -112,6 +136,18 @@ class ShortcutPrinter(FunctionPrinter):
         compared = self._compared(product.args[1]) if derivative.type.same_dtype(result.type) else None
         return self.call(shortcuts.chain_if_larger, (derivative, *compared), {}) if compared else None
 
+    def _lead(self, op: Op) -> Code | None:
+        """For `np.where(np.isinf(x) & (x == y), 0, x - y)`."""
+        both, difference = (
+            self._nested_in(op.args[0], operator.and_),
+            self._nested_in(op.args[2], operator.sub),
+        )
+        if not (both and difference and is_number(op.args[1], 0) and _is_real_array(op.out)):
+            return None
+        infinite, tie = self._nested_in(both.args[0], np.isinf), self._nested_in(both.args[1], operator.eq)
+        is_lead = infinite and tie and tie.args == difference.args and infinite.args == tie.args[:1]
+        return self.call(shortcuts.lead_over, difference.args, {}) if is_lead else None
+
     def _squared_reciprocal(self, factor: Operand) -> Operand:
         """The `x` of `np.square(1 / x)`, if it is a `cosh`, whose square cannot underflow."""
         square = self._nested_in(factor, np.square)
@@ -127,6 +163,8 @@ class ShortcutPrinter(FunctionPrinter):
     def _chain_all(self, op: Op) -> Code | None:
         factors, divisor = list(op.args), None
         while (inner := self._nested_in(factors[0], helpers.chain)) and self._is_bulky(inner.out):
+            if self._compared(inner.args[1]):
+                break
             factors[:1] = inner.args
         if (inner := self._nested_in(factors[0], helpers.chain_over)) and self._is_bulky(inner.out):
             factors[0], divisor = inner.args[0], self.code(inner.args[1])
@@ -213,6 +251,9 @@ class ShortcutPrinter(FunctionPrinter):
         own = type_of(op.args[0])
         if not op.kwargs and own.kind & Kind.NUMPY:
             return self.call(shortcuts.sum_all, op.args, {})
+        is_whole = op.kwargs.keys() <= {"axis", "dtype"} and op.kwargs.get("axis") is None
+        if is_whole and own.is_array and own.has_dtype("b") and op.out.type.has_dtype("f"):
+            return Code(f"{self.text(op.out.type.dtype)}({self.call(np.count_nonzero, op.args, {}).text})")
         counts = own.is_array and own.has_dtype("b") and _is_real_array(op.out)
         if not ((counts or _is_real_array(op.args[0])) and (along := _along(op, takes_dtype=counts))):
             return None
