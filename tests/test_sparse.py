@@ -1,10 +1,8 @@
 """Sparse matrices, in their stored values and in what they are applied to."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from harness import verify_call
+from harness import peak_memory, verify_call
 from scipy import sparse as sp
 from scipy.sparse import linalg
 
@@ -178,12 +176,6 @@ def test_nothing_is_made_dense():
         A = sp.diags([-k[1:], 3 * k, -k[1:]], [-1, 0, 1]).tocsr()
         return linalg.spsolve((A @ A + A.T)[1:, 1:], k[1:]).sum()
 
-    k = np.ones(20_000)
-    tracemalloc.start()
-    try:
-        gradient = adgen.grad(f)(k)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 200e6
-    assert gradient.sum() == pytest.approx((f(k + 1e-5) - f(k - 1e-5)) / 2e-5)
+    gradient, k = adgen.grad(f), np.ones(20_000)
+    assert peak_memory(gradient, k) < 200e6
+    assert gradient(k).sum() == pytest.approx((f(k + 1e-5) - f(k - 1e-5)) / 2e-5)

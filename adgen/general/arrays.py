@@ -311,13 +311,7 @@ class ArrayTrace:
                 value = self.as_array(value)
             else:
                 value = self.spoil(np.array(value, x.dtype), self._foreign(value))
-        shadow = self.shadows.find(x)
-        if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
-            region.on_write()
-        elif shadow is None and self.on_passive_store:
-            self.on_passive_store(x)
-        self._before_store(x, value)
-        write()
+        shadow = self._announced_write(x, value, write)
         if x.dtype.hasobject and isinstance(value, ndarray) and self.shadows.has(value):
             self.spoil(x, self._foreign_dtype(x))
         if x.dtype.kind in "fcV" and (shadow is not None or self.shadows.has(value)):
@@ -327,6 +321,17 @@ class ArrayTrace:
                 region_of(self.shadows.add(x)).fault = fault_here(
                     cause, "Assign a `.copy()` of the right side."
                 )
+
+    def _announced_write(self, x: Any, value: Any, write: Callable[[], Any]) -> Shadow | None:
+        """Tells those who watch `x`, and then writes to it. Gives its shadow, if it has one."""
+        shadow = self.shadows.find(x)
+        if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
+            region.on_write()
+        elif shadow is None and self.on_passive_store:
+            self.on_passive_store(x)
+        self._before_store(x, value)
+        write()
+        return shadow
 
     def _before_store(self, x: Any, value: Any) -> None:
         if self.mode.will_store and x.dtype.kind in "fc" and (self.shadows.has(x) or self.shadows.has(value)):

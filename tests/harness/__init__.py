@@ -2,6 +2,7 @@
 
 from harness.derivatives import import_file, is_refusal
 from harness.differences import NotSmooth
+from harness.memory import peak_memory
 from harness.reading import checked_source
 from harness.transforms import TRANSFORMS, Inapplicable, verify_transform, verify_transform_or_skip
 from harness.trees import Mismatch
@@ -17,6 +18,7 @@ __all__ = [
     "import_file",
     "is_refusal",
     "named_call",
+    "peak_memory",
     "verify",
     "verify_call",
     "verify_transform",

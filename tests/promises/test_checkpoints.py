@@ -4,12 +4,11 @@ import logging
 import math
 import random
 import sys
-import tracemalloc
 import warnings
 
 import numpy as np
 import pytest
-from harness import verify_call, verify_transform
+from harness import peak_memory, verify_call, verify_transform
 from numpy.testing import assert_allclose
 
 import adgen
@@ -75,11 +74,9 @@ def test_memory_is_bounded(f, size, arrays, form):
     """Each takes 200 steps, or nearly."""
     gradient, x = adgen.grad(f, form=form), np.linspace(0, 1, 5000)
     gradient(x, 1)
-    tracemalloc.start()
-    gradient(x, size)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < arrays * x.nbytes * (2 if form else 1)  # its steps copy what they save
+    assert peak_memory(gradient, x, size) < arrays * x.nbytes * (
+        2 if form else 1
+    )  # its steps copy what they save
 
 
 def through_general_code(x, size):
@@ -89,11 +86,7 @@ def through_general_code(x, size):
 def test_memory_is_bounded_when_the_general_form_calls_the_loop():
     gradient, x = adgen.grad(through_general_code, form="general"), np.linspace(0, 1, 2000)
     assert_allclose(gradient(x, 5), 2 * x * adgen.grad(march)(x * x, 5), rtol=1e-12)
-    tracemalloc.start()
-    gradient(x, 200)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 40 * x.nbytes
+    assert peak_memory(gradient, x, 200) < 40 * x.nbytes
 
 
 def settle(z, steps):

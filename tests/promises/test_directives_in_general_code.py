@@ -5,25 +5,16 @@ import io
 import itertools
 import logging
 import random
-import tracemalloc
 
 import numpy as np
 import pytest
-from harness import verify_call
+from harness import peak_memory, verify_call
 from numpy.testing import assert_allclose
 from scipy import optimize
 
 import adgen
 
 P = np.array([0.7, 1.3, 2.1])
-
-
-def peak_of(run):
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 class Rod:
@@ -80,7 +71,7 @@ def by_pullback(f):
 def test_a_checkpoint_keeps_no_array_for_each_pass(f, way):
     x = np.linspace(0, 1, 5000)
     way(f)(x, 4)
-    assert peak_of(lambda: way(f)(x, 100)) < 45 * x.nbytes
+    assert peak_memory(lambda: way(f)(x, 100)) < 45 * x.nbytes
 
 
 @pytest.mark.parametrize("f", [simulated, half_consumed, nested])
@@ -98,7 +89,7 @@ def test_passes_that_take_the_same_steps_share_their_record():
 
     gradient = adgen.grad(f, form="general")
     gradient(0.5, 1)
-    assert peak_of(lambda: gradient(0.5, 60)) < 60 * 90 * 100  # a stored step takes some 500 bytes
+    assert peak_memory(lambda: gradient(0.5, 60)) < 60 * 90 * 100  # a stored step takes some 500 bytes
 
 
 def test_what_a_pass_reads_from_outside_is_kept_as_it_was():

@@ -1,10 +1,8 @@
 """`# adgen: fixed-point` gives the derivative of the converged state, or raises."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from harness import verify_call
+from harness import peak_memory, verify_call
 from numpy.testing import assert_allclose
 
 import adgen
@@ -406,14 +404,9 @@ def test_a_small_part_of_the_state_converges_too(form):
 
 
 def test_memory_does_not_grow_with_the_passes(form):
-    gradient, p, peaks = adgen.grad(slow, form=form), np.linspace(0, 1, 2000), []
+    gradient, p = adgen.grad(slow, form=form), np.linspace(0, 1, 2000)
     gradient(p, 50)
-    for passes in (50, 500):
-        tracemalloc.start()
-        gradient(p, passes)
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[1] < peaks[0] + p.nbytes
+    assert peak_memory(gradient, p, 500) < peak_memory(gradient, p, 50) + p.nbytes
 
 
 def noisy(p):

@@ -1,10 +1,8 @@
 """Long and deep code is differentiated, or refused in words."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
-from harness import verify_call
+from harness import peak_memory, verify_call
 
 import adgen
 from benchmarks import size
@@ -40,10 +38,4 @@ def test_tangent_mode_forgets_dead_values(options):
 
     derivative, x = adgen.tangent(f, **options), np.ones(2**17)
     derivative(x[:2], x_d=x[:2])
-    tracemalloc.start()
-    try:
-        derivative(x, x_d=x)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak < 60 * x.nbytes
+    assert peak_memory(derivative, x, x_d=x) < 60 * x.nbytes

@@ -19,7 +19,7 @@ from adgen.general.device.library import on_device
 from adgen.general.device.modes import DeviceForward
 from adgen.general.device.shadows import DeviceShadows, Scalars, allocation_of
 from adgen.general.modes import Backward, Forward
-from adgen.general.shadows import Fault, Region, Shadow, overlaps_itself, region_of
+from adgen.general.shadows import Fault, Shadow, overlaps_itself, region_of
 from adgen.general.steps import SCALARS, Step, compile_step, describe, fixes_integers_of, lower_step
 from adgen.ir.nodes import Callee, map_leaves, type_of
 from adgen.runtime import helpers
@@ -218,13 +218,7 @@ class DeviceArrayTrace(CallTrace):
             if self.holds_active(value):
                 self.refuse(fault_here(f"CuPy cannot hold an array of {x.dtype}", REMEDY))
             return super().store(x, index, value, write, adds)
-        shadow = self.shadows.find(x)
-        if shadow is not None and isinstance(region := region_of(shadow), Region) and region.on_write:
-            region.on_write()
-        elif shadow is None and self.on_passive_store:
-            self.on_passive_store(x)
-        self._before_store(x, value)
-        write()
+        shadow = self._announced_write(x, value, write)
         if shadow is not None or self.shadows.has(value):
             self._record_store(x, index, value, adds)
 
