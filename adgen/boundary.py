@@ -6,7 +6,7 @@ from adgen.autodiff.adjoint import Adjoint
 from adgen.autodiff.admission import Admitted
 from adgen.autodiff.algebra import Algebra
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Block, Callee, Function, Operand, Var, type_of
+from adgen.ir.nodes import Block, Callee, Function, Operand, Var, type_of, variables
 from adgen.ir.types import Type
 from adgen.request import Request
 from adgen.runtime import helpers
@@ -57,7 +57,8 @@ class Boundary:
 
     def _adjoint(self, admitted: Admitted) -> Operand:
         is_split = self.request.mode == "pullback"
-        adjoint = Adjoint(self.algebra, self.body, admitted.memory, admitted.active, exposed=is_split)
+        exposed = self.body.params + variables(self.body.results) if is_split else []
+        adjoint = Adjoint(self.algebra, self.body, admitted.memory, admitted.active, exposed=exposed)
         leaves = self.result.leaves(*self.request.seeds)
         with self.builder.inside(Block()) as reverse:
             for (_, x), seed in zip(leaves, self._adjoint_seeds(leaves), strict=False):

@@ -48,7 +48,7 @@ def _outermost_checkpoint(node: Node) -> Checkpoint | None:
 
 class Adjoint(AdjointTable):
     def __init__(
-        self, algebra: Algebra, body: Block, memory: Memory, active: set[Var], *, exposed: bool = False
+        self, algebra: Algebra, body: Block, memory: Memory, active: set[Var], *, exposed: Sequence[Var] = ()
     ) -> None:
         super().__init__(algebra, body, memory, active, exposed=exposed)
         self._tapes = tapes_in(body)
@@ -249,9 +249,10 @@ class Adjoint(AdjointTable):
         """Copies of the arrays that some code only reads, and that are written after it has started."""
         point = self.memory.liveness.at[first]
         read = [var for var in rerun.free if holds_memory(var) and self._anchor(var) not in rerun.written]
-        return {
-            var: self.emit(helpers.snapshot, var) for var in read if self.memory.is_written_after(var, point)
-        }
+        exposed = [var for var in read if self.memory.groups.find(var) in self._exposed]
+        written = [var for var in read if var not in exposed and self.memory.is_written_after(var, point)]
+        copies = {var: self.emit(helpers.snapshot, var) for var in written}
+        return copies | {var: self.emit(helpers.preserve, var) for var in exposed}
 
     def sweep_again(
         self, rerun: Rerun, mapping: dict[Var, Operand], seeds: dict[int, Var], done: Checkpoint | None = None

@@ -7,7 +7,7 @@ a loop gets a *buffer* instead: an array that is viewed as the value is and accu
 import contextlib
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -41,15 +41,15 @@ def never_repeats(index: Operand) -> bool:
 
 class AdjointTable:
     def __init__(
-        self, algebra: Algebra, body: Block, memory: Memory, active: set[Var], *, exposed: bool
+        self, algebra: Algebra, body: Block, memory: Memory, active: set[Var], *, exposed: Sequence[Var]
     ) -> None:
-        """With `exposed`, the caller may change the inputs and the results before the sweep runs."""
+        """The caller may change the `exposed` arrays before the sweep runs."""
         self.algebra, self.builder, self.emit = algebra, algebra.builder, algebra.emit
         self.body, self.memory, self.active = body, memory, active
         self.values: dict[Var, Operand] = {}
         self.buffers: dict[Var, Var] = {}
         self._written = {self._anchor(store.args[0]) for store in memory.stores}
-        self._exposed = {memory.groups.find(var) for var in body.params + variables(body.results) if exposed}
+        self._exposed = set(map(memory.groups.find, exposed))
         self._before: defaultdict[Node, Block] = defaultdict(Block)
         self._after: defaultdict[Node, Block] = defaultdict(Block)
 

@@ -25,6 +25,7 @@ from adgen.ir.nodes import (
     Op,
     Operand,
     Var,
+    all_ops,
     free_variables,
     substitute,
     substitute_all,
@@ -69,6 +70,10 @@ def _only_broadcasts(op: Op) -> bool:
     return result >= 2 and max(operands) < result
 
 
+def set_as_attributes(block: Block) -> list[Var]:
+    return [var for op in all_ops(block) if op.function is setattr for var in variables(op.args[2])]
+
+
 class _Saver:
     def __init__(self, function: Function, fused: bool, sharing: Block | None) -> None:
         self.memory = Memory(function.body)
@@ -78,6 +83,7 @@ class _Saver:
         # Where the sweep runs later, the caller may by then have changed the inputs and the results.
         pauses = [op for op in function.body.nodes if isinstance(op, Op) and op.function is intrinsics.pause]
         exposed = [var for pause in pauses for var in (*function.body.params, *pause.operands())]
+        exposed += set_as_attributes(function.body) if pauses else []
         self._exposed = {self.memory.groups.find(var) for var in exposed if holds_memory(var)}
 
     def _may_change(self, var: Var) -> bool:

@@ -4,25 +4,45 @@ from collections.abc import Callable
 
 from adgen.analysis.aliasing import holds_memory
 from adgen.autodiff.rerun import Rerun, copy_state
+from adgen.autodiff.saving import set_as_attributes
 from adgen.composing.nesting import Inner
 from adgen.frontend.values import Value
-from adgen.ir.nodes import Block, Loop, Op, Operand, Var, substitute_all, type_of, walk
+from adgen.ir import intrinsics
+from adgen.ir.copying import copy_block
+from adgen.ir.nodes import Block, Node, Op, Operand, Var, substitute_all
 from adgen.ir.types import Kind
 from adgen.runtime import helpers
 from adgen.structures import NUMBERS
 from adgen.trees import Tree
 
 Obtain = Callable[[], Inner]  # gives the call for one sweep to differentiate
+Sweep = Callable[[list[Operand], Operand], list[Operand]]  # as `Inner.tangents` and `Inner.adjoints`
 
 
-def emit_for(use: str, inner: Inner, value: Value) -> tuple[Value, Obtain]:
-    """`use` is as in `linearised`. Also gives the call's value, as its caller is to get it."""
+def emit_for(use: str, inner: Inner, value: Value) -> tuple[Value, Sweep, Sweep]:
+    """`use` is as in `linearised`. Gives the call's value, as its caller is to get it, and the two sweeps."""
     if use == "once":
-        return value, _in_place(inner)
+        return value, *_sweeps(_in_place(inner))
     rerun = Rerun(Block(inner.block.nodes, inner.block.results), inner.admit().memory)
-    if use == "paused" and _can_keep_tapes(inner, rerun):
-        return _on_copies(inner, rerun, value)
-    return value, _by_rerunning(inner, rerun, is_lasting=use != "often")
+    if use == "often":
+        obtain = _by_rerunning(inner, rerun, [])
+        inner.emit()
+        return value, *_sweeps(obtain)
+    rerun.block = copy_block(rerun.block, {})  # the original is about to gain tapes
+    with inner.builder.inside(inner.builder.block if use == "later" else Block()):  # "paused" needs none
+        forward, again = _sweeps(_by_rerunning(inner, rerun, rerun.free))
+    lasting = _Lasting(inner, rerun, value)
+
+    def backward(seeds: list[Operand], count: Operand) -> list[Operand]:
+        """A tape has one reader, so only the first call of a pullback has it."""
+        start = lasting.start()
+        return again(seeds, count) if start is None else lasting.adjoints(start, seeds, count)
+
+    return lasting.value, forward, backward
+
+
+def _sweeps(obtain: Obtain) -> tuple[Sweep, Sweep]:
+    return lambda *given: obtain().tangents(*given), lambda *given: obtain().adjoints(*given)
 
 
 def _in_place(inner: Inner) -> Obtain:
@@ -46,46 +66,60 @@ def _preserved(inner: Inner, read: list[Var]) -> dict[Var, Operand]:
     return {var: inner.builder.emit(helpers.preserve, var) for var in read if Kind.ARRAY in var.type.kind}
 
 
-def _can_keep_tapes(inner: Inner, rerun: Rerun) -> bool:
-    """Whether it has loops, and hands its caller nothing but its result. No tape can leave a kernel."""
-    nodes = list(walk(inner.block))
-    if inner.lowering.fuses or not any(isinstance(node, Loop) for node in nodes):
-        return False
-    return not rerun.written and not any(isinstance(node, Op) and node.function is setattr for node in nodes)
+class _Lasting:
+    """A call whose one run fills the tapes. It reads and hands out copies, so what it saves is its own.
+
+    The caller's arrays that it writes to, and those it sets as attributes, are copied where they are read.
+    """
+
+    def __init__(self, inner: Inner, rerun: Rerun, value: Value) -> None:
+        self.inner, self.builder, memory = inner, inner.builder, rerun.memory
+        inner.exposed = [*filter(memory.writes, rerun.free), *set_as_attributes(inner.block)]
+        exposed = set(map(memory.groups.find, inner.exposed))
+
+        def can_copy(x: Operand) -> bool:
+            return isinstance(x, Var) and holds_memory(x) and memory.groups.find(x) not in exposed
+
+        with self.builder.inside(Block()) as copying:
+            copies = _preserved(inner, list(filter(can_copy, rerun.free)))
+        substitute_all(Block(inner.block.nodes), copies)
+        inner.block.nodes[:0] = copying.nodes
+        self.emitted: list[Node] | None = list(inner.block.nodes)
+        inner.emit()
+
+        def handed_out(leaf: Operand) -> Operand:
+            return (
+                self.builder.emit(helpers.preserve, leaf)
+                if can_copy(leaf) and leaf not in rerun.free
+                else leaf
+            )
+
+        self.value = Tree(inner.lowering, value, kinds=NUMBERS).replaced(inner.lowering, handed_out)
+
+    def start(self) -> int | None:
+        """Where the call is in the present block, if it is still there as it was emitted."""
+        nodes, emitted = self.builder.block.nodes, self.emitted
+        if emitted is None or (emitted and emitted[0] not in nodes):
+            return None
+        start = nodes.index(emitted[0]) if emitted else len(nodes)
+        return start if nodes[start : start + len(emitted)] == emitted else None
+
+    def adjoints(self, start: int, seeds: list[Operand], count: Operand) -> list[Operand]:
+        """The call is replaced by the forward sweep, and the reverse sweep comes here."""
+        nodes, end = self.builder.block.nodes, start + len(self.emitted or ())
+        self.inner.pause = pause = Op(intrinsics.pause, (None,), {}, [], self.builder.context, unpacks=True)
+        self.emitted = None
+        with self.builder.inside(Block()) as sweeps:
+            results = self.inner.adjoints(seeds, count)
+        split = sweeps.nodes.index(pause)
+        nodes[start:end] = sweeps.nodes[:split]
+        nodes += sweeps.nodes[split + 1 :]
+        return results
 
 
-def _on_copies(inner: Inner, rerun: Rerun, value: Value) -> tuple[Value, Obtain]:
-    """The one run fills the tapes. It reads copies and hands out copies, so all that it saves is its own."""
-    lowering, builder, block = inner.lowering, inner.builder, inner.block
-    with builder.inside(Block()) as copying:
-        copies = _preserved(inner, list(filter(holds_memory, rerun.free)))
-    substitute_all(Block(block.nodes), copies)
-    block.nodes[:0] = copying.nodes
-    nodes = builder.block.nodes
-    start, end = len(nodes), len(nodes) + len(block.nodes)
-    inner.emit()
-
-    def handed_out(leaf: Operand) -> Operand:
-        is_own = isinstance(leaf, Var) and leaf not in rerun.free and not type_of(leaf).is_scalar
-        return builder.emit(helpers.preserve, leaf) if is_own else leaf
-
-    def take_back() -> Inner:
-        inner.between = nodes[end:]
-        del nodes[start:]
-        return inner
-
-    return Tree(lowering, value, kinds=NUMBERS).replaced(lowering, handed_out), take_back
-
-
-def _by_rerunning(inner: Inner, rerun: Rerun, *, is_lasting: bool) -> Obtain:
-    builder, memory = inner.builder, rerun.memory
+def _by_rerunning(inner: Inner, rerun: Rerun, changeable: list[Var]) -> Obtain:
+    """Emits copies of what the call changes, and of the arrays that others may change before a sweep."""
+    builder = inner.builder
     saved = dict(zip(rerun.changed, copy_state(builder, rerun.present(builder)), strict=True))
-    kept = _preserved(
-        inner, [var for var in rerun.free if is_lasting and holds_memory(var) and var not in saved]
-    )
-    # Where the first run can read the copies too, later runs can share its results.
-    exposed = {memory.groups.find(var) for var in memory.escaping}
-    shared = {var: copy for var, copy in kept.items() if memory.groups.find(var) not in exposed}
-    substitute_all(inner.block, shared)
-    inner.emit()
+    kept = _preserved(inner, [var for var in changeable if holds_memory(var) and var not in saved])
     return lambda: inner.again(rerun, saved, kept)

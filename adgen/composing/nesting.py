@@ -25,7 +25,6 @@ from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Block,
     Function,
-    Node,
     Op,
     Operand,
     Var,
@@ -61,7 +60,8 @@ class Inner:
     def __init__(self, lowering: Lowering, block: Block, inputs: list[Var], outputs: list[Operand]) -> None:
         self.lowering, self.builder, self.algebra = lowering, lowering.builder, Algebra(lowering)
         self.block, self.inputs, self.outputs = block, inputs, outputs
-        self.between: list[Node] = []  # what runs after the call and before its reverse
+        self.pause: Op | None = None  # where the caller goes on, between the call and its reverse
+        self.exposed: list[Var] = []  # what it may change meanwhile
 
     @classmethod
     def lower(cls, lowering: Lowering, x: Value, call: Callable[[], Value]) -> tuple["Inner", Value]:
@@ -138,14 +138,14 @@ class Inner:
         block, algebra, singles = self.block, self.algebra, self._singles(self.outputs, seeds, count, "_b")
         kept = [out for node in block.nodes for out in node.outs]
         with self._differentiating() as admitted:
-            adjoint = Adjoint(algebra, block, admitted.memory, admitted.active)
+            adjoint = Adjoint(algebra, block, admitted.memory, admitted.active, exposed=self.exposed)
             with self.builder.inside(Block()) as reverse:
                 for y, seed in zip(self.outputs, singles, strict=True):
                     adjoint.contribute(y, algebra.conjugated(seed, y))
                 adjoint.sweep()
                 sums = [algebra.conjugated(adjoint.take_or_zeros(x), x) for x in self.inputs]
                 results = [algebra.delivered(x_b, x, "_b") for x_b, x in zip(sums, self.inputs, strict=True)]
-            block.nodes += self.between + reverse.nodes
+            block.nodes += [self.pause, *reverse.nodes] if self.pause else reverse.nodes
             return self._finish(kept, results, dict(zip(singles, seeds, strict=True)), count)
 
     def _singles(
@@ -176,7 +176,7 @@ class Inner:
         for old, new in zip(kept, block.results, strict=False):
             if new is not old:
                 old.op = Op(intrinsics.same, (new,), {}, [old], self.builder.context)
-                block.nodes.append(old.op)
+                block.nodes.insert(block.nodes.index(self.pause) if self.pause else len(block.nodes), old.op)
         results = block.results[len(kept) :]
         if count is not None:
             block.params = free_variables(Block(block.nodes, block.results))

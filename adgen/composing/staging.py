@@ -8,7 +8,7 @@ import numpy as np
 from adgen import structures
 from adgen.autodiff.algebra import derivative_type
 from adgen.composing import seeds
-from adgen.composing.emitting import emit_for
+from adgen.composing.emitting import Sweep, emit_for
 from adgen.composing.hoisting import take_invariants
 from adgen.composing.linearising import for_each_block, linearised
 from adgen.composing.nesting import Inner, own_inputs
@@ -16,7 +16,7 @@ from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.operations import is_constant
 from adgen.frontend.values import Cell, ListValue, ObjectValue, Staged, Value
-from adgen.ir.nodes import Alias, Callee, Loop, Operand, Var, type_of
+from adgen.ir.nodes import Alias, Callee, Loop, Var, type_of
 from adgen.ir.types import Kind, Size, Type, array, unknown_shape
 from adgen.runtime import helpers
 from adgen.trees import Tree
@@ -138,13 +138,13 @@ def _for_each_block(lowering: Lowering, count: Value, fill: Value) -> None:
 def _linearised(lowering: Lowering, f: Value, x: Value, use: str) -> Value:
     x = own_inputs(lowering, x)
     inner, (value, extras) = Inner.lower(lowering, x, lambda: lowering.call(f, [x], {}))
-    value, obtain = emit_for(use, inner, value)
+    value, forward, backward = emit_for(use, inner, value)
 
-    def linear_map(sweep: Callable[[Inner, list[Operand], Operand], list[Operand]]) -> Staged:
+    def linear_map(sweep: Sweep) -> Staged:
         def call(_: Lowering, args: list[Value], kwargs: dict[str, Value]) -> Value:
             given, count = args
-            return _as_list(sweep(obtain(), list(lowering.operand(given)), count))
+            return _as_list(sweep(list(lowering.operand(given)), count))
 
         return Staged(call)
 
-    return value, extras, linear_map(Inner.tangents), linear_map(Inner.adjoints)
+    return value, extras, linear_map(forward), linear_map(backward)

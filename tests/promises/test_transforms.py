@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.optimize
-from harness import TRANSFORMS, verify_transform
+from harness import TRANSFORMS, verify_call, verify_transform
 from numpy.testing import assert_allclose
 
 import adgen
@@ -197,6 +197,10 @@ def relaxed(x, weights, steps):
     return x, path[:, best[0]] ** 2, best
 
 
+def times_written(function, source):
+    return sum(f"{function}(" in line.partition("#")[0] for line in source.splitlines())
+
+
 def test_a_pullback_keeps_what_the_loops_computed():
     x, weights, seeds = X.copy(), np.vstack([M, X]), (X, np.arange(4.0), None)
     want = adgen.adjoint(relaxed, (0, 1))(x, weights, 4, out_b=seeds)[1]
@@ -206,7 +210,87 @@ def test_a_pullback_keeps_what_the_loops_computed():
     for _ in range(2):
         assert_allclose(np.vstack(pullback(seeds)), np.vstack(want), rtol=1e-13)
     source = adgen.source(Pullback(relaxed, (0, 1), None), x, weights, 4)
-    assert sum("np.tanh(" in line.partition("#")[0] for line in source.splitlines()) == 1
+    assert times_written("np.tanh", source) == 1
+
+
+@dataclasses.dataclass
+class Cache:
+    hidden: np.ndarray
+
+
+def updated_in_place(x, other):
+    for i in range(len(x)):
+        x[i] = np.tanh(x[i - 1] * other[i])
+        other[i] *= 2
+    return x[1:], np.cos(x * other)
+
+
+def leaves_a_copy(x, cache):
+    for _ in range(3):
+        x = np.tanh(x * cache.hidden)
+    cache.hidden = x
+    return np.sin(2 * x)
+
+
+def gives_what_it_saves(x, other):
+    return np.tanh(x * other)
+
+
+@pytest.mark.parametrize(
+    ("f", "other"), [(updated_in_place, X + 1), (leaves_a_copy, Cache(X + 1)), (gives_what_it_saves, X + 1)]
+)
+def test_a_pullback_does_not_run_the_function_again(f, other):
+    verify_transform(f, dict(zip(f.__code__.co_varnames, (X, other), strict=False)), "x", transform="vjp")
+    assert times_written("np.tanh", adgen.source(Pullback(f, 0, None), X.copy(), other)) == 1
+
+
+def orbit(x):
+    for _ in range(4):
+        x = np.tanh(x) * x[0]
+    return x
+
+
+def pulled_back_once(x):
+    (y, first), (z, second) = adgen.vjp(orbit, x), adgen.vjp(orbit, 2 * x)
+    y *= z
+    return np.sum(first(y) * second(np.cos(y)))
+
+
+def pulled_back_often(x):
+    y, pullback = adgen.vjp(orbit, x)
+    for _ in range(2):
+        y = pullback(y + 1)
+    return np.sum(pullback(y) * pullback(x))
+
+
+def test_a_pullback_inside_a_derivative_keeps_its_tapes():
+    assert verify_call(pulled_back_once, X) == verify_call(pulled_back_often, X) == "static"
+    assert times_written("np.tanh", adgen.source(adgen.grad(pulled_back_once), X)) == 2
+
+
+def ragged(x, steps):
+    y, k = x.copy(), 0
+    while k < steps:
+        for i in range(1, len(x)):
+            y[:i] = np.sin(y[:i] * x[i])
+        y, k = np.cos(y) * np.mean(np.cos(np.sin(y[:, None, None] * np.array([1.0, 2.0]) + y[0]))), k + 1
+    return y
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("gives_up", [None, "_vjp_kernel", "_vjp_kernel2"])
+def test_a_pullback_on_numba_reads_the_tapes_of_the_first_kernel(gives_up, monkeypatch):
+    x, derivative = np.linspace(0.1, 1, 6), Pullback(ragged, 0, "numba")
+    assert "def ragged_vjp_run2(" in (source := adgen.source(derivative, x, 70))
+    assert ".append(" not in source.partition("def ragged_vjp_numpy2(")[2].partition("\ndef ")[0]
+    if gives_up:
+        module = derivative.specialisation(x, 70).run.__globals__
+        monkeypatch.setitem(module, f"ragged{gives_up}", lambda *args: None)
+    for steps in (70, 2, 0):
+        pullback = derivative(x, steps)[1]
+        derivative(2 * x, steps)
+        for seed in (x, 1 - x):
+            assert_allclose(pullback(seed), adgen.adjoint(ragged)(x, steps, out_b=seed)[1], rtol=1e-9)
 
 
 Point = collections.namedtuple("Point", "a b")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Callable
@@ -27,7 +28,7 @@ from adgen.backends.numba import contractions
 from adgen.backends.numba.carrying import Carrying, Lessons, Retry
 from adgen.backends.numba.emitter import ONE, SHORT, ZERO, Array, Unsupported
 from adgen.backends.numba.operations import can_lower
-from adgen.backends.numba.tapes import Tape
+from adgen.backends.numba.tapes import Column, IncomingTape, OutgoingTape, Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, all_blocks, free_variables, made_by, variables
@@ -39,6 +40,7 @@ class Kernel:
     params: list[Buffer]
     body: list[Statement]
     canonical: Callable[[Affine], Affine]  # gives lengths that are checked to be equal the same formula
+    outgoing: dict[Var, list[Column]]  # the tapes whose arrays follow its other results
 
 
 def always_raises(block: Block) -> bool:
@@ -53,6 +55,7 @@ class _Lowering(Carrying):
     ) -> None:
         super().__init__(memory, lessons, callback)
         self.tapes: dict[Var, Tape] = {}
+        self.outgoing: dict[Var, OutgoingTape] = {}
         self.tape_depths: dict[Var, int] = {}  # a tape is empty again after each pass of the loops around it
         self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
         self.uses = Counter(
@@ -173,7 +176,7 @@ class _Lowering(Carrying):
                 self.values[out] = self.copy(result, out.name) if is_loose else result
 
     def _push(self, op: Op, block: Block) -> None:
-        tape = self.tapes[op.args[0]] = Tape(self)
+        tape = self.tapes[op.args[0]] = self.outgoing.get(op.args[0]) or Tape(self)
         capacity = None
         may_be_rare = not op.context.derivative and self.depth > len(self.trips)  # a user's, in a branch
         if None not in (filling := self.trips[self.tape_depths[op.args[0]] :]) and not may_be_rare:
@@ -294,16 +297,28 @@ class _Lowering(Carrying):
         return found
 
 
-def lower_region(region: Block, written: list[Var], memory: Memory, callback: Callable[[Op], str]) -> Kernel:
-    """The region's params are the kernel's inputs. Raises `Unsupported` if it must stay in NumPy."""
+def lower_region(
+    region: Block,
+    written: list[Var],
+    memory: Memory,
+    callback: Callable[[Op], str],
+    incoming: dict[Var, list[Column]],
+    outgoing: list[Var],
+) -> Kernel:
+    """The kernel takes the region's params, and then the tapes. Raises `Unsupported` to stay in NumPy."""
     lessons = Lessons(set(), set(), {})
     while True:
         lowering = _Lowering(region, memory, lessons, callback)
         try:
             params = [lowering.declare(var, is_written=var in written) for var in region.params]
+            for var, columns in incoming.items():
+                tape = lowering.tapes[var] = IncomingTape(lowering)
+                params += tape.declare(columns, functools.partial(lowering.declare, is_written=False))
+            lowering.outgoing = {var: OutgoingTape(lowering) for var in outgoing}
             lowering.block(region)
             lowering.learn_short_axes(region.params)
             results = lowering.results(region.results)
+            results += [result for tape in lowering.outgoing.values() for result in tape.results()]
         except Retry:
             continue
         outermost = lowering.scopes[0]
@@ -314,4 +329,5 @@ def lower_region(region: Block, written: list[Var], memory: Memory, callback: Ca
         for statement in all_statements(body):
             if isinstance(statement, Nest):  # it may have been emitted before two lengths were found equal
                 statement.key = lowering.canonical(statement.extent)
-        return Kernel([WORKSPACE, *params], body, lowering.canonical)
+        kept = {var: tape.columns for var, tape in lowering.outgoing.items()}
+        return Kernel([WORKSPACE, *params], body, lowering.canonical, kept)

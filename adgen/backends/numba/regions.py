@@ -12,7 +12,7 @@ import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
-from adgen.analysis.tapes import TAPING
+from adgen.analysis.tapes import TAPING, tapes_in
 from adgen.backends.module import Module
 from adgen.backends.nests.fusion import fuse
 from adgen.backends.nests.loops import size_of
@@ -25,6 +25,7 @@ from adgen.backends.numba.hoisting import check_first, defer_checks, hoist
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
+from adgen.backends.numba.tapes import Column
 from adgen.backends.numba.threads import mark_threaded
 from adgen.backends.numba.versions import add_versions
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
@@ -41,13 +42,14 @@ from adgen.ir.nodes import (
     all_blocks,
     all_ops,
     free_variables,
+    substitute_all,
     variables,
     walk,
 )
 from adgen.ir.types import Kind, Type
 from adgen.optimise.guards import QUIET
 
-_RUNNING = "adgen.backends.numba.running"
+_RUNNING, _KEPT_TAPES = "adgen.backends.numba.running", "adgen.backends.numba.kept_tapes"
 _FEWEST_OPERATIONS = 3
 MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
 
@@ -73,6 +75,10 @@ def _unique_names(listed: list[Var], taken: set[str]) -> list[str]:
         options = (f"{var.name or 'x'}{'_' + str(n) if n > 1 else ''}" for n in itertools.count(1))
         names.append(next(name for name in options if name not in names and name not in taken))
     return names
+
+
+def _part_names(columns: list[Column]) -> list[str]:
+    return ["rows", *(f"{column.name}_tape" for column in columns)]
 
 
 def _optimise(kernel: Kernel) -> None:
@@ -101,6 +107,8 @@ class Regions:
         self.module, self.function, self.name = module, function, name
         self.memory = Memory(function.body)
         self.tapes_in_python: set[Var] = set()
+        self.kept_tapes: dict[Var, list[Column] | None] = {}  # for a pullback; None until a kernel fills one
+        self._ends = tapes_in(function.body)
         self.definitions: list[str] = []
         self._callbacks: dict[Op, str] = {}
 
@@ -130,7 +138,7 @@ class Regions:
                 yield from (run for node in nodes for inner in node.blocks() for run in self._runs(inner))
 
     def _settled_runs(self) -> list[tuple[Block, list[Node]]]:
-        """A tape is inside one kernel or else a Python list."""
+        """A tape is inside one kernel, or goes from one to a pullback's, or else is a Python list."""
         while True:
             runs = list(self._runs(self.function.body))
             home = {
@@ -145,9 +153,41 @@ class Regions:
                 if op.function in TAPING:
                     ends.setdefault(op.args[0], set()).add(home.get(op))
             crossing = {tape for tape, places in ends.items() if len(places) > 1 or None in places}
+            self.kept_tapes = {tape: None for tape in crossing if self._is_kept(runs, ends[tape])}
+            crossing -= self.kept_tapes.keys()
             if crossing <= self.tapes_in_python:
                 return runs
             self.tapes_in_python |= crossing
+
+    def _is_kept(self, runs: list[tuple[Block, list[Node]]], homes: set[int | None]) -> bool:
+        """Whether a tape with its ends in these runs is filled once before a pause, and read after it."""
+        body = self.function.body
+        own = [runs[i] for i in homes if i is not None and runs[i][0] is body]
+        if len(own) != 2:
+            return False
+        first, last = sorted(body.nodes.index(nodes[0]) for _, nodes in own)
+        return any(getattr(node, "function", None) is intrinsics.pause for node in body.nodes[first:last])
+
+    def _layout_of(self, tape: Var) -> tuple[tuple[str, tuple[int, ...]], ...]:
+        """For `listed_tape`."""
+        layout = []
+        for column, var in zip(self.kept_tapes[tape] or (), self._ends[tape].pop.outs, strict=True):
+            kind = "array" if var.type.is_array else "python" if var.type.kind is Kind.PYTHON else "scalar"
+            kind = "padded" if column.is_padded else "outline" if column.is_outline else kind
+            lacking = [axis for axis in range(len(column.dims)) if axis not in column.axes]
+            layout.append((kind, tuple(axis + 1 for axis in column.axes + lacking)))
+        return tuple(layout)
+
+    def _with_listed_tapes(self, nodes: list[Node]) -> list[Node]:
+        """For NumPy code that reads tapes which a kernel may have filled."""
+        listing = []
+        for tape in filter(self.kept_tapes.get, free_variables(Block(nodes))):
+            function = intrinsics.Generated(self.module.helper(_KEPT_TAPES, "listed_tape"))
+            listed = Var(tape.type, "rows", named=True)
+            listed.op = Op(function, (tape, self._layout_of(tape)), {}, [listed], Context())
+            substitute_all(Block(nodes), {tape: listed})
+            listing.append(listed.op)
+        return [*listing, *nodes]
 
     def compile(self) -> None:
         for block in all_blocks(self.function.body):
@@ -165,7 +205,7 @@ class Regions:
                 try:
                     replacement = self._replace(nodes)
                 except Unsupported:
-                    continue
+                    replacement = self._with_listed_tapes(nodes)
                 start = block.nodes.index(nodes[0])
                 block.nodes[start : start + len(nodes)] = replacement
         used = {var for node in walk(self.function.body) for var in node.operands()}
@@ -207,18 +247,21 @@ class Regions:
             for var in dict.fromkeys(needed + [v for node in after for v in node.operands()])
             if var in made
         ]
-        tapes = [
-            var for var in free_variables(Block(nodes)) if var.op and var.op.function is intrinsics.new_tape
-        ]
+        free = free_variables(Block(nodes))
+        incoming = {var: columns for var in free if (columns := self.kept_tapes.get(var))}
+        outgoing = [var for var in free if var in self.kept_tapes and var not in incoming]
+        if any(self._ends[var].pop in inside for var in outgoing):
+            raise Unsupported  # NumPy code has filled it
+        tapes = [var for var in free if var.op and var.op.function is intrinsics.new_tape]
         region = Block(
             [
                 *(tape.op for tape in tapes if tape.op),
-                *self._views_behind(free_variables(Block(nodes))),
+                *self._views_behind(free),
                 *nodes,
             ],
             list(outputs),
         )
-        region.params = free_variables(region)
+        region.params = [var for var in free_variables(region) if var not in incoming]
         stored = {self.memory.root(op.args[0]) for op in all_ops(region) if op.function in traits.STORES}
         roots = [self.memory.root(var) for var in region.params if holds_memory(var)]
         written = [var for var in region.params if holds_memory(var) and self.memory.root(var) in stored]
@@ -227,17 +270,23 @@ class Regions:
             _is_compilable_type(var.type) for var in region.params
         ):
             raise Unsupported
-        kernel = lower_region(region, written, self.memory, self._callback)
+        kernel = lower_region(region, written, self.memory, self._callback, incoming, outgoing)
         _optimise(kernel)
         entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
+        params = [*region.params, *incoming]
         self.definitions += [
-            self._entry(entry, compiled, in_numpy, region, kernel, written),
-            self._python_function(in_numpy, replace(region, results=[tuple(outputs)])),
+            self._entry(entry, compiled, in_numpy, region, kernel, written, list(incoming)),
+            self._python_function(in_numpy, Block(region.nodes, [(*outputs, *outgoing)], params)),
         ]
         self.module.kernels.append(
             KernelPrinter(self.module, lambda: self._fresh_name("part")).definition(compiled, kernel)
         )
-        call = Op(intrinsics.Generated(entry), tuple(region.params), {}, outputs, Context(), unpacks=True)
+        call = Op(
+            intrinsics.Generated(entry), tuple(params), {}, [*outputs, *outgoing], Context(), unpacks=True
+        )
+        for tape in outgoing:
+            self.function.body.nodes.remove(tape.op)  # type: ignore[arg-type]
+            tape.op, self.kept_tapes[tape] = call, kernel.outgoing[tape]
         return [call, *after]
 
     def _python_function(self, name: str, body: Block) -> str:
@@ -278,28 +327,55 @@ class Regions:
         return f"{self.module.reference(np.array)}({name}, {dtype})" if own.is_array else f"{dtype}({name})"
 
     def _entry(
-        self, name: str, compiled: str, in_numpy: str, region: Block, kernel: Kernel, written: list[Var]
+        self,
+        name: str,
+        compiled: str,
+        in_numpy: str,
+        region: Block,
+        kernel: Kernel,
+        written: list[Var],
+        incoming: list[Var],
     ) -> str:
         run = self.module.helper(_RUNNING, "run_on_copies" if written else "run_kernel")
-        names = _unique_names(region.params + region.results, self.module.names | {"np"})
-        inputs, outputs = names[: len(region.params)], names[len(region.params) :]
+        parts = [Var(Type(), name) for columns in kernel.outgoing.values() for name in _part_names(columns)]
+        groups = region.params, incoming, region.results, parts, [Var(Type(), "results")]
+        names = iter(_unique_names(list(itertools.chain(*groups)), self.module.names | {"np"}))
+        inputs, tapes, outputs, part_names, (results,) = ([next(names) for _ in group] for group in groups)
         options = [f"written={tuple(map(region.params.index, written))}"] if written else []
         args = [
             f"{self.module.reference(np.ascontiguousarray)}({own})"
             if buffer.contiguous and var not in written  # what is written is copied anyway
             else own
-            for var, buffer, own in zip(region.params, kernel.params[1:], inputs, strict=True)
+            for var, buffer, own in zip(region.params, kernel.params[1:], inputs, strict=False)
         ]
-        call = f"{run}({', '.join([compiled, *args, *options])})"
-        fallback = f"    return {in_numpy}({', '.join(inputs)})"
-        results = _unique_names([Var(Type(), "results")], {*self.module.names, *names})[0]
-        comma = "," * (len(outputs) == 1)
-        lines = []
+        call = f"{run}({', '.join([compiled, *args, *(f'*{tape}' for tape in tapes), *options])})"
+        listed = [
+            f"{self.module.helper(_KEPT_TAPES, 'listed_tape')}({own}, {self._layout_of(tape)})"
+            for tape, own in zip(incoming, tapes, strict=True)
+        ]
+        fallback = f"    return {in_numpy}({', '.join(inputs + listed)})"
+        lines = [line for tape in tapes for line in (f"if isinstance({tape}, list):", fallback)]
         for var, own in zip(region.params, inputs, strict=True):
             if Kind.PYTHON in var.type.kind and var.type.has_dtype("i"):
                 lines += [f"if not -(2**62) < {own} < 2**62:", fallback]
         lines += [f"{results} = {call}", f"if {results} is None:  # the kernel gave up", fallback]
-        if outputs:
-            lines.append(f"{', '.join(outputs)}{comma} = {results}")
-        lines.append(f"return ({', '.join(map(self._as_numpy, region.results, outputs))}{comma})")
-        return "\n".join([f"def {name}({', '.join(inputs)}):", *indented(lines)])
+        if given := outputs + part_names:
+            lines.append(f"{', '.join(given)}{',' * (len(given) == 1)} = {results}")
+        remaining = iter(part_names)
+        returned = list(map(self._as_numpy, region.results, outputs))
+        returned += [self._packed(columns, remaining) for columns in kernel.outgoing.values()]
+        lines.append(f"return ({', '.join(returned)}{',' * (len(returned) == 1)})")
+        return "\n".join([f"def {name}({', '.join(inputs + tapes)}):", *indented(lines)])
+
+    def _packed(self, columns: list[Column], names: Iterator[str]) -> str:
+        parts = [next(names)]
+        for column, name in zip(columns, names, strict=False):
+            if column.is_padded:
+                pad, dtype = (
+                    self.module.helper(_KEPT_TAPES, "padded"),
+                    self.module.reference(column.dtype.type),
+                )
+                parts.append(f"*{pad}({name}, {len(column.dims)}, {dtype})")
+            else:
+                parts.append(name)
+        return f"({', '.join(parts)})"
