@@ -171,14 +171,14 @@ class Derivative:
             if found.can_run_again and _met_empty_list(error):
                 return self._call_general(values, everything[len(values) :])
             code = inspect.unwrap(found.run).__code__
-            lead_back(error, code.co_filename, found.source, found.line_map)
+            origin = lead_back(error, code.co_filename, found.source, found.line_map)
             *_, (frame, line) = traceback.walk_tb(error.__traceback__)
             is_users = frame.f_code is code  # the user's own `raise`, not a rule's helper
             if is_users and (path := _seed_read_at(line, found, self.request.seeds)):
                 raise misshapen_seed(f"`{path}`") from None
             if is_users or not isinstance(error, NotImplementedError):
                 raise
-            raise DifferentiationError(str(error)) from error
+            raise DifferentiationError(str(error), "", origin.chain() if origin else ()) from error
         return result if self._with_value else self.deliver(result)
 
     def _call_general(self, values: tuple[Any, ...], seeds: tuple[Any, ...]) -> Any:

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import TRANSFORMS, import_file, is_refusal, verify, verify_transform_or_skip
+from random_programs.checkpointing import with_checkpoints
 
 SIZES = (4, 7)
 
@@ -39,6 +40,15 @@ def test_conformance(module, name, setting):
 @pytest.mark.parametrize(("module", "name"), list(cases_in("fields")))
 def test_fields(module, name, setting):
     verify_case(module, name, setting)
+
+
+@pytest.mark.sampled(12)
+@pytest.mark.parametrize("form", [None, "general"], ids=["chosen", "general"])
+@pytest.mark.parametrize(("module", "name"), list(cases_in("conformance")))
+def test_with_checkpoints(module, name, form, tmp_path):
+    file = tmp_path / f"checkpointed_{name}_{form}.py"
+    file.write_text(with_checkpoints(Path(module.__file__).read_text(encoding="utf-8"), 0), encoding="utf-8")
+    verify_case(import_file(file), name, {"form": form})
 
 
 @pytest.mark.sampled(16)

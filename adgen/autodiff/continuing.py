@@ -11,6 +11,7 @@ from adgen.analysis import traits
 from adgen.errors import DifferentiationError
 from adgen.ir.copying import copy_block
 from adgen.ir.nodes import (
+    Alias,
     Block,
     If,
     Loop,
@@ -23,6 +24,7 @@ from adgen.ir.nodes import (
     substitute_all,
     type_of,
     variables,
+    walk,
 )
 
 _ENDS_ITS_OWN_WAY = "computes its result in a way of its own as it ends", "Move that after the loop."
@@ -46,6 +48,7 @@ class ContinuingPass:
         body.results = list(map(self._result, body.params, body.results))
         substitute_all(body, {var: self._resolved(var) for var in self.continued})
         counters = {node.index, *(param for param in body.params if param.type.is_integer)}
+        self._check_elements(body, set(counters))
         self._check_alike(body, counters)
 
     def _refuse(self, fault: str, remedy: str) -> NoReturn:
@@ -112,6 +115,18 @@ class ContinuingPass:
         if len(lasts) > 1:
             self._refuse(*_ENDS_ITS_OWN_WAY)
         return lasts.pop() if lasts else param
+
+    def _check_elements(self, body: Block, counters: set[Var]) -> None:
+        """The count must not choose the elements that a pass writes to, as in red-black ordering."""
+        for node in walk(body):
+            if isinstance(node, Loop) and counters.intersection(variables(node.bounds)):
+                counters.add(node.index)
+            elif isinstance(node, Op) and counters.intersection(node.operands()):
+                is_view = node.alias is Alias.VIEW
+                counters.update(out for out in node.outs if is_view or not out.type.may_be_inexact)
+        for op in self._stores(body):
+            if counters.intersection(variables(op.args[:2])):
+                self._refuse(*_PASSES_DIFFER)
 
     def _check_alike(self, block: Block, counters: set[Var]) -> None:
         """One pass stands for them all, so no update may depend on the count, or be left out."""

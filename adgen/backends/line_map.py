@@ -73,8 +73,8 @@ def describe_line(contexts: list[Context]) -> str:
     return f"adgen generated this line from {part}your code at\n" + "and at\n".join(stacks).rstrip("\n")
 
 
-def lead_back(error: BaseException, filename: str, text: str, line_map: LineMap) -> None:
-    """Adds the user's line to an exception that passed through the generated module in `filename`."""
+def lead_back(error: BaseException, filename: str, text: str, line_map: LineMap) -> Origin | None:
+    """Adds the user's line to an exception that passed through the module in `filename`, and gives it."""
     lines = line_map.by_line(text)
     passed = [
         n for frame, n in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == filename
@@ -82,3 +82,4 @@ def lead_back(error: BaseException, filename: str, text: str, line_map: LineMap)
     if known := [number for number in passed if number in lines]:
         with contextlib.suppress(AttributeError):  # a frozen exception takes no notes
             error.add_note(describe_line(lines[known[-1]]))
+    return lines[known[-1]][0].origin if known else None

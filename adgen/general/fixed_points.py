@@ -21,16 +21,37 @@ from adgen.general.entries import Cleared, Entry, Recording, Stepped, Stored, en
 from adgen.general.hooks import detached, quietly
 from adgen.general.modes import Unrecorded
 from adgen.general.repeating import Probes, Repeated, Variable
-from adgen.general.shadows import Fault, Region, Shadow, Slot, Survivors, region_of
+from adgen.general.shadows import Fault, Region, Shadow, Slot, Survivors, Window, region_of
 from adgen.general.steps import Step, compile_step, describe
 from adgen.general.surroundings import Binding, Surroundings, draws_kept, reaches_active
 from adgen.runtime import helpers
 from adgen.structures import NUMBERS, dtype_kind, is_float
 
 _MOST_FURTHER_PASSES = 1000  # for a loop that tests whether to end only now and then
+_TRIAL_PASSES = 2  # in a row, which show whether passes differ where the loop itself made too few
 _NO_ITEM: Any = object()
 _NOT_STATE = "this comes from a fixed-point loop, but is not part of the state that each pass updates"
+_PASSES_DIFFER = "this fixed-point loop has passes that differ", "Make each pass a whole update."
 _ENDS_ITS_OWN_WAY = "this fixed-point loop ends in a way of its own", "End it with `if ...: break`."
+
+
+class _OwnPasses(Unrecorded):
+    """Also notes which elements are written, since one pass cannot stand for passes that write to others."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.marks: dict[Slot | Region, Any] = {}
+
+    def written(self, place: Shadow) -> Any:
+        """Not zero where the array has been written."""
+        if (region := region_of(place)) not in self.marks:
+            assert isinstance(region, Region)
+            self.marks[region] = region.zeros()
+        return place.over(self.marks[region]) if isinstance(place, Window) else self.marks[region]
+
+    def store(self, target: Shadow, index: Any, source: Shadow | None, value: Any, adds: bool) -> None:
+        super().store(target, index, source, value, adds)
+        self.written(target)[index] = 1
 
 
 class _FurtherPass(Recording):
@@ -57,7 +78,7 @@ class FixedPointLoop:
     def __enter__(self) -> FixedPointLoop:
         if self._is_running:
             self.start = Surroundings(self._variables)
-            self._trace.mode = self._mode = Unrecorded()
+            self._trace.mode = self.mode = _OwnPasses()
             self.touched = Survivors(self._trace.shadows)
         return self
 
@@ -73,21 +94,22 @@ class FixedPointLoop:
             self.refuse(f"one more pass of this fixed-point loop raised {error!r}")
 
     def _note_touched(self) -> None:
-        self.touched.lost(self._mode.touched)
-        self._mode.touched.clear()
+        for region in self.touched.lost(self.mode.touched):
+            self.mode.marks.pop(region, None)
+        self.mode.touched.clear()
 
     def _finish(self, fault: Fault, known: set[Slot | Region]) -> None:
         self._note_touched()
         for region in self.touched.regions - known:
             region.fault = region.fault or fault
         self._trace.mode, self._is_running, self._ending = self._outer, False, None
-        del self.start
+        del self.start, self.mode
 
     def next_pass(self) -> None:
         if self._ending:
             self._ending.passes += 1
             if self._ending.passes > _MOST_FURTHER_PASSES:
-                self.refuse("this fixed-point loop has passes that differ", "Make each pass a whole update.")
+                self.refuse(*_PASSES_DIFFER)
         elif self._is_running:
             self._passes += 1
             self._note_touched()
@@ -99,8 +121,13 @@ class FixedPointLoop:
                 return would_end
             self._note_touched()
             self._ending = _Ending(self, self._trace, Surroundings(self._variables), site)
+            self._ending.trials = _TRIAL_PASSES if self._passes < _TRIAL_PASSES else 0
         elif site != self._ending.site:
             return False
+        elif self._ending.trials:
+            if not self._ending.ends_trials():
+                return False
+            self._note_touched()
         elif self._ending.has_found_the_state():
             repeated, known = self._ending.derivative(SPARE_PASSES + PASSES_FOR_EACH * self._passes)
             self._finish(self.blame(_NOT_STATE, "Compute it again after the loop."), known)
@@ -117,7 +144,8 @@ class FixedPointLoop:
             item = item if following is _NO_ITEM else following
             if item is _NO_ITEM or self.ends(0, following is _NO_ITEM):
                 return
-            yield item
+            is_second_trial = self._ending and self._ending.trials == 1 and isinstance(iterable, range)
+            yield item + iterable.step if is_second_trial else item  # type: ignore[attr-defined]
 
 
 class _Ending:
@@ -125,10 +153,12 @@ class _Ending:
 
     def __init__(self, loop: FixedPointLoop, trace: ArrayTrace, last: Surroundings, site: int) -> None:
         self._loop, self._trace, self._last, self.site, self.passes = loop, trace, last, site, 0
-        self._undoing = contextlib.ExitStack()
+        self._undoing, self.trials = contextlib.ExitStack(), 0
         self._rebound: dict[Binding, Any] = {}  # with the value after the pass
         self._written: dict[int, tuple[Any, Any]] = {}  # each array, and its contents after the pass
         self._given: dict[Binding, Any] = {}  # what the pass got for each binding
+        self._results: dict[Binding, Shadow | None] = {}
+        self._skipped: set[Binding] = set()  # other passes update these, and this one does not
         self._entries: list[Entry] = []
 
     def _check_iterator(self, iterator: Any) -> None:
@@ -146,8 +176,25 @@ class _Ending:
         }
         for binding, value in self._given.items():
             last.rebind(binding, value)
-        trace.mode = recording = _FurtherPass()
+        recording = _FurtherPass()
+        trace.mode = self._loop.mode if self.trials else recording
         trace.on_advance, self._entries, self.passes = self._check_iterator, recording.entries, 0
+
+    def ends_trials(self) -> bool:
+        """Ends a pass that counts as one of the loop's own, though it is undone."""
+        self.trials -= 1
+        if not self.trials:
+            self._rebound = {binding: detached(new) for binding, new in self._updated().items()}
+            self._undoing.close()
+        return not self.trials
+
+    def _updated(self) -> dict[Binding, Any]:
+        has = self._trace.shadows.has
+        return {
+            binding: new
+            for binding, old, new in self._last.rebound()
+            if dtype_kind(old) in NUMBERS and is_float(new) and (has(new) or binding in self._given)
+        }
 
     def abandon(self) -> None:
         self._undoing.close()
@@ -163,15 +210,12 @@ class _Ending:
     def has_found_the_state(self) -> bool:
         """Ends a pass, and notes what it has updated."""
         shadows, last = self._trace.shadows, self._last
-        rebound = {
-            binding: new
-            for binding, old, new in last.rebound()
-            if dtype_kind(old) in NUMBERS and is_float(new) and (shadows.has(new) or binding in self._given)
-        }
+        rebound = self._updated()
         stored = {region_of(flow.target) for flow in flows_in(self._entries) if isinstance(flow, Stored)}
         arrays = [x for x in last.items.values() if is_array(x) and shadows.has(x)]
         written = {id(x): (x, detached(x)) for x in arrays if region_of(shadows.add(x)) in stored}
         is_found = rebound.keys() <= self._rebound.keys() and written.keys() == self._written.keys()
+        self._skipped = {binding for binding, new in rebound.items() if new is self._given.get(binding)}
         self._results = {binding: shadows.find(new) for binding, new in rebound.items()}
         self._rebound |= {binding: detached(new) for binding, new in rebound.items()}
         self._written = written
@@ -200,6 +244,8 @@ class _Ending:
                 repeated.before += self._link(source, further, place)
         if np.shape(further) != np.shape(last) or (dtype_kind(further) == "c") != place.is_complex:
             variable.fault = self._loop.blame("a fixed-point loop ended before it had converged")
+        elif binding in self._skipped:
+            variable.fault = self._loop.blame(*_PASSES_DIFFER)
         elif result and result.fault:
             variable.fault = result.fault
         else:
@@ -227,15 +273,23 @@ class _Ending:
             else [Cleared([region]), *self._link(variable.place, self._rebound[binding], place)]
         )
 
+    def _in_place(self) -> Iterator[Variable]:
+        loop, one_pass = self._loop, _OwnPasses()
+        for flow in flows_in(self._entries):
+            if isinstance(flow, Stored):
+                one_pass.written(flow.target)[flow.index] = 1
+        for x, further in self._written.values():
+            place = self._trace.shadows.add(x)
+            is_skipped = ((loop.mode.written(place) != 0) & (one_pass.written(place) == 0)).any()
+            fault = loop.blame(*_PASSES_DIFFER) if is_skipped else None
+            yield Variable(place, loop.start.contents_of(x), x, further, place.fault or fault)
+
     def derivative(self, most_passes: int) -> tuple[Repeated, set[Slot | Region]]:
         """Also gives the regions whose derivatives it makes known."""
         trace, loop = self._trace, self._loop
         repeated, carrying = Repeated([], list(self._entries), 0, []), list[Entry]()
         carried = {binding: self._carried(binding, repeated, carrying) for binding in self._rebound}
-        in_place = [
-            Variable(place := trace.shadows.add(x), loop.start.contents_of(x), x, further, place.fault)
-            for x, further in self._written.values()
-        ]
+        in_place = list(self._in_place())
         known = {region_of(each.place) for each in in_place}
         made = {region_of(place) for flow in flows_in(self._entries) for place in ends_of(flow)[1]} - known
         repeated.body += [Cleared([*made, *(region_of(each.place) for each in carried.values())]), *carrying]

@@ -12,6 +12,8 @@ from adgen.backends.python.expressions import string
 from adgen.backends.python.statements import Interface, docstring, indented
 from adgen.frontend import syntax
 from adgen.frontend.inputs import LiveInputs
+from adgen.ir.directives import FixedPoint
+from adgen.ir.nodes import Loop, walk
 from adgen.ir.types import Kind
 from adgen.modules import type_specs
 from adgen.modules.files import Project
@@ -172,6 +174,10 @@ class EntryWriter:
                 conditions.append(self._call(np.isscalar, each.path))
             elif each.kind is Kind.ARRAY:
                 conditions.append(self._call(isinstance, each.path, self._text(np.ndarray)))
+        # Only the source says that a loop stands for its fixed point, whatever passes it makes.
+        loops = (node for node in walk(form.derived.function.body) if isinstance(node, Loop))
+        if any(isinstance(loop.directive, FixedPoint) for loop in loops):
+            conditions.append(f"not {self._call(entry.is_being_differentiated)}")
         return conditions + [f"not {self._call(helpers.overlaps, *group)}" for group in form.apart]
 
     def _hand_over(self) -> list[str]:

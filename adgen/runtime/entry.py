@@ -21,6 +21,11 @@ def source_module(name: str) -> Any:
     return importlib.import_module(name)
 
 
+def is_being_differentiated() -> bool:
+    """adgen takes this to be true when it differentiates the module."""
+    return False
+
+
 def default_of(function: Any, parameter: str) -> Any:
     """The very object that the function uses when an argument is left out."""
     return inspect.signature(function).parameters[parameter].default

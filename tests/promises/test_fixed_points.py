@@ -364,6 +364,46 @@ def test_a_loop_that_is_no_contraction_is_right_or_refused(f, mode, form):
         assert got == pytest.approx(slope, rel=1e-6)
 
 
+def half_sweep(x, p, colour):
+    for i in range(colour, 2, 2):
+        x[i] = 0.5 * x[1 - i] + p[i]
+
+
+def red_black(p):
+    x = np.array([2.0, 2.0])
+    # adgen: fixed-point
+    for k in range(100):
+        half_sweep(x, p, k % 2)
+    return np.sum(x)
+
+
+def red_black_until_settled(p):
+    x, k = np.array([2.0, 2.0]), 0
+    # adgen: fixed-point
+    while np.max(np.abs(0.5 * x[::-1] + p - x)) > 1e-12:
+        half_sweep(x, p, k % 2)
+        k += 1
+    return np.sum(x)
+
+
+def taking_turns(p):
+    a, b, k = 2.0, 2.0, 0
+    # adgen: fixed-point
+    while abs(0.5 * b + p[0] - a) + abs(0.5 * a + p[1] - b) > 1e-12:
+        if k % 2:
+            a = 0.5 * b + p[0]
+        else:
+            b = 0.5 * a + p[1]
+        k += 1
+    return a + b
+
+
+@pytest.mark.parametrize("f", [red_black, red_black_until_settled, taking_turns])
+def test_passes_that_differ_are_refused_even_where_they_move_nothing(f, form):
+    with pytest.raises(adgen.DifferentiationError, match="passes that differ"):
+        adgen.grad(f, form=form)(np.ones(2))
+
+
 def repelling(p, passes):
     x = adgen.constant(p)
     # adgen: fixed-point
@@ -384,7 +424,7 @@ def slow(p, passes):
     ("f", "message"), [(repelling, "does not converge"), (slow, "before it had converged")]
 )
 def test_no_convergence_raises(f, message, form):
-    with pytest.raises(adgen.DifferentiationError, match=message):
+    with pytest.raises(adgen.DifferentiationError, match=rf"test_fixed_points.py:\d+.*{message}"):
         adgen.grad(f, form=form)(P, 2)
     with pytest.raises(adgen.DifferentiationError, match=message):
         adgen.tangent(f, form=form)(P, 2, p_d=P)

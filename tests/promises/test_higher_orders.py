@@ -186,3 +186,32 @@ def test_the_command_line(annotation, tmp_path):
 @pytest.mark.sampled(0)
 def test_on_numba():
     assert_allclose(adgen.hessian(energy, backend="numba")(X, 0.7), adgen.hessian(energy)(X, 0.7))
+
+
+SQUARE_ROOT = """\
+def root(a: float):
+    x = 1.0
+    # adgen: fixed-point
+    while abs(x * x - a) > 1e-14:
+        x = 0.5 * (x + a / x)
+    return x
+
+
+def cube(a: float):
+    x = 1.0
+    for _ in range(3):
+        x *= a
+    return x
+"""
+
+
+@pytest.mark.parametrize(("name", "backend", "want"), [("root", "numpy", -0.25), ("cube", "numba", 6.0)])
+def test_a_module_with_a_fixed_point_or_a_kernel_is_valid_input(name, backend, want, module_from, tmp_path):
+    """At 1.0 the fixed-point loop makes no pass."""
+    source = module_from(SQUARE_ROOT).__file__
+    first, second = tmp_path / f"first_{name}.py", tmp_path / f"second_{name}.py"
+    assert main(["adjoint", source, "-f", name, "--backend", backend, "-o", str(first)]) == 0
+    assert main(["tangent", str(first), "-f", f"{name}_b", "-o", str(second)]) == 0
+    adjoint = getattr(import_file(first), f"{name}_b")
+    assert getattr(import_file(second), f"{name}_b_d")(1.0, a_d=1.0)[1][1] == pytest.approx(want)
+    assert adgen.grad(lambda a: adjoint(a)[1])(1.0) == pytest.approx(want)
