@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit
 
 import adgen
 from adgen import cache
@@ -78,6 +79,14 @@ def generated(x, y):
     )
 
 
+def searched(x, y):
+    tied = np.round(x)
+    holed = np.where(y > 0.5, np.nan, y)
+    columns = np.argmax(tied, axis=1) + np.argmin(holed, axis=-1)
+    rows = np.argmin(tied, axis=0) + np.argmax(holed[0]) + np.count_nonzero(tied, axis=0)
+    return weighted(expit(30 * x) * rows, y * columns[:, None] * np.full_like(y, x[0, 0]))
+
+
 @pytest.fixture
 def kernels_only(monkeypatch):
     load = cache.load
@@ -97,6 +106,7 @@ def kernels_only(monkeypatch):
         (stacked, [(3, 5, 6), (6, 7)]),
         (masked, [(9, 5), (9, 5)]),
         (masked_in_a_loop, [(11,), (11,)]),
+        (searched, [(9, 5), (9, 5)]),
         (padded, [(3, 2), (3,)]),
         (generated, [(5, 8), (7,)]),
     ],

@@ -78,6 +78,13 @@ def _blank(k: Operations, shape: Operand, dtype: Operand = None) -> Array:
     return k.held(Array.filled(literal(k.dtype.type(name.startswith("ones"))), k.dtype, dims))
 
 
+@lowers(np.full_like)
+def _full_like(k: Operations, a: Operand, fill_value: Operand, dtype: Operand = None) -> Array:
+    if k.dtype.kind not in "fc":
+        raise Unsupported  # the value may not fit
+    return k.held(k.stretched(k.value(fill_value), k.value(a).dims))
+
+
 @lowers(np.eye, np.tri)
 def _triangular(
     k: Operations, n: Operand, m: Operand = None, offset: Operand = 0, *, dtype: Operand = None

@@ -10,15 +10,20 @@ from adgen.analysis.inference import reduced_axes
 from adgen.backends.nests.loops import (
     INDEX,
     Apply,
+    Expr,
+    Indices,
 )
 from adgen.backends.numba import contractions
 from adgen.backends.numba.emitter import ONE, Array, Unsupported, converted
 from adgen.backends.numba.operations import (
     BOOL,
     Operations,
+    axes_of,
     lowers,
+    one_axis,
     with_axes,
 )
+from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir.nodes import Operand, Var
 from adgen.runtime import helpers
 
@@ -45,6 +50,30 @@ def _reduce(
         count = converted(k.product([x.dims[axis] for axis in axes]), INDEX, wanted)
         result = k.computed(total.dims, lambda at: Apply(operator.truediv, (total.at(at), count)))
     return with_axes(result, axes, len(x.dims)) if keepdims else result
+
+
+@lowers(np.count_nonzero)
+def _count_nonzero(k: Operations, a: Operand, axis: Operand = None) -> Array:
+    x = k.value(a)
+    flags = Array(BOOL, x.dims, lambda at: converted(x.at(at), x.dtype, BOOL))
+    return contractions.reduce(k, flags, axes_of(axis, x), np.add, k.hint, k.memory_order(x), INDEX)
+
+
+@lowers(np.argmax, np.argmin)
+def _position_of_extreme(k: Operations, a: Operand, axis: Operand = None) -> Array:
+    """The first position that holds the extreme, which is NaN if any element is."""
+    x = k.real(a)
+    along, extreme = one_axis(axis, x), np.maximum if k.op.function is np.argmax else np.minimum
+    best = with_axes(contractions.reduce(k, x, [along], extreme, "best"), [along], len(x.dims))
+
+    def candidate(at: Indices) -> Expr:
+        own = x.at(at)
+        wins = Apply(operator.or_, (Apply(operator.eq, (own, best.at(at))), Apply(operator.ne, (own, own))))
+        return Apply(CHOOSE, (wins, at[along], x.dims[along]))
+
+    return contractions.reduce(
+        k, Array(INDEX, x.dims, candidate), [along], np.minimum, k.hint, k.memory_order(x)
+    )
 
 
 @lowers(helpers.unbroadcast, helpers.unbroadcast_stored)

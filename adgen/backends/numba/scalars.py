@@ -215,6 +215,10 @@ def _inexact(
         return Apply(
             operator.add, (Apply(operator.mul, (half, grown)), Apply(operator.truediv, (half, grown)))
         )
+    if name == "expit" and isinstance(function, np.ufunc) and dtype.kind == "f":
+        one, opposite = literal(dtype.type(1)), Apply(operator.neg, (args[0],))
+        decayed = _inexact(emitter, op, np.exp, [opposite], dtype, in_nest)
+        return Apply(operator.truediv, (one, Apply(operator.add, (one, decayed))))
     if name in ("sin", "cos") and is_numpy and dtype.kind == "f":
         return converted(
             Apply(Support(name, "vector_math"), (_angle(emitter, args[0], dtype),)), DOUBLE, dtype
