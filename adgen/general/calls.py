@@ -56,6 +56,15 @@ def _compiled_method(cls: type, name: str) -> MethodDescriptorType | WrapperDesc
     return None
 
 
+def is_hashable(function: Any) -> bool:
+    """A function from `ctypes` has a `__hash__` that raises."""
+    try:
+        hash(function)
+    except TypeError:
+        return False
+    return True
+
+
 class CallTrace(LibraryTrace):
     root: Any = None  # the function that is differentiated, if those that it calls may get the static form
     _checkpointing: Checkpointing | None = None
@@ -66,7 +75,7 @@ class CallTrace(LibraryTrace):
 
     def callee(self, function: Any) -> Callable[..., Any]:
         cls = type(function)
-        if (type(function.__self__) if cls is MethodType else cls).__hash__ is not None:
+        if is_hashable(function):
             if hook := find_hook(function):
                 return _bind(hook, self, function)
             if handler := HANDLERS.get(function):

@@ -49,12 +49,16 @@ def _is_output(function: Any) -> bool:
     return is_logger or any(function is each for each in (print, warnings.warn, *_SAVERS))
 
 
+def silenced(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
 def find_hook(function: Any) -> Hook | None:
     load_library_rules()
     if found := HOOKS.get(function):
         return found
     if _is_quiet.get() and _is_output(function):
-        return lambda *args, **kwargs: None
+        return silenced
     if LIBRARY_HOOKS and isinstance(function, FunctionType | type):
         for package, find in LIBRARY_HOOKS.items():
             if (function.__module__ or NO_MODULE).startswith(package):

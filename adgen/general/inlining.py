@@ -118,9 +118,9 @@ class _Variant:
             verify_in_tests(stage, function)
             if stage == "lowered":
                 _check_repeatable(function)
-                jumps = may_jump(
-                    function.body, [var for var, path in function.paths.items() if path in moving]
-                )
+                varied = [var for var, path in function.paths.items() if path in moving]
+                arguments = [var for var, path in function.paths.items() if path in self._names]
+                jumps = may_jump(function.body, varied, arguments)
 
         derived = derive(make_call, request, observe)
         parameters = dict(zip((*paths, *seeds), (*names, *seeds), strict=True))

@@ -185,10 +185,17 @@ class _Rewriter:
 
     def _visit_Match(self, node: ast.Match) -> Any:
         patterns = [part for case in node.cases for part in ast.walk(case.pattern)]
+        subject = self._unseen(node.subject)
         if all(isinstance(part, ast.expr | ast.expr_context | _PLAIN_PATTERNS) for part in patterns):
-            return self._copy(node)
+            return self._copy(node, subject=subject)
         names = tuple(name for pattern in patterns for name in getattr(pattern, "kwd_attrs", ()))
-        return self._copy(node, subject=_hook("matched", self.visit(node.subject), names, at=node.subject))
+        return self._copy(node, subject=_hook("matched", subject, names, at=node.subject))
+
+    def _visit_match_case(self, node: ast.match_case) -> Any:
+        return self._copy(node, guard=node.guard and self._tested(node.guard))
+
+    def _unseen(self, node: ast.expr) -> ast.expr:
+        return _hook("unseen", self.visit(node), at=node)
 
     def _visit_Compare(self, node: ast.Compare) -> Any:
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
@@ -198,7 +205,10 @@ class _Rewriter:
         if len(node.ops) > 1 and all(type(op) in OPERATOR_NAMES for op in node.ops):
             left, *rest = (_hook("compared", self.visit(x), at=x) for x in (node.left, *node.comparators))
             return self._copy(node, left=left, comparators=rest)
-        if len(node.ops) > 1 or type(node.ops[0]) not in OPERATOR_NAMES:
+        if len(node.ops) > 1:
+            left, *rest = map(self._unseen, (node.left, *node.comparators))
+            return self._copy(node, left=left, comparators=rest)
+        if type(node.ops[0]) not in OPERATOR_NAMES:
             return self._copy(node)
         operands = self.visit([node.left, *node.comparators])
         return _hook("compare", OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)

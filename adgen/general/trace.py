@@ -298,6 +298,10 @@ class Trace(ArrayTrace):
         else:
             delattr(x, name)
 
+    def unseen(self, x: Any) -> Any:
+        """An operand that Python will compare by itself."""
+        return x
+
     def hashed(self, key: Any) -> Any:
         """What to put in a set or a dict for `key`. A trace on a device fetches it."""
         return key

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from adgen.errors import DifferentiationError
+from adgen.general.arrays import fault_here
 from adgen.general.callbacks import Callback, Replay, evaluate, refuse
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import hook
@@ -19,6 +21,7 @@ from adgen.rules.registry import Array
 _NEARBY = 0.01
 FRACTIONS = np.linspace(0, 1, 33)
 _LANDMARKS = slice(2, None, 7)
+_MESH_PER_CELL = 4
 
 
 @dataclass
@@ -137,18 +140,19 @@ class Integrand:
             search.follow_changes()
             if self.may_jump:
                 search.follow_switches(np.union1d(path.mesh, path.grid))
+            if search.meets_unknown:
+                look = evaluate_at if self._compiled else lambda time: sample(time, False).values
+                search.follow_roughness(np.union1d(path.mesh[::_MESH_PER_CELL], path.grid), look)
         except MovingJump as found:
-            refuse(
-                f"the function given to `{replay.name}` {found} at a point that depends on `wrt`",
-                "Split the range there, and integrate a smooth function over each part.",
-            )
-        outer = replay.trace
+            raise _refusal(found, replay.name) from None
         # A decision in here may switch along an integral around this one.
-        if isinstance(outer, Probe) and (self.may_jump or outer.is_thorough):
+        if isinstance(outer := replay.trace, Probe):
             for time in path.grid[_LANDMARKS].tolist():
                 notes = sample(time, outer.is_thorough)
                 outer.switches += notes.switches
                 outer.computations += notes.computations
+            if search.branches or search.meets_unknown:  # the landmarks may not show all that it does
+                outer.note_unknown(None)
         return search.breaks
 
     def traced(self, loop: Callable[..., Array], *args: Any) -> Array:
@@ -169,6 +173,15 @@ class Integrand:
             )
         except NotImplementedError as error:
             refuse(str(error))
+
+
+def _refusal(jump: MovingJump, solver: str) -> DifferentiationError:
+    depends = "may depend on `wrt`, through this code" if jump.is_unknown else "depends on `wrt`"
+    remedy = "Split the range there, and integrate a smooth function over each part."
+    if jump.is_unknown:
+        remedy += " If the point is fixed, let a comparison with the variable of integration decide it."
+    cause = f"the function given to `{solver}` {jump.what} at a point that {depends}"
+    return DifferentiationError(cause, remedy, jump.chain or fault_here("")().chain)
 
 
 def _like(state: Array, value: Array, value_d: Array) -> tuple[Array, Array]:

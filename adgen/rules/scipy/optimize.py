@@ -23,6 +23,7 @@ from adgen.general.callbacks import (
 )
 from adgen.general.calls import CallTrace
 from adgen.general.hooks import LIBRARY_HOOKS, Hook, LinearMap, attach, combination, detached
+from adgen.general.probe import Probe
 from adgen.rules.registry import Array
 
 Arguments = dict[str, Any]
@@ -104,6 +105,8 @@ def _root(replay: Replay, residual: Callback, x: Any, succeeded: bool, bounds: A
     if bounds is not None and np.any(np.minimum(x - bounds[0], bounds[1] - x) <= 2 * np.abs(step)):
         refuse(f"cannot differentiate a solution of `{replay.name}` that lies on a bound")
     _check_isolated(replay, residual, x, step, inverse)
+    if isinstance(replay.trace, Probe):  # to it, the solver's errors would look like jumps
+        x = x - np.reshape(step, np.shape(x))[()]
     return _corrected(
         replay, residual, x, left, lambda d: inverse @ d.ravel(), lambda g: np.ravel(g) @ inverse
     )
