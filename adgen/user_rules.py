@@ -17,7 +17,7 @@ from adgen.errors import DifferentiationError
 from adgen.frontend.source import undecorated
 from adgen.general.arrays import fault_here, reachable
 from adgen.general.callbacks import spoilt
-from adgen.general.calls import CallTrace
+from adgen.general.calls import CallTrace, is_hashable
 from adgen.general.hooks import attach_all, detached, quietly
 from adgen.general.modes import Backward
 from adgen.general.rule_replays import RuleReplay
@@ -275,11 +275,12 @@ def rule(f: Callable[..., Any], wrt: Wrt = 0, *, mode: str = "adjoint") -> Calla
         signature = _signature(f, definition, mode)
         names = resolve_names(wrt, list(signature.parameters), title_of(f))
         load_library_rules()  # or one of adgen's own could later replace it
-        if not isinstance(rules := HOOKS.get(f), _Rules):
+        keys: tuple[Any, ...] = (f, undecorated(f)) if is_hashable(f) else (id(f),)
+        if not isinstance(rules := HOOKS.get(keys[0]), _Rules):
             rules = _Rules()
         rules[mode] = Rule(f, definition, mode, signature, names)
-        if HOOKS.get(f) is not rules:
-            HOOKS[f] = HOOKS[undecorated(f)] = rules
+        if HOOKS.get(keys[0]) is not rules:
+            HOOKS.update(dict.fromkeys(keys, rules))
             compile_step.cache_clear()
             api.forget_specialisations()
         return definition

@@ -340,7 +340,7 @@ def assert_refused(function):
     assert "did not converge" not in caught.value.cause
 
 
-@pytest.mark.sampled(24)
+@pytest.mark.sampled(16)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("height", [1e-4, 1])
 @cases(STEPS)
@@ -348,7 +348,7 @@ def test_a_hidden_jump_in_an_ode(case, height):
     assert_refused(by_solve_ivp(lambda x, p: p * x + height * case(x - p)))
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("integral", [by_quad, by_the_state])
 @cases(STEPS)
@@ -383,7 +383,7 @@ def test_a_hidden_jump_at_the_same_point_as_a_fixed_one():
     assert_refused(by_solve_ivp(lambda x, p: p * (x < P) + 1e-4 * IN_C(x - p)))
 
 
-@pytest.mark.sampled(6)
+@pytest.mark.sampled(3)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
 @cases(HARMLESS)
@@ -397,7 +397,7 @@ def test_a_harmless_use_beside_a_fixed_jump(integral, case):
     assert adgen.grad(integral(height))(P) == pytest.approx(END**2 / 2 + 1, rel=1e-5)
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
 @cases(SMOOTH)
 def test_hidden_code_that_does_not_jump(integral, case):

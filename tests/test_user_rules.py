@@ -1,5 +1,7 @@
 """`adgen.rule`."""
 
+import ctypes
+import math
 import struct
 
 import numpy as np
@@ -241,3 +243,17 @@ def test_from_the_command_line(tmp_path):
         "def f(x):\n    return bei(x * x)\n"
     )
     verify(import_file(file).f, {"x": X}, "x", way="cli")
+
+
+@pytest.mark.parametrize("form", [None, "general"])
+def test_a_rule_for_a_function_from_ctypes(form):
+    compiled = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(math.sinh)
+    with pytest.raises(adgen.DifferentiationError, match="no derivative rule"):
+        adgen.grad(lambda x: x * compiled(x), form=form)(0.5)
+
+    @adgen.rule(compiled)
+    def compiled_rule(x):
+        return compiled(x), lambda g: g * math.cosh(x)
+
+    slope = adgen.grad(lambda x: x * compiled(x), form=form)(0.5)
+    assert slope == pytest.approx(math.sinh(0.5) + 0.5 * math.cosh(0.5))

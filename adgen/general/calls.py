@@ -28,7 +28,7 @@ from adgen.frontend.source import NoSource, undecorated
 from adgen.general.arrays import fault_here, is_installed, reachable
 from adgen.general.hooks import find_hook
 from adgen.general.instrument import WITH_DIRECTIVES, instrumented
-from adgen.general.library import LibraryTrace
+from adgen.general.library import LibraryTrace, output_position
 from adgen.general.modes import Backward, Forward
 from adgen.general.opaque import DATA, READERS, WRITERS, Watched, is_opaque
 from adgen.general.plumbing import HANDLERS, TRANSPARENT, TRANSPARENT_CLASSES
@@ -37,7 +37,7 @@ from adgen.general.steps import SCALARS
 from adgen.general.surroundings import reaches_active
 from adgen.general.trace import python_method
 from adgen.rules.originals import original_of
-from adgen.rules.registry import CONSTANTS, METHODS, has_rule
+from adgen.rules.registry import CONSTANTS, HOOKS, METHODS, has_rule
 
 if TYPE_CHECKING:
     from adgen.general.checkpoints import Checkpointing
@@ -83,7 +83,9 @@ class CallTrace(LibraryTrace):
             if function in TRANSPARENT:
                 return function  # type: ignore[no-any-return]
             if has_rule(function):
-                return function if function in CONSTANTS else _bind(self.call_rule, function)
+                return self._constant(function) if function in CONSTANTS else _bind(self.call_rule, function)
+        elif hook := HOOKS.get(id(function)):
+            return _bind(hook, self, function)
         if cls is FunctionType:
             return self._function(function)
         if cls is MethodType:
@@ -95,6 +97,9 @@ class CallTrace(LibraryTrace):
         if isinstance(function, type):
             return _bind(self._construct, function)
         return self._callable_object(function)
+
+    def _constant(self, function: Any) -> Callable[..., Any]:
+        return function if output_position(function) is None else _bind(self.call_constant, function)
 
     def untraced(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Runs a user's rule, or the function that it is for."""

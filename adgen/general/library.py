@@ -32,11 +32,24 @@ def _accepts(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bo
 
 def _output_of(ufunc: np.ufunc, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Where a call puts its one result, if that is the only option that it is given."""
+    if ufunc.signature:  # it broadcasts along only some axes
+        return None
     if len(args) == ufunc.nin + 1 and not kwargs:
         return args[-1]
     if kwargs.keys() != {"out"} or ufunc.nout != 1:
         return None
     return kwargs["out"][0] if type(kwargs["out"]) is tuple else kwargs["out"]
+
+
+@functools.cache
+def output_position(function: Any) -> int | None:
+    """Of the parameter `out`, if it has one."""
+    if isinstance(function, np.ufunc):
+        return function.nin
+    try:
+        return list(inspect.signature(function).parameters).index("out")
+    except ValueError:
+        return None
 
 
 def _is_data(x: Any) -> bool:
@@ -72,6 +85,18 @@ class LibraryTrace(OpaqueTrace):
         if target is not None and self.holds_active((args, kwargs)):
             return self.store_computed(target, self.call_rule(function, *args[: function.nin]))
         return self.call_definition(function, function, args, kwargs)
+
+    def call_constant(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A function with no derivative, which wipes out that of whatever it writes over."""
+        position = output_position(function) or 0
+        target = args[position] if len(args) > position else kwargs.get("out")
+        target = target[0] if type(target) is tuple else target
+        if target is None or not self.shadows.has(target):
+            return function(*args, **kwargs)
+        is_masked = type(function) is np.ufunc and "where" in kwargs
+        index = np.broadcast_to(kwargs["where"], target.shape).copy() if is_masked else ...
+        self.store(target, index, 0.0, lambda: function(*args, **kwargs))
+        return target
 
     def call_definition(
         self, function: Any, plain: Any, args: tuple[Any, ...], kwargs: dict[str, Any], skip: int = 0

@@ -35,10 +35,11 @@ from adgen.general.switches import (
     reads_no_value,
 )
 from adgen.general.trace import OPERATORS
-from adgen.rules.registry import COMPOSITES, CONSTANTS, PRIMITIVES, Array
+from adgen.rules.registry import COMPOSITES, CONSTANTS, HOOKS, PRIMITIVES, Array
 from adgen.structures import dtype_kind, is_float
 
 _NUDGE = 1e-7
+_VAST = 1e300  # stands for infinity, so that differences stay finite
 _FUNCTIONS = (FunctionType, BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType, type)
 _FUNCTIONS += (np.ufunc, type(np.sum))  # type: ignore[assignment]
 _ORDERINGS = (min, max, sorted, list.sort)
@@ -103,7 +104,9 @@ def _numbers_in(values: Any) -> list[Any]:
 
 
 def _joined(numbers: Any) -> Array:
-    return np.concatenate([[], *map(np.ravel, numbers)])
+    return np.nan_to_num(
+        np.concatenate([[], *map(np.ravel, numbers)]), nan=_VAST / 3, posinf=_VAST, neginf=-_VAST
+    )
 
 
 def _at_ties_among(*numbers: Any) -> Place:
@@ -279,7 +282,7 @@ class Probe(CallTrace):
         return functools.partial(self._way_to_run(function, call), function, call)
 
     def _way_to_run(self, function: Any, call: Callable[..., Any]) -> Callable[..., Any]:
-        hook = find_hook(function) if is_hashable(function) else None
+        hook = find_hook(function) if is_hashable(function) else HOOKS.get(id(function))
         if hook is silenced:
             return self._left_out
         if hasattr(hook, "is_users"):

@@ -201,11 +201,24 @@ def linspace(
 
 @composite(np.logspace)
 def logspace(
-    start: Array, stop: Array, num: int = 50, endpoint: bool = True, base: Array = 10.0, dtype: Array = None
+    start: Array,
+    stop: Array,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Array = 10.0,
+    dtype: Array = None,
+    axis: int = 0,
 ) -> Array:
     if np.ndim(base) != 0:
         start = start + np.zeros_like(base)
-    return np.asarray(np.power(base, np.linspace(start, stop, num, endpoint)), dtype)
+    return np.asarray(axis_moved(np.power(base, np.linspace(start, stop, num, endpoint)), 0, axis), dtype)
+
+
+@composite(np.geomspace)
+def geomspace(
+    start: Array, stop: Array, num: int = 50, endpoint: bool = True, dtype: Array = None, axis: int = 0
+) -> Array:
+    return np.asarray(axis_moved(np.geomspace(start, stop, num, endpoint), 0, axis), dtype)
 
 
 @tangent(np.geomspace, "start")

@@ -3,8 +3,9 @@
 import numpy as np
 
 from adgen.ir.nodes import Alias
-from adgen.rules.outputs import written_to
+from adgen.rules.outputs import check_shape, written_to
 from adgen.rules.registry import Array, composite, linear, restrict
+from adgen.rules.ufunc_keywords import check_order, laid_out
 from adgen.runtime.helpers import unbroadcast
 
 _NUMBERED_LABELS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
@@ -121,17 +122,11 @@ def _with_subscripts(arguments: tuple[Array, ...]) -> tuple[str, tuple[Array, ..
     return inputs + "->" + _term_for(arguments[-1]), arguments[:-1:2]
 
 
-@composite(np.einsum)
-def einsum(
-    subscripts: Array, *given: Array, out: Array = None, dtype: Array = None, optimize: Array = False
-) -> Array:
-    if not isinstance(subscripts, str | bytes):
-        subscripts, given = _with_subscripts((subscripts, *given))
+def _contracted(subscripts: Array, given: Array, dtype: Array, is_optimised: bool) -> Array:
     terms, output = einsum_terms(subscripts)
     operands = [np.asarray(x, dtype) for x in given]
     if len(operands) == 1:
-        return written_to(out, einsum_of_one(operands[0], subscripts))
-    is_optimised = optimize is not False
+        return einsum_of_one(operands[0], subscripts)
     for _ in given[3:]:
         pair = terms.pop() + "," + terms.pop()
         needed = "".join((*terms, output))
@@ -140,6 +135,23 @@ def einsum(
             kept += label if label.isalpha() and label in needed and label not in kept else ""
         terms.append(kept)
         operands.append(np.einsum(pair + "->" + kept, operands.pop(), operands.pop(), optimize=is_optimised))
-    return written_to(
-        out, np.einsum(",".join(tuple(terms)) + "->" + output, *operands, optimize=is_optimised)
-    )
+    return np.einsum(",".join(tuple(terms)) + "->" + output, *operands, optimize=is_optimised)
+
+
+@composite(np.einsum)
+def einsum(
+    subscripts: Array,
+    *given: Array,
+    out: Array = None,
+    dtype: Array = None,
+    order: Array = "K",
+    optimize: Array = False,
+) -> Array:
+    if not isinstance(subscripts, str | bytes):
+        subscripts, given = _with_subscripts((subscripts, *given))
+    check_order(order)
+    if order in ("A", "a") or (len(given) == 1 and order not in ("K", "k")):
+        raise NotImplementedError("this `order` of `np.einsum`")
+    result = _contracted(subscripts, given, dtype, optimize is not False)
+    check_shape(out, result, np.einsum, subscripts, *given, optimize=optimize)
+    return written_to(out, laid_out(result, order))

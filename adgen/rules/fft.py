@@ -4,7 +4,7 @@ import numpy as np
 
 from adgen.ir.nodes import Callee
 from adgen.rules.linalg_support import refuse_if
-from adgen.rules.outputs import unhandled, written_to
+from adgen.rules.outputs import check_shape, unhandled, written_to
 from adgen.rules.registry import Array, composite, constant, linear
 
 
@@ -166,7 +166,9 @@ def _accept_out_for_one_axis(transform: Callee) -> None:
 
     @composite(transform)
     def along_axis(a: Array, n: Array = None, axis: int = -1, norm: Array = None, out: Array = None) -> Array:
-        return written_to(out if heeds_out else None, transform(a, n, axis, norm))
+        result, target = transform(a, n, axis, norm), out if heeds_out else None
+        check_shape(target, result, transform, a, n, axis, norm)
+        return written_to(target, result)
 
 
 def _accept_out_for_axes(transform: Callee, usual_axes: Array) -> None:
@@ -184,6 +186,7 @@ def _accept_out_for_axes(transform: Callee, usual_axes: Array) -> None:
             for axis in along[:-1]:
                 if result.shape[axis] != np.shape(a)[axis]:
                     unhandled("`out` with an `s` that resizes another axis than the last")
+        check_shape(out, result, transform, a, s, axes, norm)
         return written_to(out, result)
 
 

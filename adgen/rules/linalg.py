@@ -3,6 +3,7 @@
 import numpy as np
 
 from adgen.rules.linalg_support import imaginary_term, main_diagonal
+from adgen.rules.outputs import check_shape, dotted_into
 from adgen.rules.reductions import product_of_others
 from adgen.rules.registry import Array, adjoint, composite, linear, tangent
 from adgen.runtime.helpers import chain, is_on_host, unbroadcast
@@ -148,7 +149,7 @@ def matrix_power(a: Array, n: int) -> Array:
 
 
 @composite(np.linalg.multi_dot)
-def multi_dot(arrays: Array) -> Array:
+def multi_dot(arrays: Array, *, out: Array = None) -> Array:
     # A vector at the end is cheapest to start from.
     if np.ndim(arrays[-1]) == 1:
         product = arrays[-1]
@@ -158,11 +159,17 @@ def multi_dot(arrays: Array) -> Array:
         product = arrays[0]
         for factor in arrays[1:]:
             product = np.dot(product, factor)
+    check_shape(out, product, np.linalg.multi_dot, arrays)
+    if out is not None and np.size(out) == np.size(product):  # it may have axes for the vectors at the ends
+        dotted_into(out, np.reshape(product, np.shape(out)))
+        return np.reshape(out, np.shape(product))[()]
     return product
 
 
 @composite(np.linalg.tensorsolve)
-def tensorsolve(a: Array, b: Array) -> Array:
+def tensorsolve(a: Array, b: Array, axes: Array = None) -> Array:
+    if axes is not None:
+        a = np.moveaxis(a, axes, tuple(range(-len(axes), 0)))
     flat = np.linalg.solve(np.reshape(a, (np.size(b), np.size(b))), np.ravel(b))
     return np.reshape(flat, np.shape(a)[np.ndim(b) :])
 

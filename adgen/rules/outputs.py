@@ -37,17 +37,42 @@ def check_kind(out: Array, result: Array) -> None:
             raise TypeError("the result cannot be cast to the dtype of `out`")
 
 
+def check_rank(out: Array, result: Array) -> None:
+    """A store would drop leading axes of length 1."""
+    if np.ndim(result) > np.ndim(out):
+        raise ValueError("`out` has fewer axes than the result")
+
+
+def try_out(function: Callee, out: Array, *args: Array, **keywords: Array) -> None:
+    with np.errstate(all="ignore"):
+        function(*args, out=np.empty_like(out), **keywords)
+
+
+constant(try_out)
+
+
+def check_shape(out: Array, result: Array, function: Callee, *args: Array, **keywords: Array) -> None:
+    """Each function has its own limits on broadcasting into `out`, so the library is asked."""
+    if out is not None and not _has_shape_of(out, result):
+        try_out(function, out, *args, **keywords)
+
+
+def _has_shape_of(out: Array, result: Array) -> bool:
+    return np.shape(out) == np.shape(result)
+
+
 def written_to(out: Array, result: Array) -> Array:
-    """What a function returns when it is given `out`, which may be None."""
+    """What a function returns when it is given `out`, which may be None. It broadcasts as a ufunc does."""
     if out is None:
         return result
     check_kind(out, result)
+    check_rank(out, result)
     out[...] = result
     return out
 
 
-def reduced_into(out: Array, result: Array) -> Array:
-    """The same for a reduction, which takes an `out` of a narrower kind, and then works in its dtype."""
+def cast_into(out: Array, result: Array) -> Array:
+    """The same for a function that takes an `out` of a narrower kind, and may then work in its dtype."""
     if out is None:
         return result
     if _lacks(np.inexact, out, result) or _lacks(np.complexfloating, out, result):
@@ -56,9 +81,22 @@ def reduced_into(out: Array, result: Array) -> Array:
     return out
 
 
-def accept_out(function: Callee, position: int, *later: str, deliver: Callee = reduced_into) -> None:
+def reduced_into(out: Array, result: Array) -> Array:
+    """The same for a reduction, which never broadcasts."""
+    if out is not None and not _has_shape_of(out, result):
+        raise ValueError("`out` does not have the shape of the result")
+    return cast_into(out, result)
+
+
+def dotted_into(out: Array, result: Array) -> Array:
+    if out is not None and np.result_type(out) != np.result_type(result):
+        raise ValueError("`out` does not have the dtype of the result")
+    return cast_into(out, result)
+
+
+def accept_out(function: Callee, position: int, *later: str, deliver: Callee = cast_into) -> None:
     """Lets a primitive take `out`, by keyword or at `position`, and by position the `later` keywords too."""
-    what = f"`np.{function.__name__}` with these arguments"
+    what = f"`{function.__name__}` with these arguments"
     names = ("out", *later)
 
     @composite(function)
@@ -70,4 +108,6 @@ def accept_out(function: Callee, position: int, *later: str, deliver: Callee = r
         if "out" not in keywords:
             raise NotImplementedError(what)
         out = keywords.pop("out")
-        return deliver(out, function(*args[:position], **keywords))
+        result = function(*args[:position], **keywords)
+        check_shape(out, result, function, *args[:position], **keywords)
+        return deliver(out, result)

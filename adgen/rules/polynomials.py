@@ -36,8 +36,8 @@ HOOKS[check_ends] = _refuse_at_once
 
 
 @composite(np.trim_zeros)
-def trim_zeros(filt: Array, trim: str = "fb") -> Array:
-    if np.ndim(filt) != 1:
+def trim_zeros(filt: Array, trim: str = "fb", axis: Array = None) -> Array:
+    if np.ndim(filt) != 1 or axis not in (None, 0, -1):
         unhandled("`np.trim_zeros` on several axes")
     check_ends(filt, "f" in trim or "F" in trim, "b" in trim or "B" in trim)
     return filt[:]

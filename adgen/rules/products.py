@@ -8,8 +8,9 @@ from adgen.ir.intrinsics import surely_has_length
 from adgen.rules.axes import axis_moved, flat, in_axis_order
 from adgen.rules.elementwise import conjugated
 from adgen.rules.gathering import paired_lengths
-from adgen.rules.outputs import accept_out, written_to
+from adgen.rules.outputs import accept_out, dotted_into, written_to
 from adgen.rules.registry import Array, composite, linear
+from adgen.rules.ufunc_keywords import accept_core_keywords
 from adgen.runtime.helpers import unbroadcast
 
 
@@ -76,7 +77,8 @@ def outer_right_b(g: Array, a: Array, b: Array) -> Array:
     return unflattened(matrix_product(flat(a), g), b)
 
 
-accept_out(np.dot, 2)
+accept_core_keywords(np.matmul, operator.matmul)
+accept_out(np.dot, 2, deliver=dotted_into)
 accept_out(np.outer, 2, deliver=written_to)
 
 
@@ -95,25 +97,24 @@ def vdot_right_b(g: Array, a: Array, b: Array, /) -> Array:
     return unflattened(g * conjugated(flat(a)), b)
 
 
-@composite(np.vecdot)
-def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
-    a, b = axis_moved(np.asarray(x1), axis, -1), axis_moved(np.asarray(x2), axis, -1)
+def vecdot(a: Array, b: Array, /) -> Array:
     if a.shape[-1] != b.shape[-1]:
         raise ValueError("vecdot: the vectors differ in length")
     return np.sum(conjugated(a) * b, axis=-1)
 
 
 def matvec(x1: Array, x2: Array, /) -> Array:
-    return np.matmul(x1, np.asarray(x2)[..., None])[..., 0]
+    return np.matmul(x1, x2[..., None])[..., 0]
 
 
 def vecmat(x1: Array, x2: Array, /) -> Array:
-    return np.matmul(conjugated(np.asarray(x1))[..., None, :], x2)[..., 0, :]
+    return np.matmul(conjugated(x1)[..., None, :], x2)[..., 0, :]
 
 
+accept_core_keywords(np.vecdot, vecdot)
 if hasattr(np, "matvec"):  # since NumPy 2.2
-    composite(np.matvec)(matvec)
-    composite(np.vecmat)(vecmat)
+    accept_core_keywords(np.matvec, matvec)
+    accept_core_keywords(np.vecmat, vecmat)
 
 
 def tensordot_axes(a_rank: int, b_rank: int, axes: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from adgen.rules.outputs import written_to
+from adgen.rules.outputs import cast_into, check_shape, in_working_dtype, written_to
 from adgen.rules.registry import Array, composite, tangent
 
 
@@ -16,14 +16,17 @@ def clip(
     min: Array = None,
     max: Array = None,
     casting: str = "same_kind",
+    dtype: Array = None,
+    **keywords: Array,
 ) -> Array:
     for x in () if casting == "same_kind" else (a_min, a_max, min, max, out):
         if x is not None and np.result_type(x) != np.result_type(a):
             raise NotImplementedError("`np.clip` with `casting`, on mixed dtypes")
-    if a_min is None and a_max is None and min is None and max is None:
-        return written_to(out, np.positive(a))
+    a = a if dtype is None else in_working_dtype(a, dtype)
     for limit, bound in ((np.maximum, a_min), (np.maximum, min), (np.minimum, a_max), (np.minimum, max)):
         a = a if bound is None else limit(a, bound)
+    if keywords or dtype is not None or (a_min is None and a_max is None and min is None and max is None):
+        return np.positive(a, out=out, dtype=dtype, **keywords)
     return written_to(out, a)
 
 
@@ -48,7 +51,8 @@ def choose(a: Array, choices: Array, out: Array = None, mode: Array = "raise") -
     result = np.where(which == 0, choices[0], choices[-1])
     for i in range(1, len(choices) - 1):
         result = np.where(which == i, choices[i], result)
-    return written_to(out, result[()])
+    check_shape(out, result, np.choose, a, choices, mode=mode)
+    return cast_into(out, result[()])
 
 
 @composite(np.piecewise)

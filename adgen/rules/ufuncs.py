@@ -6,10 +6,10 @@ from adgen.ir.nodes import Callee
 from adgen.rules import elementwise  # noqa: F401  (its ufuncs are looked up below)
 from adgen.rules.axes import as_rows, axis_moved, outside_of
 from adgen.rules.gathering import positions, take_transpose
-from adgen.rules.outputs import unhandled
+from adgen.rules.outputs import in_working_dtype, reduced_into, unhandled
 from adgen.rules.reductions import relative_exponentials
 from adgen.rules.registry import PRIMITIVES, Array, composite, constant, linear, tangent
-from adgen.rules.ufunc_keywords import accept_keywords
+from adgen.rules.ufunc_keywords import accept_keywords, sole_output
 from adgen.runtime.helpers import chain, scatter_add
 
 
@@ -19,16 +19,28 @@ def _accept_outer(ufunc: np.ufunc) -> None:
         return ufunc(outside_of(np.asarray(a), b), np.asarray(b), **keywords)
 
 
-def _accept_reduce(ufunc: np.ufunc, reduction: Callee) -> None:
+def _accept_total(ufunc: np.ufunc, reduction: Callee) -> None:
     @composite(ufunc.reduce)
-    def reduce(array: Array, axis: Array = 0, **keywords: Array) -> Array:
-        return reduction(array, axis, **keywords)
+    def reduce(
+        array: Array, axis: Array = 0, dtype: Array = None, out: Array = None, *args: Array, **keywords: Array
+    ) -> Array:
+        if dtype is None and out is None and not args:
+            return reduction(array, axis, **keywords)
+        return reduction(array, axis, dtype, sole_output(out), *args, **keywords)
+
+
+def _accept_extreme(ufunc: np.ufunc, reduction: Callee) -> None:
+    @composite(ufunc.reduce)
+    def reduce(
+        array: Array, axis: Array = 0, dtype: Array = None, out: Array = None, *args: Array, **keywords: Array
+    ) -> Array:
+        return reduction(in_working_dtype(array, dtype), axis, sole_output(out), *args, **keywords)
 
 
 def _accept_accumulate(ufunc: np.ufunc, accumulation: Callee) -> None:
     @composite(ufunc.accumulate)
-    def accumulate(array: Array, axis: int = 0, **keywords: Array) -> Array:
-        return accumulation(array, axis, **keywords)
+    def accumulate(array: Array, axis: int = 0, dtype: Array = None, out: Array = None) -> Array:
+        return reduced_into(sole_output(out), accumulation(in_working_dtype(array, dtype), axis))
 
 
 def is_numpys_power(folded: Array, array: Array, axis: Array) -> bool:
@@ -43,36 +55,67 @@ constant(is_numpys_power)
 def _accept_folds(ufunc: np.ufunc) -> None:
     """A plain loop, for the ufuncs that have no named reduction."""
 
-    @composite(ufunc.accumulate)
-    def accumulate_by_loop(array: Array, axis: int = 0) -> Array:
+    def accumulate_by_loop(array: Array, axis: int) -> Array:
         results = np.array(array)
         rows = axis_moved(results, axis, 0)
         for i in range(1, len(rows)):
             rows[i] = ufunc(rows[i - 1], rows[i])
         return results
 
+    def from_initial(rows: Array, mask: Array, initial: Array) -> Array:
+        total = np.zeros_like(np.sum(rows, -1))
+        total[...] = initial
+        for i in range(rows.shape[-1]):
+            total = np.where(mask[..., i], ufunc(total, rows[..., i]), total)
+        return total[()]
+
+    _accept_accumulate(ufunc, accumulate_by_loop)
+    identity = ufunc.identity
+
     @composite(ufunc.reduce)
-    def reduce_by_loop(array: Array, axis: Array = 0, *, keepdims: bool = False) -> Array:
-        if not isinstance(axis, int) and ufunc in (np.subtract, np.divide, np.power) and np.ndim(array) > 1:
+    def reduce_by_loop(
+        array: Array,
+        axis: Array = 0,
+        dtype: Array = None,
+        out: Array = None,
+        keepdims: bool = False,
+        initial: Array = None,
+        where: Array = True,
+    ) -> Array:
+        array = in_working_dtype(array, dtype)
+        if not isinstance(axis, int) and ufunc in (np.subtract, np.divide, np.power) and array.ndim > 1:
             raise NotImplementedError("several axes, for a reduction that depends on the order")
-        last = accumulate_by_loop(as_rows(np.asarray(array), axis), -1)[..., -1][()]
+        if where is not True and initial is None and identity is None:
+            raise ValueError("a reduction with no identity needs `initial` to take `where`")
+        if where is True and initial is None:
+            last = accumulate_by_loop(as_rows(array, axis), -1)[..., -1][()]
+        else:
+            mask = as_rows(np.broadcast_to(where, array.shape), axis)
+            last = from_initial(as_rows(array, axis), mask, identity if initial is None else initial)
         last = np.abs(last) if ufunc is np.hypot else last  # it starts from 0, which a lone element shows
         if ufunc is np.power and not is_numpys_power(last, array, axis):
             unhandled("`np.power.reduce` where NumPy's own result is not the repeated power")
-        if not keepdims:
-            return last
-        return np.expand_dims(last, tuple(range(np.ndim(array))) if axis is None else axis)
+        if keepdims:
+            last = np.expand_dims(last, tuple(range(array.ndim)) if axis is None else axis)
+        return reduced_into(sole_output(out), last)
 
 
 def _accept_reduceat(ufunc: np.ufunc) -> None:
-    @composite(ufunc.reduceat)
-    def reduceat_by_loop(array: Array, indices: Array, axis: int = 0) -> Array:
-        starts, rows = np.asarray(indices), axis_moved(np.asarray(array), axis, 0)
+    def by_loop(array: Array, indices: Array, axis: int) -> Array:
+        starts, rows = np.asarray(indices), axis_moved(array, axis, 0)
         stops = np.maximum(np.append(starts[1:], len(rows)), starts + 1)
         results = rows[starts]
         for i in range(len(starts)):
             results[i] = ufunc.reduce(rows[starts[i] : stops[i]])
         return axis_moved(results, 0, axis)
+
+    reduction: Callee = np.add.reduceat if ufunc is np.add else by_loop
+
+    @composite(ufunc.reduceat)
+    def reduceat(
+        array: Array, indices: Array, axis: int = 0, dtype: Array = None, out: Array = None
+    ) -> Array:
+        return reduced_into(sole_output(out), reduction(in_working_dtype(array, dtype), indices, axis))
 
 
 def _accept_at(ufunc: np.ufunc) -> None:
@@ -86,7 +129,7 @@ def _accept_at(ufunc: np.ufunc) -> None:
 
 
 for _function, _primitive in list(PRIMITIVES.items()):
-    if isinstance(_function, np.ufunc) and _primitive.partials:
+    if isinstance(_function, np.ufunc) and (_primitive.partials or _primitive.tangents):
         accept_keywords(_function, _function.nin)
         if _function.nin == 2:
             _accept_outer(_function)
@@ -94,18 +137,20 @@ accept_keywords(np.conj, 1)
 
 for _function in (np.subtract, np.divide, np.power, np.hypot, np.logaddexp, np.logaddexp2, np.fmax, np.fmin):
     _accept_folds(_function)
-for _function in (np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp):
+for _function in (np.add, np.multiply, np.maximum, np.minimum, np.fmax, np.fmin, np.logaddexp):
     _accept_reduceat(_function)
 for _function in (np.multiply, np.divide, np.fmax, np.fmin, np.logaddexp):
     _accept_at(_function)
-_accept_reduce(np.add, np.sum)
-_accept_reduce(np.multiply, np.prod)
-_accept_reduce(np.maximum, np.max)
-_accept_reduce(np.minimum, np.min)
-_accept_reduce(np.fmax, np.nanmax)
-_accept_reduce(np.fmin, np.nanmin)
+_accept_total(np.add, np.sum)
+_accept_total(np.multiply, np.prod)
+_accept_extreme(np.maximum, np.max)
+_accept_extreme(np.minimum, np.min)
+_accept_extreme(np.fmax, np.nanmax)
+_accept_extreme(np.fmin, np.nanmin)
 _accept_accumulate(np.add, np.cumsum)
 _accept_accumulate(np.multiply, np.cumprod)
+_accept_accumulate(np.maximum, np.maximum.accumulate)
+_accept_accumulate(np.minimum, np.minimum.accumulate)
 
 
 @tangent(np.logaddexp.reduce)
@@ -177,11 +222,25 @@ _accept_extremes_at(np.maximum)
 _accept_extremes_at(np.minimum)
 
 
+def _delivered(results: Array, out: Array, keywords: Array) -> tuple[Array, Array]:
+    if out is None and not keywords:
+        return results[0], results[1]
+    first, second = (None, None) if out is None else out
+    return np.positive(results[0], out=first, **keywords), np.positive(results[1], out=second, **keywords)
+
+
 @composite(np.divmod)
-def quotient_and_remainder(x: Array, y: Array, /) -> tuple[Array, Array]:
-    return np.floor_divide(x, y), np.mod(x, y)
+def quotient_and_remainder(
+    x: Array, y: Array, /, *targets: Array, out: Array = None, dtype: Array = None, **keywords: Array
+) -> tuple[Array, Array]:
+    if dtype is not None:
+        x, y = in_working_dtype(x, dtype), in_working_dtype(y, dtype)
+    return _delivered((np.floor_divide(x, y), np.mod(x, y)), targets or out, keywords)
 
 
 @composite(np.modf)
-def modf(x: Array, /) -> tuple[Array, Array]:
-    return np.fmod(x, 1), np.trunc(x)
+def modf(
+    x: Array, /, *targets: Array, out: Array = None, dtype: Array = None, **keywords: Array
+) -> tuple[Array, Array]:
+    x = x if dtype is None else in_working_dtype(x, dtype)
+    return _delivered((np.fmod(x, 1), np.trunc(x)), targets or out, keywords)

@@ -24,8 +24,7 @@ UNHANDLED = [
     lambda x: x * np.cumsum(x, 1, None, np.zeros(x.shape, int)),
     lambda x: np.multiply(10, x, dtype=int, casting="unsafe") * x,
     lambda x: np.fft.fftn(x[:1], (2, 4), (0, 1), out=np.empty((2, 4), complex)).real,
-    lambda x: linalg.lstsq(np.ones((3, 2)), x, cond=1e-9, lapack_driver="gelsy")[0],
-    lambda x: linalg.eigh(x[:, :3], np.eye(3), driver="gv")[1],
+    lambda x: linalg.lstsq(np.diag([1, 1, 1e-3]), x, cond=0.1, lapack_driver="gelsy")[0],
 ]
 
 
@@ -42,7 +41,6 @@ def test_unhandled_arguments(f):
     [
         (lambda x: np.exp(x, subok=False).sum(), "numpy.exp"),
         (lambda x: np.add.outer(x, x, subok=False).sum(), "numpy.add.outer"),
-        (lambda x: np.subtract.reduce(x, initial=1.0).sum(), "numpy.subtract.reduce"),
         (lambda x: np.nanstd(x, correction=1), "numpy.nanstd"),
     ],
 )

@@ -5,6 +5,8 @@ import scipy.linalg
 
 from adgen.rules.linalg_least_squares import (
     cut_pseudo_inverse_slope,
+    cutoff_for,
+    is_truncated,
     lstsq_matrix_tangent,
     lstsq_rhs_tangent,
     pseudo_inverse_slope,
@@ -86,16 +88,35 @@ def eigh(
         return eigvalsh(
             a, b, lower=lower, check_finite=check_finite, subset_by_index=subset_by_index, driver=driver
         )
-    if subset_by_index is not None:
-        raise NotImplementedError("a subset of the eigenvectors")
-    if b is None:
+    if b is None and subset_by_index is None:
         choice = {} if driver is None else {"driver": driver}
         return scipy.linalg.eigh(a, lower=lower, check_finite=check_finite, **choice)
-    if driver not in (None, "gvd"):  # the others may choose other signs
-        raise NotImplementedError("the eigenvectors of a generalised problem by this `driver`")
-    standard, factor = _whitened(_finite(a, check_finite), _finite(b, check_finite), lower)
-    values, vectors = np.linalg.eigh(standard, "L" if lower else "U")
-    return values, scipy.linalg.solve_triangular(factor, vectors, 2, True, check_finite=False)
+    _check_driver(driver, b, subset_by_index)
+    if b is None:
+        values, vectors = np.linalg.eigh(_finite(a, check_finite), "L" if lower else "U")
+    else:
+        standard, factor = _whitened(_finite(a, check_finite), _finite(b, check_finite), lower)
+        values, vectors = np.linalg.eigh(standard, "L" if lower else "U")
+        vectors = scipy.linalg.solve_triangular(factor, vectors, 2, True, check_finite=False)
+    if subset_by_index is not None:
+        first, end = subset_by_index[0], subset_by_index[1] + 1
+        values, vectors = values[..., first:end], vectors[..., first:end]
+    elif driver in (None, "gvd"):
+        return values, vectors
+    return values, vectors * signs_by_driver(vectors, a, b, lower, subset_by_index, driver)
+
+
+def signs_by_driver(vectors: Array, a: Array, b: Array, lower: bool, subset: Array, driver: Array) -> Array:
+    """What turns each eigenvector into the one that SciPy gives."""
+    theirs = scipy.linalg.eigh(a, b, lower=lower, subset_by_index=subset, driver=driver)[1]
+    signs = np.sign(np.real(np.sum(np.conj(vectors) * theirs, axis=-2, keepdims=True)))
+    tolerance = np.finfo(vectors.dtype).eps ** 0.5 * np.max(np.abs(theirs))
+    if not np.all(np.abs(signs * vectors - theirs) <= tolerance):
+        raise NotImplementedError("the vectors of repeated eigenvalues have no derivative")
+    return signs
+
+
+constant(signs_by_driver)
 
 
 @tangent(scipy.linalg.svd, results=lambda *args, **kwargs: 3)
@@ -189,11 +210,15 @@ def checked_lstsq_rhs_tangent(
 restrict(scipy.linalg.lstsq, lambda given: given.get("lapack_driver") in (None, "gelsd", "gelss"))
 
 
-def rank_by_pivoting(a: Array, b: Array, cond: Array) -> Array:
-    return scipy.linalg.lstsq(a, b, cond, check_finite=False, lapack_driver="gelsy")[2]
+def cutoff_by_pivoting(a: Array, b: Array, cond: Array) -> Array:
+    """The cutoff with which singular values give the rank, and so the solution, that "gelsy" finds."""
+    rank, s = scipy.linalg.lstsq(a, b, cond, lapack_driver="gelsy")[2], np.linalg.svdvals(a)
+    if rank != np.sum(is_truncated(s, 0)):
+        raise NotImplementedError('there is no rule for "gelsy" with a cutoff that is not the numerical rank')
+    return cutoff_for(s, rank)
 
 
-constant(rank_by_pivoting)
+constant(cutoff_by_pivoting)
 
 
 @composite(scipy.linalg.lstsq)
@@ -204,10 +229,7 @@ def lstsq(
         return scipy.linalg.lstsq(a, b, cond, check_finite=check_finite, lapack_driver=lapack_driver)
     if np.ndim(a) > 2 or np.ndim(b) > 2:
         unhandled('"gelsy" on stacks of matrices')
-    x, _, rank, _ = scipy.linalg.lstsq(a, b, cond, check_finite=check_finite)
-    full_rank = min(np.shape(a)[0], np.shape(a)[1])
-    if rank != full_rank or rank_by_pivoting(a, b, cond) != full_rank:  # then the drivers cut differently
-        unhandled('"gelsy" on a matrix that is not of full rank')
+    x, _, rank, _ = scipy.linalg.lstsq(a, b, cutoff_by_pivoting(a, b, cond), check_finite=check_finite)
     return x, np.zeros(0, x.dtype), rank, None
 
 

@@ -1,10 +1,14 @@
 """`scipy.ndimage`: the linear filters, all by way of correlation."""
 
+import inspect
+
 import numpy as np
 import scipy.ndimage
 
+from adgen.ir.nodes import Callee
 from adgen.rules.edges import extended, folded
-from adgen.rules.registry import Array, composite, linear
+from adgen.rules.outputs import cast_into
+from adgen.rules.registry import COMPOSITES, Array, composite, linear
 
 
 def padding_mode(mode: str) -> str:
@@ -234,3 +238,27 @@ def sobel(input: Array, axis: int = -1, *, mode: Array = "reflect", cval: Array 
 @composite(scipy.ndimage.prewitt)
 def prewitt(input: Array, axis: int = -1, *, mode: Array = "reflect", cval: Array = None) -> Array:
     return _smoothed_difference(input, axis, [1, 1, 1], mode, cval)
+
+
+def _accept_output(function: Callee) -> None:
+    """Lets a filter take `output`, and by position the parameters after it."""
+    definition, names = COMPOSITES[function], tuple(inspect.signature(function).parameters)
+    position = names.index("output")
+
+    @composite(function)
+    def with_output(input: Array, *args: Array, **keywords: Array) -> Array:
+        for i, argument in enumerate(args[position - 1 :]):
+            keywords[names[position + i]] = argument
+        output = keywords.pop("output", None)
+        if output is None:
+            return definition(input, *args[: position - 1], **keywords)
+        target = output if isinstance(output, np.ndarray) else np.empty(np.shape(input), output)
+        if np.shape(target) != np.shape(input):
+            raise RuntimeError("output shape not correct")
+        wide = np.asarray(input, np.result_type(np.asarray(input), target))
+        return cast_into(target, definition(wide, *args[: position - 1], **keywords))
+
+
+for _function in vars(scipy.ndimage).values():
+    if inspect.isfunction(_function) and _function in COMPOSITES:
+        _accept_output(_function)

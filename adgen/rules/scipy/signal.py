@@ -3,8 +3,9 @@
 import numpy as np
 import scipy.signal
 
+from adgen.rules.axes import sliced
 from adgen.rules.edges import extended
-from adgen.rules.registry import Array, composite, linear, tangent
+from adgen.rules.registry import Array, composite, constant, linear, tangent
 
 
 def convolution_b(g: Array, own: Array, other: Array, method: str) -> Array:
@@ -35,6 +36,33 @@ def any_convolve_first_b(g: Array, in1: Array, in2: Array, mode: str = "full") -
 @linear(_WITHOUT_METHOD, "in2")
 def any_convolve_second_b(g: Array, in1: Array, in2: Array, mode: str = "full") -> Array:
     return convolution_b(g, in2, in1, "auto")
+
+
+@composite((scipy.signal.fftconvolve, scipy.signal.oaconvolve))
+def convolve_along(in1: Array, in2: Array, mode: str = "full", axes: Array = None) -> Array:
+    if axes is None:
+        return scipy.signal.fftconvolve(in1, in2, mode)
+    a, b = np.asarray(in1), np.asarray(in2)
+    along = tuple([axis % a.ndim for axis in ([axes] if np.isscalar(axes) else axes)])
+    check_convolution(a.shape, b.shape, mode, along)
+    lengths = [a.shape[axis] + b.shape[axis] - 1 for axis in along]
+    result = np.fft.ifftn(np.fft.fftn(a, lengths, along) * np.fft.fftn(b, lengths, along), None, along)
+    for axis in range(a.ndim) if mode == "same" else along if mode == "valid" else ():
+        kept = a.shape[axis] if mode == "same" else abs(a.shape[axis] - b.shape[axis]) + 1
+        start = (result.shape[axis] - kept) // 2
+        result = sliced(result, axis, start, start + kept)
+    return np.copy(result if np.iscomplexobj(a) or np.iscomplexobj(b) else np.real(result), "C")
+
+
+def check_convolution(first: Array, second: Array, mode: str, axes: Array) -> None:
+    if len(first) != len(second) or mode not in ("full", "same", "valid"):
+        raise ValueError("the operands differ in rank, or `mode` is not 'full', 'same' or 'valid'")
+    excess = [first[axis] - second[axis] for axis in axes if 1 not in (first[axis], second[axis])]
+    if mode == "valid" and min(excess, default=0) < 0 < max(excess):
+        raise ValueError("for 'valid' mode, one operand must be at least as large along every axis")
+
+
+constant(check_convolution)
 
 
 @composite(scipy.signal.correlate)

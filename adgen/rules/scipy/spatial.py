@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.spatial.distance as distance
 
+from adgen.rules.outputs import reduced_into
 from adgen.rules.registry import Array, composite, linear, tangent
 
 
@@ -108,7 +109,17 @@ def squared_distances_second_tangent(d: Array, out: Array, a: Array, b: Array) -
 
 
 @composite(distance.cdist)
-def cdist(XA: Array, XB: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
+def cdist(XA: Array, XB: Array, metric: Array = "euclidean", *, out: Array = None, **kwargs: Array) -> Array:
+    return _stored(out, _distances(XA, XB, metric, kwargs))
+
+
+def _stored(out: Array, distances: Array) -> Array:
+    if out is not None and np.result_type(out) != np.float64:
+        raise ValueError("`out` must have the dtype float64")
+    return reduced_into(out, distances)
+
+
+def _distances(XA: Array, XB: Array, metric: Array, kwargs: Array) -> Array:
     a, b = np.asarray(XA, float), np.asarray(XB, float)
     if kwargs or metric not in ("euclidean", "sqeuclidean"):
         return _by_metric(a[:, None, :], b, metric, kwargs)
@@ -124,8 +135,8 @@ def cdist(XA: Array, XB: Array, metric: Array = "euclidean", **kwargs: Array) ->
 
 
 @composite(distance.pdist)
-def pdist(X: Array, metric: Array = "euclidean", **kwargs: Array) -> Array:
-    return cdist(X, X, metric, **kwargs)[np.arange(len(X))[:, None] < np.arange(len(X))]
+def pdist(X: Array, metric: Array = "euclidean", *, out: Array = None, **kwargs: Array) -> Array:
+    return _stored(out, _distances(X, X, metric, kwargs)[np.arange(len(X))[:, None] < np.arange(len(X))])
 
 
 @tangent(distance.squareform)

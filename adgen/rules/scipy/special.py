@@ -9,6 +9,7 @@ import math
 import numpy as np
 import scipy.special as special
 
+from adgen.rules.outputs import accept_out, written_to
 from adgen.rules.reductions import relative_exponentials
 from adgen.rules.registry import PRIMITIVES, Array, composite, constant, elementwise, tangent
 from adgen.rules.ufunc_keywords import accept_keywords
@@ -310,6 +311,7 @@ def log_softmax_tangent(d: Array, out: Array, x: Array, axis: Array = None) -> A
     return d - np.sum(chain(d, np.exp(out)), axis=axis, keepdims=True)
 
 
+accept_out(special.zeta, 2, deliver=written_to)
 for _function in vars(special).values():
-    if isinstance(_function, np.ufunc) and _function in PRIMITIVES and PRIMITIVES[_function].partials:
+    if isinstance(_function, np.ufunc) and _function in PRIMITIVES:
         accept_keywords(_function, _function.nin)

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.special as special
 
 from adgen.rules.registry import Array, tangent
+from adgen.rules.ufunc_keywords import accept_keywords
 from adgen.runtime.helpers import chain, chain_over
 
 
@@ -142,6 +143,9 @@ def _distribution_of_one_shape(tail: Array, inverse: Array, sign: int, density: 
     def inverse_in_shape(d: Array, out: Array, a: Array, y: Array) -> Array:
         return chain(d, -chain_over(slope(a, out), density(a, out)))
 
+    accept_keywords(tail, 2)
+    accept_keywords(inverse, 2)
+
 
 def _student_density(df: Array, t: Array) -> Array:
     return np.exp(student_log_density(df, t))
@@ -167,6 +171,9 @@ def _beta_distribution(tail: Array, inverse: Array, sign: int, name: str) -> Non
     def inverted(d: Array, out: Array, a: Array, b: Array, x: Array) -> Array:
         moved = sign if name == "x" else -_beta_slope_in(name, a, b, out)
         return chain(d, chain_over(moved, _beta_density(a, b, out)))
+
+    accept_keywords(tail, 3)
+    accept_keywords(inverse, 3)
 
 
 for _name in "abx":
