@@ -250,7 +250,7 @@ def test_kinks_and_fixed_jumps(integral, case):
 
 def test_a_jump_along_the_outer_of_two_integrals():
     with pytest.raises(adgen.DifferentiationError, match="jumps"):
-        adgen.grad(lambda p: dblquad(lambda y, x: p * x + 1e-3 * y * (x < p), 0, END, 0, 1, (), 1e-3, 1e-3)[0])(P)
+        adgen.grad(lambda p: dblquad(lambda y, x: p * x + 1e-3 * y * (x < p), 0, END, 0, 1)[0])(P)
 
 
 def test_a_fixed_jump_along_the_outer_of_two_integrals():

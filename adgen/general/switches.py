@@ -283,12 +283,15 @@ def may_jump(body: Block, wrt: Iterable[Var], along: Iterable[Var]) -> bool:
     if any(isinstance(node, If) and not varied.isdisjoint(node.operands()) for node in nodes):
         return True
     ops = [node for node in nodes if isinstance(node, Op) and not reads_no_value(node.function)]
-    if any(_decides(op, varied) for op in reading(varied, ops)):
-        return True
     rounded = [
         out for node in nodes if isinstance(node, Op) and node.function in CONSTANTS for out in node.outs
     ]
-    moving = varied & following([*along, *rounded])
+    shifting = following([*along, *rounded])
+    moving = varied & shifting
+    # A decision that is the same all along matters to an outer integral, which a branch may hide it from.
+    is_straight = all(isinstance(node, Op) for node in nodes)
+    if any(_decides(op, varied) for op in reading(varied, reading(shifting, ops) if is_straight else ops)):
+        return True
     primitives = [op for op in reading(moving, ops) if _function_of(op) in PRIMITIVES]
     if not all(map(_is_tabled, primitives)):
         return True

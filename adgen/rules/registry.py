@@ -80,7 +80,7 @@ CONSTANTS: set[Callee] = set()
 METHODS: dict[str, Callee] = {}  # of arrays and scalars; each takes the receiver first
 ATTRIBUTES: dict[str, Callee] = {}
 VECTOR_FORMS: dict[tuple[Callee, int], Callee] = {}  # see `autodiff/vector_forms.py`
-HOOKS: dict[Callee, Callee] = {}  # for the general form alone: see `general/hooks.py`
+HOOKS: dict[Any, Callee] = {}  # see `general/hooks.py`; a function with no hash is under its `id`
 
 
 # These parts of NumPy load when they are first used, and so do their rules.

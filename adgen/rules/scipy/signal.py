@@ -43,10 +43,12 @@ def convolve_along(in1: Array, in2: Array, mode: str = "full", axes: Array = Non
     if axes is None:
         return scipy.signal.fftconvolve(in1, in2, mode)
     a, b = np.asarray(in1), np.asarray(in2)
-    along = tuple([axis % a.ndim for axis in ([axes] if np.isscalar(axes) else axes)])
+    given: Array = [axes] if np.isscalar(axes) else axes
+    along: Array = tuple([axis % a.ndim for axis in given])
     check_convolution(a.shape, b.shape, mode, along)
     lengths = [a.shape[axis] + b.shape[axis] - 1 for axis in along]
-    result = np.fft.ifftn(np.fft.fftn(a, lengths, along) * np.fft.fftn(b, lengths, along), None, along)
+    spectrum: Array = np.fft.fftn(a, lengths, along)
+    result = np.fft.ifftn(spectrum * np.fft.fftn(b, lengths, along), None, along)
     for axis in range(a.ndim) if mode == "same" else along if mode == "valid" else ():
         kept = a.shape[axis] if mode == "same" else abs(a.shape[axis] - b.shape[axis]) + 1
         start = (result.shape[axis] - kept) // 2
