@@ -111,3 +111,17 @@ def test_a_wrapped_module_is_still_an_ordinary_function(form, tmp_path, monkeypa
     assert pickle.loads(pickle.dumps(roots_b)) is roots_b
     found = adgen.grad(lambda x: np.sum(roots_b(x, 2)[1]), form=form)(SINGULAR)
     np.testing.assert_allclose(found, adgen.hessian(roots)(SINGULAR, 2).sum(0))
+
+
+def mixed_roots(W, x, steps):
+    for _ in range(steps):
+        x = W @ np.where(x > 0.0, np.sqrt(x) / (1.0 + x) * np.exp(-x), 0.0)
+    return np.sum(x)
+
+
+def test_an_untyped_module_with_products_retries(tmp_path):
+    fast = from_command_line("adjoint", mixed_roots, "W", None, "numpy", tmp_path)
+    guarded = adgen.adjoint(mixed_roots, optimise=False)
+    assert hasattr(fast, "__wrapped__")
+    for x in (REGULAR, SINGULAR):
+        np.testing.assert_allclose(fast(np.eye(2), x, 3)[1], guarded(np.eye(2), x, 3)[1], rtol=1e-14)

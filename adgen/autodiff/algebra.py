@@ -16,6 +16,7 @@ from adgen.errors import NoRule, NotStatic
 from adgen.frontend.lowering import Lowering
 from adgen.ir.nodes import Alias, Callee, Namesake, Op, Operand, Var, is_number, made_by, type_of
 from adgen.ir.types import Kind, Type, fills, stretches
+from adgen.rules.products import PRODUCT_ADJOINTS
 from adgen.runtime import helpers
 
 
@@ -87,7 +88,7 @@ class Algebra:
         except NotStatic:
             called = self.builder.call(rule, args, kwargs)
         assert called.op
-        called.op.alias = Alias.MAYBE
+        called.op.alias = Alias.FRESH if rule in PRODUCT_ADJOINTS else Alias.MAYBE
         if isinstance(like, Var):
             kind = Kind.ARRAY if like.type.is_array and like.type.ndim else Kind.NUMERIC
             called.type = Type(

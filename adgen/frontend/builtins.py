@@ -253,4 +253,5 @@ def _extreme(function: Callee, lowering: Expressions, *args: Value) -> Value:
 
 lowers(min)(lambda lowering, *args: _extreme(min, lowering, *args))
 lowers(max)(lambda lowering, *args: _extreme(max, lowering, *args))
+# The helper is for rules that are called. One that is inlined gets the operator.
 BUILTINS[matrix_product] = lambda lowering, args, _: lowering.binary(operator.matmul, *args)

@@ -32,6 +32,7 @@ from adgen.ir.nodes import (
     variables,
     walk,
 )
+from adgen.rules.products import PRODUCT_ADJOINTS
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers, shortcuts, unguarded
 
@@ -42,6 +43,7 @@ _CARRIERS |= {helpers.rebuild, helpers.copy_like, helpers.cast}
 _CARRIERS |= {operator.add, operator.sub, operator.mul, operator.truediv, operator.pow, operator.neg}
 _CARRIERS |= {operator.iadd, operator.isub, operator.imul, operator.getitem, operator.matmul}
 _CARRIERS |= {helpers.divide, helpers.power, np.square, np.array, np.asarray, np.vdot, np.where, float}
+_CARRIERS |= PRODUCT_ADJOINTS
 # With fewer, the second version is not worth its lines.
 _FEWEST_IN_LOOPS = 3
 _FEWEST_BEYOND_RESULTS = 5

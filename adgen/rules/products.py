@@ -15,7 +15,7 @@ from adgen.runtime.helpers import unbroadcast
 
 
 def matrix_product(a: Array, b: Array) -> Array:
-    """`a @ b`, which takes longer to call. Where a rule is inlined, the frontend writes `@` again."""
+    """`a @ b`, which takes longer to call."""
     return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
 
 
@@ -76,6 +76,9 @@ def outer_left_b(g: Array, a: Array, b: Array) -> Array:
 def outer_right_b(g: Array, a: Array, b: Array) -> Array:
     return unflattened(matrix_product(flat(a), g), b)
 
+
+# Where ranks are unknown these are called, and not inlined. Each is a product, and gives a new array.
+PRODUCT_ADJOINTS = {matmul_left_b, matmul_right_b, outer_left_b, outer_right_b}
 
 accept_core_keywords(np.matmul, operator.matmul)
 accept_out(np.dot, 2, deliver=dotted_into)
