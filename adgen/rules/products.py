@@ -14,6 +14,7 @@ from adgen.rules.ufunc_keywords import accept_core_keywords
 from adgen.runtime.helpers import unbroadcast
 
 
+# Where a rule is inlined, the frontend writes `@` again.
 def matrix_product(a: Array, b: Array) -> Array:
     """`a @ b`, which takes longer to call."""
     return a.dot(b) if a.ndim <= 2 and b.ndim <= 2 else a @ b
