@@ -292,6 +292,13 @@ def test_a_jump_that_moves_only_at_second_order(integral):
         adgen.hessian(f)(P)
 
 
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("larger", [np.fmax, np.maximum, lambda x, p: np.nanmax(np.array([x, p]))])
+def test_a_small_kink_that_moves_at_second_order(larger):
+    with pytest.raises(adgen.DifferentiationError, match="kink"):
+        adgen.hessian(by_solve_ivp(lambda x, p: p * p * x + 1e-4 * larger(x, p)))(P)
+
+
 @pytest.mark.parametrize("integral", [by_quad, by_solve_ivp])
 def test_fixed_jumps_and_kinks_at_second_order(integral):
     f = integral(lambda x, p: p**2 * (x < 1) + abs(p**2 * (x - 2)))

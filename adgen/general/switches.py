@@ -174,10 +174,10 @@ _POLES = _by_name(
 _KINKS = _by_name(
     ("abs absolute fabs cbrt", at_zero),
     ("hypot", lambda *sides: at_zero(np.hypot(*sides))),
-    ("maximum minimum", _at_equality),
-    ("max amax", _at_change_of(np.nanmax)),
-    ("min amin", _at_change_of(np.nanmin)),
-    ("sort partition median", at_ties),
+    ("maximum minimum fmax fmin", _at_equality),
+    ("max amax nanmax", _at_change_of(np.nanmax)),
+    ("min amin nanmin", _at_change_of(np.nanmin)),
+    ("sort partition median nanmedian nanquantile", at_ties),
     ("interp", _at_edges),
     ("huber", lambda delta, r: _at_equality(np.abs(r), delta)),
 )
@@ -287,16 +287,16 @@ def may_jump(body: Block, wrt: Iterable[Var], along: Iterable[Var]) -> bool:
         out for node in nodes if isinstance(node, Op) and node.function in CONSTANTS for out in node.outs
     ]
     shifting = following([*along, *rounded])
-    moving = varied & shifting
+    meeting = reading(varied, reading(shifting, ops))
     # A decision that is the same all along matters to an outer integral, which a branch may hide it from.
     is_straight = all(isinstance(node, Op) for node in nodes)
-    if any(_decides(op, varied) for op in reading(varied, reading(shifting, ops) if is_straight else ops)):
+    if any(_decides(op, varied) for op in (meeting if is_straight else reading(varied, ops))):
         return True
-    primitives = [op for op in reading(moving, ops) if _function_of(op) in PRIMITIVES]
+    primitives = [op for op in meeting if _function_of(op) in PRIMITIVES]
     if not all(map(_is_tabled, primitives)):
         return True
     # A quotient of smooth functions has no jump, and nor has a rational function of it.
-    poles = [out for op in primitives if _has_pole_in(op, moving) for out in op.outs]
+    poles = [out for op in primitives if _has_pole_in(op, varied & shifting) for out in op.outs]
     if poles and not all(_is_rational(op) or _is_smooth(_function_of(op), False) for op in primitives):
         return True
     return not all(map(_is_rational, reading(following(poles), primitives)))

@@ -7,9 +7,11 @@ from adgen.rules.outputs import check_kind, check_rank, check_shape, in_working_
 from adgen.rules.registry import HOOKS, Array, composite, constant
 
 
-def check_casting(ufunc: Callee, operands: Array, target: Array, dtype: Array, casting: Array) -> None:
+def check_casting(
+    ufunc: Callee, operands: Array, target: Array, dtype: Array, casting: Array, ndim: int = 1
+) -> None:
     """Raises NumPy's own error if `casting` forbids the call, by making it on no elements."""
-    samples, shape = [], (0, 0) if ufunc.signature else (0,)  # type: ignore[attr-defined]
+    samples, shape = [], (0,) * ndim
     for x in operands:
         if type(x) in (int, float, complex):  # these take the dtype of the others
             samples.append(type(x)(1))
@@ -127,7 +129,7 @@ def accept_core_keywords(ufunc: Callee, product: Callee) -> None:
             raise TypeError("this product takes neither `axis` nor `keepdims`")
         target, a, b = sole_output(out), in_working_dtype(x1, dtype), in_working_dtype(x2, dtype)
         if casting != "same_kind":
-            check_casting(ufunc, (x1, x2), target, dtype, casting)
+            check_casting(ufunc, (x1, x2), target, dtype, casting, ndim=2)
         if axis is not None:
             axes = (axis, axis, axis) if keepdims else (axis, axis)
         if axes is not None:
