@@ -17,6 +17,7 @@ from adgen.errors import NotStatic
 from adgen.frontend.inputs import LiveInputs
 from adgen.frontend.lowering import Lowering
 from adgen.frontend.values import Staged, Value
+from adgen.heap import retain_freed_memory
 from adgen.ir.types import Kind, Type
 from adgen.pipeline import Call, Derived, derive
 from adgen.request import Request
@@ -202,6 +203,8 @@ def specialise(
         if not error.msg.startswith("too many"):  # levels of indentation, blocks or parentheses
             raise
         return general(NotStatic(_TOO_DEEP))
+    if request.backend == "numpy":
+        retain_freed_memory()
     kept = derived if request.keeps_ir else None
     return replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)
 

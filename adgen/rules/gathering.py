@@ -73,7 +73,8 @@ def sliding_window_transpose(g: Array, x: Array, window_shape: Array, axis: Arra
     axes = range(np.ndim(x)) if axis is None else [axis] if np.ndim(axis) == 0 else axis
     for along in [each % np.ndim(x) for each in axes][::-1]:
         count, width = g.shape[along], g.shape[-1]
-        total = np.zeros((*g.shape[:along], count + width - 1, *g.shape[along + 1 : -1]), g.dtype)
+        shape = (*g.shape[:along], count + width - 1, *g.shape[along + 1 : -1], 1)
+        total = np.zeros_like(g, shape=shape)[..., 0]  # laid out as `g` is, so that the inner loops are long
         if width > count:  # the two play the same part
             for start in range(count):
                 total[(*[slice(None)] * along, slice(start, start + width))] += np.swapaxes(g, along, -1)[

@@ -125,11 +125,10 @@ def rows_times(stack: Any, matrix: Any) -> Any:
     return (rows @ matrix).reshape(stack.shape[:-1] + matrix.shape[1:])
 
 
-def stacked_product(a: Any, b: Any, x: Any) -> Any:
-    """`unbroadcast(a.swapaxes(-1, -2) @ b, x)` for a matrix `x`, as one product and not a stack of them."""
-    if a.shape[:-1] == b.shape[:-1] and a.size and b.size:
-        a, b = a.reshape(-1, a.shape[-1]), b.reshape(-1, b.shape[-1])
-    return unbroadcast(a.swapaxes(-1, -2) @ b, x)
+def stacked_product(a: Any, b: Any) -> Any:
+    """`np.tensordot` over all axes but the last of each, which is slow on small arrays."""
+    rows = math.prod(a.shape[:-1])
+    return a.reshape(rows, a.shape[-1]).T @ b.reshape(rows, b.shape[-1])
 
 
 def sum_all(x: Any) -> Any:

@@ -86,7 +86,7 @@ class ShortcutPrinter(FunctionPrinter):
         if op.function in (np.sum, np.mean):
             return self._contraction(op) or self._sum(op)
         if op.function is helpers.unbroadcast:
-            return self._stacked_product(op) or self._chain_to(op)
+            return self._chain_to(op)
         if op.function is np.where and len(op.args) == 3:
             return self._lead(op)
         if op.context.settled:  # a rerun must round as the first did
@@ -96,6 +96,8 @@ class ShortcutPrinter(FunctionPrinter):
         if op.function is np.einsum and op.kwargs == {"optimize": True}:
             is_pair = len(op.args) == 3 and all(map(_is_real_array, op.args[1:]))
             return self.call(shortcuts.contraction, op.args, {}) if is_pair else None
+        if op.function is np.tensordot:
+            return self._stacked_product(op)
         if op.function is np.vdot:
             return self._inner_product(*op.args)
         return self._product(*op.args) if op.function is operator.matmul else None
@@ -233,14 +235,12 @@ class ShortcutPrinter(FunctionPrinter):
         return None
 
     def _stacked_product(self, op: Op) -> Code | None:
-        product = self._nested_in(op.args[0], operator.matmul)
-        swap = product and self._nested_in(product.args[0], np.swapaxes)
-        if not (product and swap and swap.args[1:] == (-1, -2) and type_of(op.args[1]).ndim == 2):
+        if len(op.args) != 3 or not all(map(_is_real_array, op.args[:2])):
             return None
-        factors = swap.args[0], product.args[1]
-        if not all(_is_real_array(x) and x.type.ndim > 2 for x in factors):
-            return None
-        return self.call(shortcuts.stacked_product, (*factors, op.args[1]), {})
+        a, b, axes = op.args
+        stack = list(range(a.type.ndim - 1))
+        is_stacked = a.type.dims[:-1] == b.type.dims[:-1] and axes == (stack, stack)
+        return self.call(shortcuts.stacked_product, (a, b), {}) if is_stacked else None
 
     def _sum(self, op: Op) -> Code | None:
         if len(op.args) != 1:
