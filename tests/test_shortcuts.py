@@ -13,6 +13,7 @@ from adgen.runtime.shortcuts import (
     add_rows,
     chain_all,
     chain_along,
+    chain_rows,
     chain_sum,
     chain_to,
     complex_sign,
@@ -28,6 +29,9 @@ def test_chains_keep_their_guards():
         a, b, c = (np.array([value, 2.0]) for value in values)
         np.testing.assert_array_equal(chain_all(a, b, c), chain(chain(a, b), c))
         np.testing.assert_array_equal(chain_all(a, c, over=b), chain(chain_over(a, b), c))
+        for repeats in ((1, 1), (200, 1), (10, 20)):
+            rows = np.tile(a, repeats), np.tile(b, repeats)
+            np.testing.assert_array_equal(chain_rows(*rows, True), chain(*rows).sum(1, keepdims=True))
         np.testing.assert_array_equal(chain_sum(a, b), chain(a, b).sum())
         np.testing.assert_array_equal(chain(values[0], b)[0], chain(a, b)[0])
         along = chain_along(a[:, None], b[:, None], 1, over=c)

@@ -102,13 +102,16 @@ def _carries_nan(op: Op, reached: set[Var]) -> bool:
         return False
     if op.function in _CARRIERS:
         return True
+    return "scipy" not in traits.module_of(op.function) and _is_linear(op, reached)  # SciPy rejects NaN
+
+
+def _is_linear(op: Op, reached: set[Var]) -> bool:
     primitive = PRIMITIVES.get(op.function)
-    bound = primitive.bind(op.args, op.kwargs) if primitive else None
-    if primitive is None or bound is None or "scipy" in traits.module_of(op.function):  # SciPy rejects NaN
-        return False
-    return all(
-        name in primitive.linear or reached.isdisjoint(variables(x)) for name, x in bound.arguments.items()
-    )
+    if primitive and (bound := primitive.bind(op.args, op.kwargs)):
+        others = [x for name, x in bound.arguments.items() if name not in primitive.linear]
+        return reached.isdisjoint(variables(others))
+    transposes = (each.adjoints.get(name) for each in PRIMITIVES.values() for name in each.linear)
+    return op.function in transposes and reached.isdisjoint(variables((op.args[1:], op.kwargs)))
 
 
 def _only_spreads(body: Block, reached: set[Var]) -> bool:

@@ -80,6 +80,15 @@ def chain_if_larger(derivative: Any, own: Any, rival: Any) -> Any:
     return result + chain(0.5 * derivative, ties) if np.count_nonzero(ties) else result
 
 
+def chain_rows(derivative: Any, partial: Any, keepdims: bool = False) -> Any:
+    """`chain(derivative, partial).sum(-1)`, with no array of products unless the rows are many and short."""
+    if derivative.size < 256 or (derivative.shape[-1] > 16 and derivative.flags.c_contiguous):
+        total = np.vecdot(derivative, partial, keepdims=keepdims)  # type: ignore[call-overload]
+        if not has_nan(total):
+            return total
+    return sum_along(chain(derivative, partial), derivative.ndim - 1, keepdims)
+
+
 def chain_sum(derivative: Any, partial: Any) -> Any:
     """`chain(derivative, partial).sum()`, with no array of products."""
     total = np.vdot(derivative, partial)

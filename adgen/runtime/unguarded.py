@@ -37,7 +37,7 @@ def unguarded_first(guarded: Any) -> Any:
             raise MetNan
 
     names = guarded.__globals__ | {"chain": operator.mul, "chain_over": divide, "retry_if_nan": stop_at_nan}
-    for name in names.keys() & {"chain_all", "chain_along", "chain_if_larger", "chain_to"}:
+    for name in names.keys() & {"chain_all", "chain_along", "chain_if_larger", "chain_rows", "chain_to"}:
         names[name] = with_globals(names[name], names | {"has_nan": lambda x: False})
     chosen = with_globals(guarded, names)
 

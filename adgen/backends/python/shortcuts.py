@@ -27,6 +27,11 @@ def _is_complex_array(operand: Operand) -> bool:
     return type_of(operand).is_array and bool(type_of(operand).ndim) and type_of(operand).has_dtype("c")
 
 
+def _fills_product(product: Op) -> bool:
+    """Whether both factors are real arrays, and neither is broadcast."""
+    return all(_is_real_array(x) and fills(x.type.shape, product.out.type.shape) for x in product.args)
+
+
 def _picks_elements(target: Operand, index: Operand) -> bool:
     parts = traits.index_parts(index)
     return _is_real_array(target) and len(parts) == target.type.ndim and all(map(is_integer_array, parts))
@@ -84,7 +89,7 @@ class ShortcutPrinter(FunctionPrinter):
         if op.function is helpers.cast:
             return self._chain_if_larger(self._nested_in(op.args[0], helpers.chain), op.out)
         if op.function in (np.sum, np.mean):
-            return self._contraction(op) or self._sum(op)
+            return self._contraction(op) or self._chain_rows(op) or self._sum(op)
         if op.function is helpers.unbroadcast:
             return self._chain_to(op)
         if op.function is np.where and len(op.args) == 3:
@@ -186,12 +191,18 @@ class ShortcutPrinter(FunctionPrinter):
         axis, keywords = along
         return self.call(shortcuts.chain_along, (*product.args, axis), keywords | {"over": divisor})
 
+    def _chain_rows(self, op: Op) -> Code | None:
+        product = self._nested_in(op.args[0], helpers.chain) if op.function is np.sum else None
+        if not (product and _fills_product(product) and (along := _along(op))) or op.context.settled:
+            return None
+        axis, keywords = along
+        is_last = axis + 1 == product.out.type.ndim
+        return self.call(shortcuts.chain_rows, product.args, keywords) if is_last else None
+
     def _contraction(self, op: Op) -> Code | None:
         """A sum of products needs no array of products."""
         product = self._nested_in(op.args[0], operator.mul, helpers.chain)
-        if product is None or len(op.args) > 1 or op.kwargs:
-            return None
-        if not all(_is_real_array(x) and fills(x.type.shape, product.out.type.shape) for x in product.args):
+        if product is None or len(op.args) > 1 or op.kwargs or not _fills_product(product):
             return None
         first, (scale, second) = product.args[0], self._without_scale(product.args[1])
         if op.function is np.mean and first in self.folding.folded:
