@@ -153,7 +153,7 @@ def chain_all(derivative, *partials, over=None):
 def sum_along(x, axis, keepdims=False):
     """`x.sum(axis)`. NumPy is slow on many short rows, so those are summed by a matrix product."""
     if x.size < 256 or x.shape[-1] > 32 or not x.flags.c_contiguous:
-        return np.add.reduce(x, axis, keepdims=keepdims)
+        return x.sum(axis, keepdims=keepdims)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     ones = np.empty(length, x.dtype)
     ones.fill(1)

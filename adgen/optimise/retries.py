@@ -44,6 +44,8 @@ _CARRIERS |= {operator.add, operator.sub, operator.mul, operator.truediv, operat
 _CARRIERS |= {operator.iadd, operator.isub, operator.imul, operator.getitem, operator.matmul}
 _CARRIERS |= {helpers.divide, helpers.power, np.square, np.array, np.asarray, np.vdot, np.where, float}
 _CARRIERS |= PRODUCT_ADJOINTS
+# These look at the values that they are linear in, to reject NaN or a coupling of equal eigenvalues.
+_INSPECTING = ("scipy", "adgen.rules.scipy", "adgen.rules.linalg_spectral")
 # With fewer, the second version is not worth its lines.
 _FEWEST_IN_LOOPS = 3
 _FEWEST_BEYOND_RESULTS = 5
@@ -102,7 +104,7 @@ def _carries_nan(op: Op, reached: set[Var]) -> bool:
         return False
     if op.function in _CARRIERS:
         return True
-    return "scipy" not in traits.module_of(op.function) and _is_linear(op, reached)  # SciPy rejects NaN
+    return not traits.in_library(traits.module_of(op.function), *_INSPECTING) and _is_linear(op, reached)
 
 
 def _is_linear(op: Op, reached: set[Var]) -> bool:
