@@ -6,6 +6,8 @@
 # functions: ["cost"]
 # sources: "sha256:7b157d305eb5619cd87d2aceb40c9cb4"
 
+import functools
+
 import numpy as np
 
 
@@ -97,11 +99,15 @@ def copy_like(x_b, x):
     return np.array(x_b, np.result_type(x))[()]
 
 
+@functools.lru_cache(maxsize=256)
+def shared_outline(shape, dtype):
+    one_element = None if dtype.hasobject else bytes(dtype.itemsize)
+    return np.ndarray(shape, dtype, one_element, 0, (0,) * len(shape))
+
+
 def outline(x):
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
-    if type(x) is not np.ndarray or (x.size <= 32 and x.base is None):
-        return x
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
+    return shared_outline(x.shape, x.dtype) if type(x) is np.ndarray else x
 
 
 def check_seed(seed, x):

@@ -1,5 +1,6 @@
 """The small functions that generated code calls. A module gets its own copy of those it uses."""
 
+import functools
 import math
 from copy import deepcopy
 from typing import Any
@@ -102,11 +103,15 @@ def preserve(x: Any) -> Any:
     return x.copy(order="K") if isinstance(x, np.ndarray) else x
 
 
+@functools.lru_cache(maxsize=256)
+def shared_outline(shape: tuple[int, ...], dtype: Any) -> Any:
+    one_element = None if dtype.hasobject else bytes(dtype.itemsize)
+    return np.ndarray(shape, dtype, one_element, 0, (0,) * len(shape))
+
+
 def outline(x: Any) -> Any:
     """A stand-in with the shape and dtype of `x`, which takes next to no memory."""
-    if type(x) is not np.ndarray or (x.size <= 32 and x.base is None):
-        return x
-    return np.ndarray(x.shape, x.dtype, bytes(32), 0, (0,) * x.ndim)
+    return shared_outline(x.shape, x.dtype) if type(x) is np.ndarray else x
 
 
 def zeros_for(x: Any) -> Any:
