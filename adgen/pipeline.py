@@ -271,9 +271,7 @@ def write_function(
     elif request.backend == "cupy":
         from adgen.backends.cupy.printer import CupyPrinter
 
-        function, written = derived.function, derived.admitted.written
-        options = {"quotes": quotes, "is_step": request.is_step, "fuses": request.optimise}
-        printer = CupyPrinter(module, function, interface, written, **options)
+        printer = CupyPrinter(module, derived.function, interface, derived.admitted.written, request)
         module.functions.append(printer.definition())
     else:
         language = ShortcutPrinter if request.takes_shortcuts else FunctionPrinter

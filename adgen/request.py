@@ -21,6 +21,7 @@ class Request:
     backend: str = "numpy"
     optimise: bool = True
     is_step: bool = False  # for the general form, whose own seeds need no check
+    on_device: tuple[str, ...] = ()  # the scalar parameters of a step that are given as 0-d CuPy arrays
     is_nested: bool = False  # its code will be differentiated in turn
     may_give_up: bool = False  # in a rare case, since its caller can start again in the general form
     keeps_ir: bool = False  # its specialisations hold on to their IR

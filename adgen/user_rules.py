@@ -38,7 +38,7 @@ def _conjugates(parts: Any) -> list[Any]:
 
 
 def _real_product(left: Any, right: Any) -> Any:
-    return np.array([float(np.vdot(a, b).real) for a, b in zip(left, right, strict=True)])
+    return sum(np.vdot(a, b).real.astype(float) for a, b in zip(left, right, strict=True))
 
 
 @dataclass
@@ -85,8 +85,11 @@ class RuleCall:
                 given.arguments[name] = x
         return given.args, given.kwargs
 
+    def _refusal(self, cause: str, remedy: str) -> DifferentiationError:
+        return DifferentiationError(f"the rule for `{self.title}` {cause}", remedy, self._chain().chain)
+
     def refuse(self, cause: str, remedy: str = "") -> NoReturn:
-        raise DifferentiationError(f"the rule for `{self.title}` {cause}", remedy, self._chain().chain)
+        raise self._refusal(cause, remedy)
 
     def pair(self, result: Any) -> tuple[Any, Any]:
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -140,10 +143,10 @@ class RuleCall:
         trace.mode.sweep()
         adjoints = [shadow.get() for shadow in shadows]
         there, back = _real_product(seeds, results), _real_product(adjoints, points)
-        size = _real_product(map(np.abs, [*seeds, *adjoints]), map(np.abs, [*results, *points])).sum()
+        size = _real_product(map(np.abs, [*seeds, *adjoints]), map(np.abs, [*results, *points]))
         precision = max(np.finfo(np.result_type(x, 0.0)).eps for x in (*results, *points))
-        if abs(there.sum() - back.sum()) > np.sqrt(precision) * size:
-            self.refuse(f"cannot serve {other} mode: it is not linear in its seed", remedy)
+        error = self._refusal(f"cannot serve {other} mode: it is not linear in its seed", remedy)
+        trace.refuse_if(abs(there - back) > np.sqrt(precision) * size, error)
         return adjoints
 
     def tangents_later(self, before: Surroundings, outputs: Leaves, *tangents: Any) -> list[Any]:

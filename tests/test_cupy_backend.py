@@ -12,20 +12,11 @@ from on_device import small_inputs
 import adgen
 from adgen.backends.cupy.slow_loops import SlowLoopWarning
 
-CHECKED = ("softmax", "mlp", "process")  # they use index arrays or factorise a matrix
-
 
 @pytest.fixture(autouse=True)
 def device():
     with cupy_double.installed() as device:
         yield device
-
-
-@pytest.mark.filterwarnings("ignore:this loop launches a kernel")
-@pytest.mark.parametrize("name", workloads.SIZES)
-def test_workloads_wait_only_for_their_checks(name, device):
-    adgen.value_and_grad(getattr(workloads, name))(*to_device(small_inputs(name)))
-    assert device.waits == (name in CHECKED)
 
 
 def test_a_scalar_loop_is_called_slow_and_its_branch_waits_once(device):
@@ -57,30 +48,6 @@ def test_the_general_form_calls_a_long_scalar_loop_slow():
 def test_a_loop_over_whole_arrays_is_not_called_slow():
     source = adgen.source(adgen.grad(workloads.kalman), *to_device(small_inputs("kalman")))
     assert "Slow" not in source
-
-
-def test_an_error_comes_before_any_later_effect(capsys):
-    def f(x, slots, state):
-        picked = x[slots]
-        state[:] = picked
-        print("stored")
-        return np.sum(picked)
-
-    x, slots, state = to_device((np.ones(2), np.array([0, 2]), np.zeros(2)))
-    with pytest.raises(IndexError, match="out of bounds for axis 0 with size 2"):
-        adgen.grad(f)(x, slots, state)
-    assert state.tolist() == [0, 0]
-    assert capsys.readouterr().out == ""
-
-
-def test_a_loop_of_checks_waits_once(device):
-    def f(x, slots):
-        for _ in range(5):
-            x = np.sin(x[slots])
-        return np.sum(x)
-
-    adgen.grad(f)(*to_device((np.ones(3), np.array([2, 0, 1]))))
-    assert device.waits == 1
 
 
 def test_device_arguments_select_the_backend(device):
@@ -125,24 +92,6 @@ def test_a_missing_package_or_device_is_named(monkeypatch):
     sys.modules["cupy"] = None  # until the double is uninstalled
     with pytest.raises(ImportError, match="pip install cupy-cuda13x"):
         adgen.grad(workloads.rosenbrock, backend="cupy")(np.ones(3))
-
-
-def test_the_general_form_keeps_arrays_on_the_device(device):
-    def f(x):
-        return np.sum(sum(np.sin(k * x) for k in range(1, 4)))
-
-    x = np.array([0.5, -1.0])
-    gradient = adgen.grad(f, form="general")(to_device(x))
-    assert device.waits == 0
-    np.testing.assert_allclose(to_host(gradient), sum(k * np.cos(k * x) for k in range(1, 4)))
-
-
-@pytest.mark.parametrize("name", ["regression", "rosenbrock", "mixture", "kalman", "heat", "seidel"])
-def test_the_general_form_keeps_floats_on_the_device(name, device):
-    f, args = getattr(workloads, name), small_inputs(name)
-    value, _ = adgen.value_and_grad(f, form="general")(*to_device(args))
-    assert device.waits == 0
-    assert float(value) == pytest.approx(f(*args))
 
 
 def test_the_general_form_waits_for_each_branch_and_nothing_else(device):

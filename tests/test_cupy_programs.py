@@ -26,9 +26,8 @@ import adgen
 
 pytestmark = pytest.mark.filterwarnings("ignore:this loop launches a kernel")
 CONFORMANCE = list(cases_in("conformance"))
-# They call SciPy's solvers or sparse matrices, or write to inputs that overlap.
-REFUSED = {"bootstrapped_swap", "output_feedback_lqr", "repeated_dosing", "cantilever_compliance"}
-REFUSED |= {"argument_written_through_an_object"}
+# They call SciPy's integrator or sparse matrices, or write to inputs that overlap.
+REFUSED = {"repeated_dosing", "cantilever_compliance", "argument_written_through_an_object"}
 TABLE = np.array([1.0, 2.0, 3.0])
 
 

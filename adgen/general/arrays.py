@@ -8,13 +8,14 @@ import linecache
 import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType, TracebackType
 from typing import Any
 
 import numpy as np
 from numpy import ndarray  # which is quicker to look up than `np.ndarray`
 
+from adgen.backends.cupy.ledger import Ledger
 from adgen.errors import DifferentiationError, Location
 from adgen.frontend.inputs import attributes_of, is_device_array
 from adgen.frontend.source import PACKAGE
@@ -39,7 +40,7 @@ from adgen.structures import follow, is_float
 _MOST_SHOWN = 1000  # elements, past which NumPy prints only the ends of an array
 INERT = {str, int, bool, type(None), type(...), range, type, ModuleType, np.ufunc}
 _REALS = (np.float64, float, np.float32)
-_DEAD_ENDS = (type, ModuleType, CodeType, FrameType, TracebackType, GeneratorType, np.dtype)
+_DEAD_ENDS = (type, ModuleType, CodeType, FrameType, TracebackType, GeneratorType, np.dtype, Ledger)
 _SPELT_FLOAT = re.compile(r"\d[.e][-+]?[\da-f]")
 _INSTALLED = (PACKAGE, "<frozen", *{sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -133,6 +134,7 @@ class ArrayTrace:
     helpers: Any = helpers  # those that suit its arrays
     new_array: Any = staticmethod(np.array)
     forward_mode = Forward
+    scalars: Container[int] = ()  # the ids of the device arrays that stand for NumPy's scalars
     on_passive_store: Callable[[Any], None] | None = None
     on_advance: Callable[[Any], None] | None = None  # is given each thing that is iterated over
     refusal: Exception | None = None  # raised at the end, even if the user's code caught it
@@ -150,6 +152,18 @@ class ArrayTrace:
 
     def note_copy(self, copy: Any, original: Any) -> None:
         """A trace on a device must know which of its arrays stand for scalars."""
+
+    def note_outside(self, *roots: Any) -> None:
+        """A trace on a device must know which changes the caller would see."""
+
+    def refuse_if(self, condition: Any, error: Exception) -> None:
+        """A trace on a device may put it off until the host next waits."""
+        if condition:
+            raise error
+
+    def spoil_array(self, x: Any, old: Any, fault: Fault) -> None:
+        """For an array that untraced code has written to, and that held `old`."""
+        region_of(self.shadows.add(x)).fault = fault
 
     def note_shown(self, value: Any) -> None:
         for item in filter(self.shadows.has, reachable(value)):
@@ -194,9 +208,9 @@ class ArrayTrace:
         positional, keywords, sources, active = [], [], [], []
         fixes_integers = fixes_integers_of(function)
         for arg in args:
-            positional.append(describe(arg, leaves, fixes_integers))
+            positional.append(describe(arg, leaves, fixes_integers, self.scalars))
         for name in kwargs:
-            keywords.append((name, describe(kwargs[name], leaves, True)))
+            keywords.append((name, describe(kwargs[name], leaves, True, self.scalars)))
         for leaf in leaves:
             shadow = self.shadows.find(leaf)
             active.append(shadow is not None)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from adgen.backends.cupy.ledger import known_span, note_span, running
 from adgen.frontend.inputs import is_device_array
 from adgen.general.arrays import ArrayTrace
 from adgen.general.entries import blank_for, ends_of, flows_in
@@ -35,11 +36,14 @@ class _Copies:
         if not (isinstance(x, np.ndarray) or is_device_array(x)):
             return x
         sample = x.flat[:: x.size // _SAMPLES + 1].tobytes() if isinstance(x, np.ndarray) else None
+        sample = running.get().fingerprint(x) if sample is None else sample
         alike = self._recent.setdefault((x.shape, x.dtype, sample), collections.deque(maxlen=_MOST_ALIKE))
         for copy in alike:
-            if is_same(copy, x):
+            if is_device_array(x) or is_same(copy, x):
                 return copy
         alike.appendleft(kept(x))
+        if is_device_array(x):
+            note_span(alike[0], known_span(x))
         return alike[0]
 
 

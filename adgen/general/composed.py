@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import traceback
 from collections.abc import Sequence
 from types import FunctionType
@@ -65,10 +66,16 @@ def _run_on_device(derivative: Derivative, everything: Sequence[Any]) -> Any:
     from adgen.general.device.trace import new_device_trace
 
     trace = new_device_trace(derivative.request)
-    try:
-        result = run_call(derivative, everything, trace)
-    finally:
-        if trace.refusal:
-            raise trace.refusal from None
+    trace.note_outside(derivative.function, everything)
+
+    def run(function: Any, *args: Any) -> Any:
+        try:
+            with trace.ledger.kept():
+                return function(*args)
+        finally:
+            if trace.refusal:
+                raise trace.refusal from None
+
+    result = run(run_call, derivative, everything, trace)
     is_split = type(result) is tuple and len(result) == 2 and isinstance(result[1], FunctionType)
-    return (result[0], trace.callee(result[1])) if is_split else result
+    return (result[0], functools.partial(run, trace.callee(result[1]))) if is_split else result

@@ -137,7 +137,9 @@ class _Rewriter:
             return ast.copy_location(self._as_way_out(node), node)
         if isinstance(node, ast.BoolOp):
             return self._copy(node, values=list(map(self._tested, node.values)))
-        is_plain = isinstance(node, ast.Compare | ast.Constant)
+        if isinstance(node, ast.Compare):
+            return self._visit_Compare(node, "decide")
+        is_plain = isinstance(node, ast.Constant)
         return self.visit(node) if is_plain else _hook("tested", self.visit(node), at=node)
 
     def _visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
@@ -197,7 +199,7 @@ class _Rewriter:
     def _unseen(self, node: ast.expr) -> ast.expr:
         return _hook("unseen", self.visit(node), at=node)
 
-    def _visit_Compare(self, node: ast.Compare) -> Any:
+    def _visit_Compare(self, node: ast.Compare, hook: str = "compare") -> Any:
         if len(node.ops) == 1 and isinstance(node.ops[0], ast.In | ast.NotIn):
             found = _hook("contains", *self.visit([node.left, *node.comparators]), at=node)
             negated = ast.copy_location(ast.UnaryOp(ast.Not(), found), node)
@@ -211,7 +213,7 @@ class _Rewriter:
         if type(node.ops[0]) not in OPERATOR_NAMES:
             return self._copy(node)
         operands = self.visit([node.left, *node.comparators])
-        return _hook("compare", OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)
+        return _hook(hook, OPERATOR_NAMES[type(node.ops[0])], *operands, at=node)
 
     def _visit_Call(self, node: ast.Call) -> Any:
         if (
@@ -345,6 +347,7 @@ def _compile(node: FunctionNode, source: SourceFile, code: CodeType) -> CodeType
     return found.replace(co_name=code.co_name, co_qualname=code.co_qualname)
 
 
+DEFINITIONS: dict[CodeType, FunctionNode] = {}  # what each instrumented code was made from
 _CODES: dict[tuple[CodeType, str], CodeType | NoSource] = {}
 WITH_DIRECTIVES: set[int] = set()  # the ids of those whose functions have any
 
@@ -356,6 +359,7 @@ def instrumented_code(function: FunctionType) -> CodeType:
         try:
             node, source = find_source(function)
             found = _compile(node, source, code)
+            DEFINITIONS[found] = node
             if directives_in(source, node):
                 WITH_DIRECTIVES.add(id(found))
         except NoSource as error:

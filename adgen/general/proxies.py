@@ -42,7 +42,7 @@ class Compared:
 
 
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
-    setattr(Compared, f"__{_name}__", lambda a, b, name=_name: a.trace.compare(name, a.value, b.value))
+    setattr(Compared, f"__{_name}__", lambda a, b, name=_name: a.trace.decide(name, a.value, b.value))
 
 
 class _Pending:
@@ -75,10 +75,7 @@ class Items:
         self.trace.set_item(self.owner, index, value)
 
     def __delitem__(self, index: Any) -> None:
-        if isinstance(method := getattr(self.owner, "__delitem__", None), MethodType):
-            self.trace.callee(method)(index)
-        else:
-            del self.owner[index]
+        self.trace.delete_item(self.owner, index)
 
 
 class Fields:

@@ -85,15 +85,6 @@ def check_known(trace: CallTrace, result: Any) -> None:
             raise DifferentiationError(cause, "Return numbers or arrays.")
 
 
-def _new_trace(request: Request) -> CallTrace:
-    if request.backend == "cupy":
-        from adgen.general.device.trace import new_device_trace
-
-        return new_device_trace(request)
-    forward, backward = (WatchedForward, WatchedBackward) if request.find_nan else (Forward, Backward)
-    return CallTrace(forward() if request.mode == "tangent" else backward())
-
-
 def run_general(
     function: Callable[..., Any],
     named: dict[str, Any],
@@ -101,11 +92,29 @@ def run_general(
     request: Request,
     seeds: Sequence[Any],
 ) -> Any:
-    trace = _new_trace(request)
+    if request.backend == "cupy":
+        from adgen.general.device.trace import new_device_trace
+
+        with (on_device := new_device_trace(request)).ledger.kept():
+            return _run(on_device, function, named, as_call, request, seeds)
+    forward, backward = (WatchedForward, WatchedBackward) if request.find_nan else (Forward, Backward)
+    trace = CallTrace(forward() if request.mode == "tangent" else backward())
+    return _run(trace, function, named, as_call, request, seeds)
+
+
+def _run(
+    trace: CallTrace,
+    function: Callable[..., Any],
+    named: dict[str, Any],
+    as_call: Callable[[Sequence[Any]], tuple[list[Any], dict[str, Any]]],
+    request: Request,
+    seeds: Sequence[Any],
+) -> Any:
     mode = trace.mode
     if request.backend != "cupy" and not request.find_nan:
         trace.root = function
     with Marking(trace, named, request.wrt_names) as (marked, inputs):
+        trace.note_outside(function, marked)
         wrt = [marked[name] for name in request.wrt_names]
         if isinstance(mode, Forward):
             _seed(trace, tuple(wrt), seeds)

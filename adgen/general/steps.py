@@ -1,8 +1,9 @@
 """Derivative steps: single library calls, compiled by the static pipeline for the types that they meet."""
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ SCALARS = {
 }
 _LARGEST_FIXED_INTEGER = 8  # axes, offsets and exponents are compiled in, and sizes are not
 _MOST_LEAVES = 64
+_DEVICE_SCALAR = "device scalar"
 
 
 class NoStep(Exception):
@@ -60,8 +62,11 @@ def fixes_integers_of(function: Callee) -> bool:
     return function in (operator.pow, np.power) or not (function in OPERATORS or type(function) is np.ufunc)
 
 
-def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> object:
-    """What a step is specialised on. The numbers and arrays are appended to `leaves`."""
+def describe(value: Any, leaves: list[Any], fixes_integers: bool, scalars: Container[int] = ()) -> object:
+    """What a step is specialised on. The numbers and arrays are appended to `leaves`.
+
+    `scalars` holds the ids of the device arrays that stand for NumPy's scalars.
+    """
     cls = type(value)
     if cls in SCALARS:
         if fixes_integers and (cls is bool or (cls is int and abs(value) <= _LARGEST_FIXED_INTEGER)):
@@ -73,14 +78,17 @@ def describe(value: Any, leaves: list[Any], fixes_integers: bool) -> object:
         if dtype.hasobject or dtype.names:
             raise NoStep
         leaves.append(value)
+        if scalars and id(value) in scalars:
+            return _DEVICE_SCALAR, dtype.type
         return ndarray, dtype, len(shape) if 1 not in shape else tuple([n == 1 for n in shape])
     if isinstance(value, np.void):
         raise NoStep
     if (cls is list or isinstance(value, tuple)) and len(value) + len(leaves) <= _MOST_LEAVES:
-        return list if cls is list else tuple, *[describe(item, leaves, fixes_integers) for item in value]
+        items = [describe(item, leaves, fixes_integers, scalars) for item in value]
+        return list if cls is list else tuple, *items
     if cls is slice:
         return slice, *[
-            describe(item, leaves, fixes_integers) for item in (value.start, value.stop, value.step)
+            describe(item, leaves, fixes_integers, scalars) for item in (value.start, value.stop, value.step)
         ]
     if (
         is_constant(value)
@@ -95,6 +103,8 @@ def _lowered(description: Any, inputs: LiveInputs, names: Iterator[str]) -> Valu
     if isinstance(description, type):
         return inputs.add(type_of_constant(description(0)), name := next(names), name)
     kind, *parts = description
+    if kind is _DEVICE_SCALAR:
+        return _lowered(parts[0], inputs, names)
     if kind is ndarray:
         ones = parts[1] if isinstance(parts[1], tuple) else (False,) * parts[1]
         own = array(parts[0], tuple(1 if one else Size(may_be_one=False) for one in ones))
@@ -105,6 +115,16 @@ def _lowered(description: Any, inputs: LiveInputs, names: Iterator[str]) -> Valu
     return (
         ListValue(Cell(items), external=True) if kind is list else slice(*items) if kind is slice else items
     )
+
+
+def _are_device_scalars(description: Any) -> list[bool]:
+    """For each leaf."""
+    if isinstance(description, type) or description[0] is ndarray:
+        return [False]
+    kind, *parts = description
+    if kind is None or kind is _DEVICE_SCALAR:
+        return [True] * (kind is not None)
+    return [answer for part in parts for answer in _are_device_scalars(part)]
 
 
 def _routes(result: Operand) -> list[tuple[int, ...]]:
@@ -128,7 +148,11 @@ def _derive_step(
     names = [f"x{i}" for i in range(len(active))]
     wrt = tuple(name for name, moves in zip(names, active, strict=True) if moves)
     seeds = tuple(f"{name}_d" for name in wrt) if mode == "tangent" else ()
-    request = Request(mode, wrt, seeds, backend=backend, is_step=True, optimise=mode != "plain")
+    every = (tuple, *args, *(value for _, value in kwargs))
+    on_device = tuple(itertools.compress(names, _are_device_scalars(every)))
+    request = Request(
+        mode, wrt, seeds, backend=backend, is_step=True, on_device=on_device, optimise=mode != "plain"
+    )
     records: list[Any] = [None]
 
     def flatten(result: Value) -> Value:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from adgen.backends.cupy.ledger import running
 from adgen.frontend.inputs import attributes_of, is_device_array
 from adgen.general.arrays import ArrayTrace, is_installed_file, reachable
 from adgen.general.shadows import Fault, region_of
@@ -136,8 +137,6 @@ def _contents(holder: Any) -> Any:
 def is_same(old: Any, new: Any) -> bool:
     if isinstance(old, np.ndarray):
         return bool(old.tobytes() == new.tobytes())
-    if is_device_array(old):
-        return bool(np.array_equal(old, new, equal_nan=True))
     if isinstance(old, dict):
         return old.keys() == new.keys() and all(value is new[key] for key, value in old.items())
     return len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True))
@@ -152,6 +151,7 @@ def _put_back(holder: Any, contents: Any) -> None:
             holder[...] = contents
     elif is_device_array(holder):
         holder[...] = contents
+        running.get().note_write(holder)
     elif isinstance(holder, (*_COLLECTIONS, dict)):
         holder.clear()
         (holder.update if isinstance(holder, set | dict) else holder.extend)(contents)
@@ -219,6 +219,7 @@ class Surroundings:
         self.items, scopes = _walk(roots)
         held = ((holder, _contents(holder)) for holder in (*self.items.values(), *scopes))
         self._held = [(holder, contents) for holder, contents in held if contents is not None]
+        self._time = ledger.now() if (ledger := running.get(None)) else 0
 
     def active_in(self, trace: ArrayTrace) -> list[Any]:
         return [item for item in self.items.values() if trace.shadows.has(item)]
@@ -230,7 +231,12 @@ class Surroundings:
 
     def changes(self) -> list[tuple[Any, Any]]:
         """Each holder that has changed since, with what it held then."""
-        return [(holder, old) for holder, old in self._held if not is_same(old, _contents(holder))]
+        return [(holder, old) for holder, old in self._held if self._has_changed(holder, old)]
+
+    def _has_changed(self, holder: Any, old: Any) -> bool:
+        if is_device_array(holder):  # to compare it, the host would have to wait
+            return bool(self._time) and running.get().may_have_changed(holder, self._time)
+        return not is_same(old, _contents(holder))
 
     @functools.cached_property
     def _by_owner(self) -> dict[int, list[tuple[Any, Any]]]:
@@ -288,12 +294,10 @@ class Surroundings:
 
     def spoil_changes(self, trace: ArrayTrace, fault: Fault) -> None:
         """Numbers that untraced code has left behind have derivatives that nobody knows."""
-        for holder, _ in self.changes():
-            if is_device_array(holder) and trace.on_passive_store:  # `wrt` is not compared afterwards there
-                trace.on_passive_store(holder)
-            is_array = isinstance(holder, np.ndarray) or is_device_array(holder)
-            is_numeric = is_array and holder.dtype.kind in "fcV"
-            left = (x for x in reachable(_contents(holder)) if id(x) not in self.items and is_float(x))
-            for item in [holder] if is_numeric else left:
-                if not (trace.shadows.has(item) and item is not holder):
+        for holder, old in self.changes():
+            if (isinstance(holder, np.ndarray) or is_device_array(holder)) and holder.dtype.kind in "fcV":
+                trace.spoil_array(holder, old, fault)
+                continue
+            for item in reachable(_contents(holder)):
+                if id(item) not in self.items and is_float(item) and not trace.shadows.has(item):
                     region_of(trace.shadows.add(item)).fault = fault

@@ -9,7 +9,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from types import FunctionType, GeneratorType, ModuleType
+from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -177,6 +177,8 @@ class Trace(ArrayTrace):
                 return self.implicitly(OPERATORS[name], a, b)
         return OPERATORS[name](a, b)
 
+    decide = compare  # where the answer is tested, so that a trace on a device must fetch it
+
     def compared(self, x: Any) -> Compared:
         return Compared(self, x)
 
@@ -343,6 +345,12 @@ class Trace(ArrayTrace):
             self.callee(x.__setitem__)(self.checked_key(index) if isinstance(x, dict) else index, value)
         else:
             x[index] = value
+
+    def delete_item(self, x: Any, index: Any) -> None:
+        if isinstance(method := getattr(x, "__delitem__", None), MethodType):
+            self.callee(method)(index)
+        else:
+            del x[index]
 
     def items(self, x: Any) -> Any:
         return Items(self, x)

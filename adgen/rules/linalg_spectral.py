@@ -15,6 +15,8 @@ from adgen.rules.linalg_support import (
 )
 from adgen.rules.registry import Array, composite, constant, linear, tangent
 
+TIES_HAVE_NO_DERIVATIVE = "the vectors of repeated eigenvalues or singular values have no derivative"
+
 
 def gaps_between(values: Array) -> Array:
     """Entry (i, j) is `values[j] - values[i]`, and infinite on the diagonal."""
@@ -27,12 +29,19 @@ def is_closed(gaps: Array, values: Array) -> Array:
     return abs(gaps) <= np.finfo(values.dtype).eps ** (2 / 3) * scale
 
 
-def over_gaps(coupling: Array, gaps: Array, values: Array) -> Array:
-    closed = is_closed(gaps, values)
+def couples_ties(coupling: Array, gaps: Array, values: Array) -> Array:
     noise = 100 * np.finfo(values.dtype).eps * np.max(abs(coupling), axis=(-2, -1), keepdims=True, initial=0)
-    if np.any(closed & (abs(coupling) > noise)):
-        raise NotImplementedError("the vectors of repeated eigenvalues or singular values have no derivative")
-    return coupling * (1 / np.where(closed, np.inf, gaps))
+    return np.any(is_closed(gaps, values) & (abs(coupling) > noise))
+
+
+def over_open_gaps(coupling: Array, gaps: Array, values: Array) -> Array:
+    return coupling * (1 / np.where(is_closed(gaps, values), np.inf, gaps))
+
+
+def over_gaps(coupling: Array, gaps: Array, values: Array) -> Array:
+    if couples_ties(coupling, gaps, values):
+        raise NotImplementedError(TIES_HAVE_NO_DERIVATIVE)
+    return over_open_gaps(coupling, gaps, values)
 
 
 @linear(over_gaps, ignores=("values",))

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from cupy_double.array import check_device, check_overlap, map_leaves, ndarray
+from cupy_double.array import UndefinedOnDevice, check_device, check_overlap, map_leaves, ndarray
 from cupy_double.device import DEVICE
 from cupy_double.table import names
 
@@ -27,12 +27,20 @@ TAKE_SEQUENCE = _numpy_names(
 ) | {"scipy.linalg.lu_solve"}
 TAKE_LISTS_OF_FLOATS = _numpy_names("pad percentile quantile histogram")
 RETURN_ARRAY_FOR_PYTHON_SCALAR = _numpy_names("allclose array_equal array_equiv count_nonzero")
+# What follows is from the source of CuPy 14.3.
 ALWAYS_WAIT = _numpy_names(
-    """argwhere bincount compress extract flatnonzero histogram interp nanmax nanmin nonzero percentile
-    quantile unique ndarray.compress ndarray.nonzero"""
-)
+    """argwhere asarray_chkfinite bincount choose compress delete diag_indices_from extract flatnonzero
+    histogram histogram2d histogramdd intersect1d linalg.cond linalg.lstsq linalg.pinv mask_indices nanmax
+    nanmin nonzero place real_if_close roots setdiff1d setxor1d tril_indices tril_indices_from trim_zeros
+    triu_indices triu_indices_from union1d unique unravel_index ndarray.choose ndarray.compress
+    ndarray.nonzero"""
+) | {"scipy.linalg.expm", "scipy.linalg.lu_solve"}
+ALWAYS_WAIT |= {f"scipy.special.{name}" for name in ("log_softmax", "logsumexp", "multigammaln")}
+WAIT_FOR_LATER_ARRAYS = _numpy_names("average gradient percentile quantile repeat ndarray.repeat")
+WAIT_WITH_OPTION = {"numpy.array_equal": "equal_nan", "scipy.linalg.lu_factor": "check_finite"}
+TAKE_TWO_ARRAYS = _numpy_names("array_equal dot inner kron linalg.solve outer tensordot vdot")
 FAIL_SILENTLY = _numpy_names("linalg.cholesky linalg.inv linalg.matrix_power linalg.pinv linalg.solve")
-FAIL_SILENTLY |= {"scipy.linalg.solve_triangular"}
+FAIL_SILENTLY |= {"numpy.linalg.svd", "scipy.linalg.solve_triangular"}
 WRAP_INDICES = _numpy_names("take put ndarray.take ndarray.put ravel_multi_index")
 
 
@@ -65,7 +73,9 @@ def run(function, args, kwargs, launches=1):
     args, kwargs = map_leaves(lambda x: x._host if isinstance(x, ndarray) else x, (args, kwargs))
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Mean of empty|Degrees of freedom|All-NaN")
-        return map_leaves(wrap, function(*args, **kwargs))
+        result = function(*args, **kwargs)
+    is_decomposition = type(result).__module__.startswith("numpy.linalg")  # CuPy's have no field names
+    return map_leaves(wrap, tuple(result) if is_decomposition else result)
 
 
 def call(dotted, function, args, kwargs):
@@ -75,6 +85,7 @@ def call(dotted, function, args, kwargs):
     if dotted in INSPECT:
         return run(function, args, kwargs, launches=0)
     _check_operands(dotted, args, kwargs)
+    _check_restrictions(dotted, args, kwargs)
     if _waits(dotted, args, kwargs):
         DEVICE.wait(dotted)
     if dotted in WRAP_INDICES and not any(isinstance(argument, str) for argument in args):
@@ -121,10 +132,41 @@ def _check_operands(dotted, args, kwargs):
         raise TypeError(f"{name}: unsupported type list")
 
 
+def _holds_array(tree):
+    return any(isinstance(leaf, ndarray) for leaf in leaves(tree))
+
+
+def _check_restrictions(dotted, args, kwargs):
+    """What CuPy's own function rejects, though NumPy's takes it."""
+    if dotted in TAKE_TWO_ARRAYS and not all(isinstance(x, ndarray) for x in args[:2]):
+        raise TypeError(f"{names.counterpart(dotted)}: both operands must be on the device")
+    match dotted.removeprefix("numpy."), args:
+        case "linalg.solve", (a, b) if b.ndim > 1 and a.shape[:-1] != b.shape[:-1]:
+            raise ValueError("cupy.linalg.solve does not broadcast")
+        case "linalg.matrix_power", (_, n) if not isinstance(n, int):
+            raise TypeError("cupy.linalg.matrix_power: the exponent must be an int")
+        case "interp", (x, xp, fp, *_) if not (x.flags.c_contiguous and xp.ndim == fp.ndim == 1):
+            raise NotImplementedError("cupy.interp: x must be contiguous")
+        case "searchsorted", (_, v, *_) if not isinstance(v, ndarray | int | float | complex):
+            raise NotImplementedError("cupy.searchsorted takes only arrays and Python's numbers")
+        case "select", (_, choices, *default):
+            if _holds_array((default, kwargs)) or not all(isinstance(x, ndarray) for x in choices):
+                raise TypeError("cupy.select takes arrays to choose from, and a number for its default")
+        case "pad", (_, *rest) if _holds_array((rest, kwargs)):
+            raise TypeError("cupy.pad takes its widths and constants from the host")
+        case "arange", _ if _holds_array((args, kwargs)):
+            raise UndefinedOnDevice("cupy.arange takes an array for an integer, whatever it holds")
+
+
 def _waits(dotted, args, kwargs):
-    later_array = any(isinstance(leaf, ndarray) for leaf in leaves((args[1:], kwargs)))
-    if dotted in _numpy_names("repeat ndarray.repeat average gradient"):
-        return later_array
+    if dotted in WAIT_FOR_LATER_ARRAYS:
+        return _holds_array((args[1:], kwargs))
+    if dotted in WAIT_WITH_OPTION:
+        return kwargs.get(WAIT_WITH_OPTION[dotted], dotted.startswith("scipy"))
+    if dotted in WRAP_INDICES:
+        return any(mode == "raise" for mode in (*args, *kwargs.values()) if isinstance(mode, str))
+    if dotted == "numpy.linspace":
+        return _holds_array(args)
     return dotted in ALWAYS_WAIT or (dotted == "numpy.where" and len(args) == 1)
 
 
@@ -136,11 +178,12 @@ def _run_linear_algebra(dotted, function, args, kwargs):
         return run(function, args, kwargs)
     except np.linalg.LinAlgError:
         matrix = args[0]._host
-        if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
+        if matrix.ndim < 2 or (matrix.shape[-1] != matrix.shape[-2] and dotted != "numpy.linalg.svd"):
             raise
-        identity = np.broadcast_to(np.eye(matrix.shape[-1], dtype=matrix.dtype), matrix.shape)
+        identity = np.broadcast_to(np.eye(*matrix.shape[-2:], dtype=matrix.dtype), matrix.shape)
         result = run(function, (identity, *args[1:]), kwargs)
-        result._host[...] = np.nan
+        for part in leaves(result):
+            part._host[...] = np.nan
         return result
 
 

@@ -7,12 +7,15 @@ for _ in range(k):      for _ in range(int(k)):
 
 import operator
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from adgen.analysis import traits
 from adgen.backends.cupy import helpers as device
+from adgen.backends.cupy.fetching import count_on_host, fetch_conditions
+from adgen.backends.cupy.masks import may_repeat, replace_masks
 from adgen.backends.cupy.placement import Place, Placement, is_library_call, may_return_a_view
 from adgen.backends.python.folding import is_barrier
 from adgen.ir import intrinsics
@@ -22,7 +25,6 @@ from adgen.ir.nodes import (
     Callee,
     Context,
     Function,
-    If,
     Loop,
     Node,
     Op,
@@ -31,12 +33,11 @@ from adgen.ir.nodes import (
     all_blocks,
     all_ops,
     map_leaves,
-    substitute,
     type_of,
     variables,
     walk,
 )
-from adgen.ir.types import BOOL, INT, Kind, Type, array
+from adgen.ir.types import INT, Kind, Type, array
 from adgen.runtime import helpers
 
 CREATORS = {np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.tri, np.arange, np.linspace}
@@ -59,13 +60,13 @@ def _may_view_a_scalar(op: Op) -> bool:
 
 
 class Adapter:
-    def __init__(self, function: Function, *, fetches_integers: bool = False) -> None:
-        """With `fetches_integers`, results that are single integers or booleans are brought to the host."""
-        self.function, self._fetches_integers = function, fetches_integers
-        self.placement = Placement(function)
+    def __init__(self, function: Function, given: Mapping[Var, Place]) -> None:
+        """`given` holds the scalar inputs that need not be on the host."""
+        self.function, self._given = function, given
+        count_on_host(function.body)
+        self.placement = Placement(function, given)
         self.on_host: set[Op] = set()  # the library calls that NumPy and SciPy still make
-        self._uses = Counter(var for node in walk(function.body) for var in node.operands())
-        self._uses.update(var for block in all_blocks(function.body) for var in variables(block.results))
+        self._uses: Counter[Var] = Counter()
         self._delivered: set[Var] = set()
         self._nodes: list[Node] = []
         self._context = Context()
@@ -73,9 +74,11 @@ class Adapter:
     def run(self) -> None:
         body = self.function.body
         self._drop_idle_errstate()
-        for block in all_blocks(body):
-            self._fetch_conditions(block)
-        self.placement = Placement(self.function)
+        fetch_conditions(body, self.placement)
+        replace_masks(body, self.placement, {})
+        self.placement = Placement(self.function, self._given)
+        self._uses.update(var for node in walk(body) for var in node.operands())
+        self._uses.update(var for block in all_blocks(body) for var in variables(block.results))
         for block in all_blocks(body):
             self._adapt(block)
         self._deliver(body)
@@ -99,21 +102,6 @@ class Adapter:
         for node in walk(self.function.body):
             if all(action == "ignore" for _, action in node.context.errstate):
                 node.context = replace(node.context, errstate=())
-
-    def _fetch_conditions(self, block: Block) -> None:
-        """A branch waits for its condition once, and its reverse reuses the answer."""
-        fetched: dict[Var, Operand] = {}
-        self._nodes = []
-        for node in block.nodes:
-            if isinstance(node, If) and self.placement.may_be_device_scalar(node.condition):
-                if node.condition not in fetched and not node.reverses:
-                    self._context = node.context
-                    fetched[node.condition] = self._emit(bool, node.condition, own=BOOL, place=Place.HOST)
-                node.condition = substitute(node.condition, fetched)
-            elif isinstance(node, Op) and node.function is intrinsics.push:
-                node.args = substitute(node.args, fetched)
-            self._nodes.append(node)
-        block.nodes = self._nodes
 
     def _adapt(self, block: Block) -> None:
         self._nodes = []
@@ -194,7 +182,7 @@ class Adapter:
             return self._sizes_on_host(part) if must_be_basic else part
 
         index = tuple(map(convert, index)) if type(index) is tuple else convert(index)
-        if op.function is operator.setitem and traits.is_basic(index):
+        if op.function is operator.setitem and not may_repeat(index):
             value = [self._copy(x) if placement.may_overlap(target, x) else x for x in value]
         op.args = (target, index, *value)
 
@@ -214,6 +202,10 @@ class Adapter:
             is_flat = type(first) in (list, tuple) and all(map(placement.is_on_device, first))
             if type_of(first).kind is Kind.OTHER and not (is_flat or placement.is_on_host(first)):
                 op.function = device.device_array
+        elif function is np.arange:  # its length depends on them all, and CuPy takes an array for an integer
+            op.args, op.kwargs = map_leaves(self._to_host, (op.args, op.kwargs))
+        elif function is np.linspace:
+            op.args = (*op.args[:2], *self._sizes_on_host(op.args[2:]))
         elif function in CREATORS:
             op.args = (
                 self._sizes_on_host(first),
@@ -283,7 +275,7 @@ class Adapter:
             if isinstance(node, Op) and node.context.derivative and node.function is helpers.rebuild:
                 self._context = node.context
                 node.args = (*node.args[:-1], map_leaves(self._result, node.args[-1]))
-            elif isinstance(node, Op) and node.function is intrinsics.pause and self._fetches_integers:
+            elif isinstance(node, Op) and node.function is intrinsics.pause:
                 self._context = node.context
                 node.args = map_leaves(self._result, node.args)
             self._nodes.append(node)
@@ -295,8 +287,6 @@ class Adapter:
         """What the caller gets: no 0-d array that something else holds."""
         if not isinstance(x, Var) or (x.op and x.op.function is helpers.rebuild):
             return x
-        if self._fetches_integers and self.placement.may_be_device_scalar(x) and not x.type.has_dtype("fc"):
-            return self._emit(device.host_integer, x, own=x.type, place=Place.GIVEN)
         is_new = x.op and x.op.function is not helpers.check_seed and not may_return_a_view(x.op)
         is_shared = x in self._delivered or not is_new
         self._delivered.add(x)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from adgen.backends.cupy import names
+from adgen.backends.cupy.replacements import DEFINED_AFRESH, REPLACEMENTS
 from adgen.backends.cupy.substitutes import SUBSTITUTES
 from adgen.backends.module import public_name
 from adgen.frontend.operations import is_constant
@@ -31,14 +32,15 @@ def _accepts(dotted: str, positional_count: int, keywords: Collection[str]) -> b
 def substitute_for(
     dotted: str, positional_count: int, keywords: Collection[str]
 ) -> Callable[..., Any] | None:
-    """A helper to call in place of CuPy's function, if that would reject the call."""
-    if dotted not in SUBSTITUTES or _accepts(dotted, positional_count, keywords):
+    """A helper to call in place of CuPy's function, if that would reject the call or wait."""
+    is_accepted = _accepts(dotted, positional_count, keywords)
+    if (found := REPLACEMENTS.get(dotted) or (None if is_accepted else SUBSTITUTES.get(dotted))) is None:
         return None
     try:
-        inspect.signature(SUBSTITUTES[dotted]).bind(*range(positional_count), **dict.fromkeys(keywords))
+        inspect.signature(found).bind(*range(positional_count), **dict.fromkeys(keywords))
     except TypeError:
         return None
-    return SUBSTITUTES[dotted]
+    return found
 
 
 def lacks(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> bool:
@@ -46,4 +48,6 @@ def lacks(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any])
     if all(isinstance(x, Var) and x.type.is_scalar or is_constant(x) for x in (*args, *kwargs.values())):
         return False
     dotted = public_name(function) or ""
+    if dotted in DEFINED_AFRESH:
+        return True
     return not (_accepts(dotted, len(args), kwargs) or substitute_for(dotted, len(args), kwargs))

@@ -63,12 +63,6 @@ def to_host(x: Any) -> Any:
     return x.get()[()] if isinstance(x, cp.ndarray) else x
 
 
-def host_integer(x: Any) -> Any:
-    """The NumPy integer or boolean that a 0-d array stands for. Anything else stays on the device."""
-    is_integer = getattr(x, "ndim", None) == 0 and x.dtype.kind in "biu"
-    return to_host(x) if is_integer else own_scalar(x)
-
-
 def require_device(x: Any, name: str) -> Any:
     """For an input that is written to, where a copy would hide the writes from the caller."""
     if isinstance(x, np.ndarray):
@@ -132,6 +126,10 @@ def index_arrays(index: Any) -> list[Any]:
     return [part for part in parts if isinstance(part, cp.ndarray | np.ndarray | list | tuple | range)]
 
 
+def is_mask(part: Any) -> bool:
+    return isinstance(part, cp.ndarray | np.ndarray) and part.dtype.kind == "b"
+
+
 def scatter_add(x_b: Any, index: Any, y_b: Any) -> None:
     """`x_b[index] += y_b`, counting an index as often as it is repeated."""
     if not index_arrays(index):
@@ -155,7 +153,12 @@ def last_writers(x: Any, index: Any) -> Any:
 def store_in_order(target: Any, index: Any, value: Any) -> None:
     """`target[index] = value`, where the last of a repeated index wins, as in NumPy."""
     value = snapshot(value)  # it may overlap the target
-    if cp.ndim(value) and any(getattr(part, "dtype", int) != np.bool_ for part in index_arrays(index)):
+    if is_mask(index) and not cp.ndim(value) and index.shape == target.shape[: index.ndim]:
+        # CuPy's own store would wait for the number of elements.
+        mask = cp.asarray(index).reshape(index.shape + (1,) * (target.ndim - index.ndim))
+        cp.copyto(target, value, "unsafe", where=mask)
+        return
+    if cp.ndim(value) and not all(map(is_mask, index_arrays(index))):
         last = last_writers(target, index)
         values = cp.empty(last.shape, target.dtype)
         values[...] = value

@@ -3,9 +3,10 @@
 import re
 import sys
 from collections.abc import Callable
+from typing import Any
 
 from adgen.analysis.traits import in_library, module_of
-from adgen.backends.cupy import checks, names
+from adgen.backends.cupy import checks, ledger, names, replacements, spans
 from adgen.backends.cupy import helpers as device_helpers
 from adgen.backends.cupy.cuda import DEVICE_FUNCTIONS
 from adgen.backends.cupy.gaps import NotInCupy
@@ -15,7 +16,7 @@ from adgen.runtime import helpers
 
 # They compute nothing on arrays, and NumPy's take numbers and device arrays alike.
 STAY_ON_HOST = {"numpy.errstate", "numpy.size", "numpy.may_share_memory"}
-_WRITTEN_FOR_CUPY = (device_helpers.__name__, checks.__name__)
+_WRITTEN_FOR_CUPY = (device_helpers.__name__, checks.__name__, spans.__name__, replacements.__name__)
 _IMPORTS = """try:
 {}
 except ImportError as error:
@@ -67,6 +68,13 @@ class CupyModule(Module):
         if is_new and self._homes.get(name) == module:
             self.helpers[name] = Retargeter(self, self.helpers[name], namespace).retargeted()
         return name
+
+    def reference(self, thing: Any) -> str:
+        """A step shares the ledger's functions with the trace, and so cannot have copies of them."""
+        if self.keep and module_of(thing) == ledger.__name__:
+            self.names.add(name := self.keep(thing))
+            return name
+        return super().reference(thing)
 
     def finish_entry(self) -> None:
         self.functions[-1] = f"@{self.reference(device_helpers.on_arguments_device)}\n{self.functions[-1]}"

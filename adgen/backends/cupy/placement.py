@@ -8,15 +8,16 @@ import enum
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Partition
+from adgen.backends.cupy.helpers import to_host
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Alias, Function, Loop, Op, Operand, Var, all_ops, edges, type_of, variables, walk
-from adgen.ir.types import Kind
+from adgen.ir.types import INT, Kind
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers
 
@@ -30,7 +31,7 @@ class Place(enum.Flag):
 _QUERIES = {len, np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar}
 _QUERIES |= {intrinsics.dim, operator.is_, operator.is_not}
 _FETCHES = {int, float, complex, bool, round, str, repr, format, intrinsics.formatted}
-_FETCHES |= {operator.not_, operator.truth, operator.contains}
+_FETCHES |= {operator.not_, operator.truth, operator.contains, to_host}
 _BOOKKEEPING = {intrinsics.push, intrinsics.pop, intrinsics.unpack, helpers.check_seed, helpers.check_scalar}
 _ARITHMETIC = {*traits.OPERATORS, abs, divmod, helpers.chain, helpers.chain_over}
 # The position of the operand in whose place the result is.
@@ -72,11 +73,11 @@ def _passages(function: Function) -> Iterator[tuple[Operand, Var]]:
 
 
 class Placement:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, given: Mapping[Var, Place]) -> None:
         self.places: defaultdict[Var, Place] = defaultdict(lambda: Place(0))
         for var in function.body.params:
             is_plain = var.type.is_scalar or (var.type.kind is Kind.OTHER and var.type.items is None)
-            self._widen(var, Place.HOST if is_plain else Place.GIVEN)
+            self._widen(var, given.get(var, Place.HOST if is_plain else Place.GIVEN))
         self.places.update((node.index, Place.HOST) for node in walk(function.body) if isinstance(node, Loop))
         sources: defaultdict[Var, list[Operand]] = defaultdict(list)
         for source, destination in _passages(function):
@@ -133,7 +134,8 @@ class Placement:
             base = op.args[0]
             is_container = not isinstance(base, Var) or base.type.kind is Kind.OTHER
             if self.is_on_host(base) or is_container:
-                return self.of(base) | (Place.DEVICE if op.context.derivative and is_container else Place(0))
+                is_shelf = op.context.derivative and is_container and type_of(base).items != INT
+                return self.of(base) | (Place.DEVICE if is_shelf else Place(0))
             return Place.DEVICE if self.is_on_device(base) else self.of(base) | Place.DEVICE
         if function in (helpers.spread, operator.matmul):
             return Place.DEVICE

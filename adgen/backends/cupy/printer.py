@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from adgen.analysis import traits
 from adgen.backends.cupy import helpers as device
 from adgen.backends.cupy import slow_loops
 from adgen.backends.cupy.adapt import Adapter
 from adgen.backends.cupy.deferring import add_checks
 from adgen.backends.cupy.gaps import NotInCupy, check_call, substitute_for
 from adgen.backends.cupy.kernels import Kernel, KernelWriter, add_kernels, viewed
+from adgen.backends.cupy.masks import fills, may_repeat
 from adgen.backends.cupy.module import CupyModule
-from adgen.backends.cupy.placement import is_library_call
+from adgen.backends.cupy.placement import Place, is_library_call
 from adgen.backends.module import Module, public_name
 from adgen.backends.python.expressions import Code, binary, string
 from adgen.backends.python.statements import Errstate, FunctionPrinter, Interface
@@ -21,6 +21,7 @@ from adgen.errors import DifferentiationError, NoRule, NotStatic
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Callee, Function, Loop, Node, Op, Operand, Var, all_ops, type_of, walk
 from adgen.ir.types import Kind, Type
+from adgen.request import Request
 from adgen.runtime import helpers
 
 _UPDATES = {intrinsics.add_to: operator.add, intrinsics.subtract_from: operator.sub}
@@ -28,9 +29,9 @@ CANNOT_RAISE = "CuPy cannot raise on floating-point errors"
 REMEDY = "Compute it outside the function and pass it in, write it another way, or use the NumPy backend."
 
 
-def _may_repeat(index: Operand) -> bool:
-    parts = traits.index_parts(index)
-    return not all(traits.is_basic((part,)) or type_of(part).has_dtype("b") for part in parts)
+def _may_be_a_mask(index: Operand) -> bool:
+    own = type_of(index)
+    return isinstance(index, Var) and bool(own.kind & Kind.ARRAY) and not own.has_dtype("iu")
 
 
 def _can_be_held(own: Type) -> bool:
@@ -51,6 +52,14 @@ def _parts(node: Node) -> Sequence[Node]:
     return node.function.group.ops if isinstance(node, Op) and isinstance(node.function, Kernel) else [node]
 
 
+def _scalar_inputs(function: Function, request: Request) -> dict[Var, Place]:
+    """A step is told which of its scalars are on the device. The tangent of any other may be there too."""
+    places = {f"{name}{suffix}": Place.DEVICE for name in request.on_device for suffix in ("", "_d")}
+    if request.is_step:
+        places = dict.fromkeys(request.seeds, Place.HOST | Place.DEVICE) | places
+    return {var: places[path] for var, path in function.paths.items() if path in places}
+
+
 class CupyPrinter(FunctionPrinter):
     def __init__(
         self,
@@ -58,23 +67,21 @@ class CupyPrinter(FunctionPrinter):
         function: Function,
         interface: Interface,
         written: Collection[Var],
-        *,
-        quotes: bool = True,
-        is_step: bool = False,
-        fuses: bool = True,
+        request: Request,
     ) -> None:
         """`written` holds the inputs that the function writes to."""
         assert isinstance(module, CupyModule)
         loops = (node for node in walk(function.body) if isinstance(node, Loop))
         self._slow_loops = list(filter(slow_loops.is_slow, loops))
-        adapter = Adapter(function, fetches_integers=is_step)
+        adapter = Adapter(function, _scalar_inputs(function, request))
         adapter.run()
-        add_checks(function, adapter.placement, adapter.on_host, written)
-        kernels = add_kernels(module, function, adapter.placement, adapter.on_host) if fuses else []
-        super().__init__(module, function, interface, quotes=quotes)
+        placement, on_host = adapter.placement, adapter.on_host
+        add_checks(function, placement, on_host, written, request.is_step)
+        kernels = add_kernels(module, function, placement, on_host) if request.optimise else []
+        super().__init__(module, function, interface, quotes=request.mode != "tangent")
         self._writers = [KernelWriter(module, kernel, self._name_of) for kernel in kernels]
-        self._host_spelling, self._is_step = module.on_host, is_step
-        self._placement, self._on_host, self._written = adapter.placement, adapter.on_host, written
+        self._host_spelling, self._is_step = module.on_host, request.is_step
+        self._placement, self._on_host, self._written = placement, on_host, written
 
     def definition(self) -> str:
         text = super().definition()
@@ -165,12 +172,12 @@ class CupyPrinter(FunctionPrinter):
     def simple_statement(self, op: Op) -> list[str]:
         if op.function is helpers.scatter_add and not op.args[0].type.has_dtype("f"):
             return [self.call(op.function, op.args, {}).text]
-        if op.function in (operator.setitem, *_UPDATES) and _may_repeat(op.args[1]):
+        if op.function in (operator.setitem, *_UPDATES):
             target, index, value = op.args
-            stored = self.code(value)
-            if op.function in _UPDATES:
-                stored = binary(_UPDATES[op.function], Code(self.subscript(target, index)), stored)
-            elif type_of(value).is_scalar:
-                return super().simple_statement(op)
-            return [f"{self.reference(device.store_in_order)}({self.listed((target, index))}, {stored.text})"]
+            if _may_be_a_mask(index) if fills(op) else may_repeat(index):
+                stored = self.code(value)
+                if op.function in _UPDATES:
+                    stored = binary(_UPDATES[op.function], Code(self.subscript(target, index)), stored)
+                operands = self.listed((target, index))
+                return [f"{self.reference(device.store_in_order)}({operands}, {stored.text})"]
         return super().simple_statement(op)

@@ -103,6 +103,25 @@ def scipy_cholesky(a: Any, lower: bool = False, *, check_finite: bool = True) ->
     return either_cholesky(a, upper=not lower)
 
 
+def solve_as_one_system(left: Any, right: Any, q: Any) -> Any:
+    """The `x` for which `left[0] @ x @ right[0] + left[1] @ x @ right[1]` is `q`. It takes n⁴ numbers."""
+    system = np.kron(left[0], right[0].T) + np.kron(left[1], right[1].T)
+    return np.linalg.solve(system, q.ravel()).reshape(q.shape)
+
+
+def sylvester(a: Any, b: Any, q: Any) -> Any:
+    return solve_as_one_system((a, np.eye(len(a), dtype=a.dtype)), (np.eye(len(b), dtype=b.dtype), b), q)
+
+
+def continuous_lyapunov(a: Any, q: Any) -> Any:
+    return sylvester(np.atleast_2d(a), np.atleast_2d(a).conj().T, np.atleast_2d(q))
+
+
+def discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
+    identity = np.eye(len(a), dtype=a.dtype)
+    return solve_as_one_system((identity, -a), (identity, a.conj().T), np.asarray(q))
+
+
 SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "numpy.take": take_in_mode,
     "numpy.take_along_axis": take_along_last_axis,
@@ -115,6 +134,9 @@ SUBSTITUTES: dict[str, Callable[..., Any]] = {
     "numpy.linalg.cholesky": either_cholesky,
     "numpy.linalg.svdvals": singular_values,
     "scipy.linalg.solve": scipy_solve,
+    "scipy.linalg.solve_sylvester": sylvester,
+    "scipy.linalg.solve_continuous_lyapunov": continuous_lyapunov,
+    "scipy.linalg.solve_discrete_lyapunov": discrete_lyapunov,
     "scipy.linalg.inv": scipy_inv,
     "scipy.linalg.det": scipy_det,
     "scipy.linalg.cholesky": scipy_cholesky,

@@ -1,5 +1,5 @@
 """The general form on CuPy.
 
-Arrays and floats stay on the device. Integers and booleans are fetched, since Python counts and branches with
-them. Checks are made at once, so that the errors which NumPy raises can be caught as they can on the host.
+Arrays and scalars stay on the device until Python itself needs a number. The checks that keep NumPy's errors
+share one wait, at the end of the call or before an effect, except where the user's code could catch them.
 """

@@ -64,7 +64,7 @@ class DeviceCallTrace(DeviceArrayTrace):
 
     def contains(self, item: Any, container: Any) -> bool:
         if is_device_array(container):
-            return bool(self.compare("eq", container, item).any())
+            return self.truth(self.call_rule(np.any, self.compare("eq", container, item)))
         return super().contains(item, container)
 
     def update(self, name: str, x: Any, value: Any) -> Any:
@@ -81,7 +81,8 @@ class DeviceCallTrace(DeviceArrayTrace):
             return Flat(self, x)
         if hasattr(np.ndarray, name) and not hasattr(x, name):
             self.refuse(fault_here(f"CuPy's arrays have no `{name}`", REMEDY))
-        return getattr(x, name)
+        self.ledger.note_span(found := getattr(x, name), name == "T" and self.ledger.known_span(x))
+        return found
 
     def set_attribute(self, x: Any, name: str, value: Any, *, checked: bool = True) -> None:
         if is_device_array(x) and name in ("real", "imag", "flat"):
@@ -92,9 +93,15 @@ class DeviceCallTrace(DeviceArrayTrace):
     def item(self, x: Any, index: Any) -> Any:
         if is_device_array(x):
             return self.read(x, index)
-        if isinstance(x, list | tuple | str | range) and is_device_array(index):
-            index = self.helpers.to_host(index)
-        return super().item(x, index)
+        return super().item(x, index if isinstance(x, np.ndarray) else self.as_index(index))
+
+    def implicitly(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def untraced(*args: Any, **kwargs: Any) -> Any:
+            for x in filter(is_device_array, reachable_from(args)) if self.is_implicit(args) else ():
+                self.ledger.note_write(x)  # the objects' own methods may run
+            return function(*args, **kwargs)
+
+        return super().implicitly(untraced, *args, **kwargs)
 
     def iterate(self, x: Any, pattern: Pattern = None) -> Any:
         if is_device_array(x):

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from adgen import cache
-from adgen.backends.cupy import checks
+from adgen.backends.cupy import checks, spans
 from adgen.backends.cupy import helpers as device
 from adgen.backends.cupy.module import CupyModule
 from adgen.runtime import helpers
@@ -13,7 +13,15 @@ _USED = (
     *(helpers.outline, helpers.copy_like, helpers.check_seed, helpers.zeros_for, helpers.unbroadcast_stored),
     *(helpers.scatter_add, helpers.last_writes, helpers.snapshot),
     *(device.to_device, device.to_host, device.require_device, device.device_array, device.device_stack),
-    *(device.store_in_order, checks.check_index, checks.raise_failure),
+    *(
+        device.store_in_order,
+        device.is_mask,
+        checks.check_masks,
+        checks.check_index,
+        checks.raise_failure,
+        checks.fetch_checked,
+        spans.span_of,
+    ),
 )
 
 

@@ -4,13 +4,11 @@ from typing import Any
 
 from adgen.general.device.library import on_device
 from adgen.general.modes import Backward, Forward
-from adgen.general.shadows import Shadow, Slot, Window
+from adgen.general.shadows import Shadow, Window
 
 
 def add_term(shadow: Shadow, term: Any) -> None:
-    """A number on the host has its tangent there too."""
-    term = term if shadow.is_complex else term.real
-    shadow.add(on_device().to_host(term) if isinstance(shadow, Slot) else term)
+    shadow.add(term if shadow.is_complex else term.real)
 
 
 def frozen(index: Any) -> Any:
@@ -53,7 +51,7 @@ def _reverse_store(target: Window, index: Any, source: Shadow | None, value: Any
     if source is not None:
         adjoint = shadow[index].copy() if adds else device.last_writes(shadow, index)
     if not adds:
-        shadow[index] = 0
+        device.store_in_order(shadow, index, 0)
     if source is not None:
         term = device.unbroadcast_stored(adjoint, value)
         source.add(term if source.is_complex else term.real)

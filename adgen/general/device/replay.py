@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from adgen.backends.cupy.ledger import known_span, note_span
 from adgen.frontend.inputs import is_device_array
+from adgen.general.device.ledger import DeviceLedger
 from adgen.general.device.library import on_device
 from adgen.general.device.modes import DeviceBackward, DeviceForward, add_term, frozen
-from adgen.general.device.shadows import Scalars
 from adgen.general.entries import places_in, step_again
 from adgen.general.modes import Adopt, Backward, Compound, Forward
 from adgen.general.playback import Place
@@ -30,6 +31,8 @@ class DeviceRecording(Backward):
 
     def step(self, step: Step, leaves: list[Any], sources: Sequence[Shadow], adopt: Adopt) -> Any:
         kept = list(map(on_device().snapshot, leaves))
+        for copy, leaf in zip(kept, leaves, strict=True):
+            note_span(copy, known_span(leaf))
         value, results = adopt(step, step.run(*leaves)[0])
         self.places += [*sources, *results]
         self.entries.append(lambda mode: step_again(mode, step, kept, sources, results))
@@ -52,10 +55,10 @@ class DeviceRecording(Backward):
 
 class Replay:
     def __init__(
-        self, recording: DeviceRecording, inputs: list[Place], outputs: list[Place], scalars: Scalars
+        self, recording: DeviceRecording, inputs: list[Place], outputs: list[Place], ledger: DeviceLedger
     ) -> None:
         self.entries, self.inputs, self.outputs = recording.entries, inputs, outputs
-        self._scalars = scalars
+        self._ledger, self._scalars = ledger, ledger.scalars
         places = [
             *recording.places,
             *places_in(recording.compounds),
@@ -98,7 +101,7 @@ class Replay:
     def _in_each_direction(
         self, sweep: Callable[[list[Any]], list[Any]], seeds: list[Any], count: int | None
     ) -> list[Any]:
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock, self._ledger.kept(), np.errstate(all="ignore"):
             if count is None:
                 return sweep(seeds)
             swept = [sweep([seed[..., k] for seed in seeds]) for k in range(count)]

@@ -6,17 +6,18 @@ CuPy and launch kernels, since a rule is how a derivative gets through compiled 
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
 from adgen.analysis import traits
+from adgen.frontend.inputs import is_device_array
 from adgen.frontend.source import undecorated
-from adgen.general.arrays import fault_here
+from adgen.general.arrays import fault_here, reachable
 from adgen.general.device.arrays import moved, uploaded
 from adgen.general.device.calls import is_numerical
 from adgen.general.device.modes import DeviceBackward
-from adgen.general.device.scalars import DeviceScalarTrace
+from adgen.general.device.roots import DeviceRootTrace
 from adgen.general.opaque import name_of
 from adgen.general.shadows import Fault
 from adgen.general.surroundings import reachable_from
@@ -28,11 +29,18 @@ def _is_cupys(function: Any) -> bool:
     return any(traits.in_library(module, "cupy", "cupyx") for module in modules)
 
 
-class DeviceRuleTrace(DeviceScalarTrace):
+def _may_be_written(function: Any, args: Any, kwargs: dict[str, Any], result: Any) -> Iterable[Any]:
+    """CuPy's functions and kernels return the arrays that they write to, or else return nothing."""
+    if result is None or not _is_cupys(function) or any(name.startswith("overwrite") for name in kwargs):
+        return reachable_from(function, args, kwargs)
+    return reachable(result)
+
+
+class DeviceRuleTrace(DeviceRootTrace):
     _is_in_rule = False
 
     def for_rule(self) -> "DeviceRuleTrace":
-        trace = type(self)(DeviceBackward(), self.scalars)
+        trace = type(self)(DeviceBackward(), self.ledger)
         trace._is_in_rule = True
         return trace
 
@@ -69,4 +77,7 @@ class DeviceRuleTrace(DeviceScalarTrace):
         if any(map(self.shadows.has, reachable_from(function, args, kwargs))):
             remedy = "Give the function a rule for each mode."
             self.refuse(fault_here(f"cannot transpose the call to `{name_of(function)}`", remedy))
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        for x in filter(is_device_array, _may_be_written(function, args, kwargs, result)):
+            self.ledger.note_write(x)
+        return result

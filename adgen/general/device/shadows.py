@@ -6,17 +6,15 @@ offset and strides in another allocation of that size.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from adgen.frontend.inputs import is_device_array
 from adgen.general.device.library import on_device
 from adgen.general.shadows import Region, Shadow, Shadows, Slot, Window, overlaps_itself
-
-Scalars = WeakValueDictionary[int, Any]  # by their ids, the 0-d arrays that stand for NumPy's scalars
 
 
 def allocation_of(x: Any) -> Any:
@@ -77,13 +75,17 @@ class DeviceWindow(Window):
 
 
 class DeviceShadows(Shadows):
-    def __init__(self) -> None:
+    def __init__(self, defer: Callable[[list[Any]], None]) -> None:
         super().__init__()
+        self._defer = defer
+        self.suspects: dict[Any, list[Any]] = {}  # by allocation, the checks to make if it is used again
         self.uploaded: set[Any] = set()  # the allocations that stand for `wrt` arrays on the host
 
     def has(self, x: Any) -> bool:
         if not is_device_array(x):
             return super().has(x)
+        if self.suspects:
+            self._defer(self.suspects.pop(allocation_of(x), []))
         if x.dtype.kind in "fc" and id(allocation_of(x)) in self.table:
             return True
         if self.on_passive_array:

@@ -6,6 +6,7 @@ from typing import Any
 from adgen.composing.linearising import linearised
 from adgen.errors import DifferentiationError
 from adgen.general.arrays import fault_here
+from adgen.general.device.ledger import DeviceLedger
 from adgen.general.device.modes import DeviceBackward, DeviceForward
 from adgen.general.device.replay import DeviceRecording, Replay
 from adgen.general.device.rules import DeviceRuleTrace
@@ -24,7 +25,7 @@ class DeviceTrace(DeviceRuleTrace):
         if any(map(self.shadows.has, reachable_from(f, x))):
             cause = "on CuPy, a second derivative needs the static form"
             self.refuse(fault_here(cause, "See why with `adgen show`, or use NumPy arrays."))
-        trace = DeviceTrace(recording := DeviceRecording(), self.scalars)
+        trace = DeviceTrace(recording := DeviceRecording(), self.ledger)
         try:
             value, extras, shadows, inputs = run_marked(trace, f, x)
         finally:
@@ -32,7 +33,7 @@ class DeviceTrace(DeviceRuleTrace):
                 self.refuse(lambda: refusal)
         outlines = [self._outline(self.helpers.to_device(leaf)) for leaf in leaves_of(x)]
         results = [(trace.shadows.find(leaf), self._outline(leaf)) for leaf in leaves_of(value)]
-        replay = Replay(recording, list(zip(shadows, outlines, strict=True)), results, self.scalars)
+        replay = Replay(recording, list(zip(shadows, outlines, strict=True)), results, self.ledger)
         return inputs.restored(value), extras, replay.forward, replay.backward
 
     def _outline(self, x: Any) -> Any:
@@ -43,4 +44,4 @@ class DeviceTrace(DeviceRuleTrace):
 def new_device_trace(request: Request) -> DeviceTrace:
     if request.find_nan:
         raise DifferentiationError("the NaN finder runs on NumPy", "Pass it NumPy arrays.")
-    return DeviceTrace(DeviceForward() if request.mode == "tangent" else DeviceBackward())
+    return DeviceTrace(DeviceForward() if request.mode == "tangent" else DeviceBackward(), DeviceLedger())
