@@ -16,7 +16,7 @@ from typing import Any
 
 from adgen.backends.line_map import lead_back
 from adgen.errors import DifferentiationError, NotStatic, misshapen_seed
-from adgen.frontend.growing import EMPTY_LIST
+from adgen.frontend.growing import GAVE_UP
 from adgen.frontend.handlers import BUILTINS
 from adgen.frontend.inputs import LiveInputs, is_device_array
 from adgen.frontend.source import undecorated
@@ -48,8 +48,8 @@ def is_jitted(function: object) -> bool:
     return type(function).__module__.startswith("numba.") and hasattr(function, "py_func")
 
 
-def _met_empty_list(error: Exception) -> bool:
-    return isinstance(error, NotImplementedError) and str(error) == EMPTY_LIST
+def _gave_up(error: Exception) -> bool:
+    return isinstance(error, NotImplementedError) and str(error) == GAVE_UP
 
 
 def _seed_read_at(line: int, found: Specialisation, seeds: Sequence[str]) -> str:
@@ -168,7 +168,7 @@ class Derivative:
         try:
             result = found.run(*everything)
         except Exception as error:
-            if found.can_run_again and _met_empty_list(error):
+            if found.can_run_again and _gave_up(error):
                 return self._call_general(values, everything[len(values) :])
             code = inspect.unwrap(found.run).__code__
             origin = lead_back(error, code.co_filename, found.source, found.line_map)

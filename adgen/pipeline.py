@@ -68,7 +68,7 @@ class Derived:
     admitted: Admitted
     result: Operand  # the function's own
     inputs: LiveInputs
-    gives_up: bool = False  # if a list stays empty
+    gives_up: bool = False  # if a loop makes no pass, or a list stays empty
 
     def has_effects(self) -> bool:
         called = {op.function for op in all_ops(self.function.body)}
@@ -105,6 +105,10 @@ def derive(make_call: Callable[[], Call], request: Request, observe: Observer = 
                 if error.span in reached:
                     raise
                 reached.add(error.span)
+            except (NotStatic, Raised):
+                if not derivation.lowering.gives_up:
+                    raise
+                request = replace(request, may_give_up=False)
     except Raised:
         raise NotStatic("it always raises") from None
     except RecursionError:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import field, replace
 
 from adgen.frontend import syntax
-from adgen.frontend.growing import Growing
 from adgen.frontend.operations import is_constant
+from adgen.frontend.peeling import Peeling
 from adgen.frontend.source import FunctionNode
 from adgen.frontend.state import NeedsUnrolling
 from adgen.frontend.values import (
@@ -59,7 +59,7 @@ class Frame:
     consume: Callable[[Value], None] | None = None  # what a generator's `yield` does
 
 
-class Expressions(Growing):
+class Expressions(Peeling):
     frame: Frame
 
     @contextlib.contextmanager

@@ -37,7 +37,7 @@ from adgen.runtime.helpers import refusal
 from adgen.structs import struct
 
 Bounds = tuple[Operand, Operand, Operand] | None
-EMPTY_LIST = "a list stayed empty, so its array has another type than this code was written for"
+GAVE_UP = "a loop made no pass or a list stayed empty, which gives other types than this code was written for"
 _RAGGED = "all the arrays in the list must have the same shape"
 
 
@@ -101,7 +101,7 @@ class Growing(Objects):
         self._loops_started: list[int] = []
 
     def loop(
-        self, bounds: Bounds, body: Callable[[Var], object], running: Cell, assigned: Iterable[Cell] = ()
+        self, bounds: Bounds, body: Callable[[Operand], object], running: Cell, assigned: Iterable[Cell] = ()
     ) -> None:
         """Starts again whenever a list turns out to grow."""
         lower = functools.partial(super().loop, bounds, body, running, assigned)
@@ -241,10 +241,13 @@ class Growing(Objects):
         if not self._may_be_empty(container):
             return value
         if self.may_give_up and not type_of(value).is_scalar:
-            self.gives_up = True
-            self.throw_if_empty(container, refusal, EMPTY_LIST)
+            self.give_up_if(self.binary(operator.eq, self.length(container), 0))
             return value
         return self.choose(self.binary(operator.eq, self.length(container), 0), otherwise, lambda: value)
+
+    def give_up_if(self, condition: Operand) -> None:
+        self.gives_up |= condition is not False
+        self.branch(condition, lambda: self.throw(refusal, GAVE_UP), lambda: None)
 
     def throw_if_empty(self, container: ListValue, *exception: Any) -> None:
         if self._may_be_empty(container):

@@ -64,7 +64,6 @@ class Lowering(Statements):
     reached: Collection[object] = ()  # calls of composites that turned out to be active after all
     order = 0  # how many derivatives will be taken of the code that is being lowered
     inlines_composites = False  # whatever their operands seem to depend on
-    fuses = False  # whether the backend fuses loops, which makes cheap arithmetic nearly free
     inputs_are_real = False  # whether inputs of unknown type are known not to be complex
     relies_on_real = False  # whether an inner derivative has counted on that, and on all before it being real
     backend_lacks: Callable[..., bool] | None = None  # whether a call that is not active needs its composite

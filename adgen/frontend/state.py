@@ -219,7 +219,7 @@ class State:
     def loop(
         self,
         bounds: tuple[Operand, Operand, Operand] | None,
-        body: Callable[[Var], object],
+        body: Callable[[Operand], object],
         running: Cell,
         assigned: Iterable[Cell] = (),
     ) -> None:
@@ -244,6 +244,8 @@ class State:
             outcome = self._try_out(node.body, run)
             if outcome.raised:
                 self.refuse("this loop always raises")
+            may_break = bounds is not None and outcome.changes.get(running, True) is not True
+            self.after_trial(outcome.changes, started, may_break)
             results: dict[Var, Operand] = {}
             settled = True
             for cell, final in outcome.changes.items():
@@ -257,6 +259,9 @@ class State:
                 self._finish(node, slots, results, entry, running)
                 return
         self.refuse("the types in this loop do not settle")
+
+    def after_trial(self, changes: dict[Cell, Value], started: int, may_break: bool) -> None:
+        """Sees what a trial pass of a loop did to the cells, which now hold what they did before it."""
 
     def _declare(self, layout: Value, name: str, slots: dict[Var, _Carried]) -> Value:
         def declare(slot: _Carried) -> Var:

@@ -118,7 +118,7 @@ class EntryWriter:
             *outer.checks,
             "try:",
             f"    return {name}({self._arguments()})",
-            f"except {self._text(NotImplementedError)}:  # a list stayed empty",
+            f"except {self._text(NotImplementedError)}:  # a loop made no pass, or a list stayed empty",
             *indented(self._hand_over()),
         ]
         self.module.functions.append("\n".join([f"def {outer.name}({outer.parameters}):", *indented(body)]))
