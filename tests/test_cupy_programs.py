@@ -232,6 +232,19 @@ def adds_to_a_diagonal(x):
     return np.sum(table**2)
 
 
+def stores_under_a_mask(x):
+    u, is_positive = np.exp(x), x > 0
+    u[is_positive] = u[:2]
+    table = np.outer(x, u)
+    table[:, is_positive] += 1.0
+    table[is_positive] = x[0]
+    return np.sum(table[is_positive, 1:] * u[is_positive])
+
+
+def sums_a_generator(x):
+    return np.sum(sum(part for part in (x**2, np.sin(x))))
+
+
 def guards_a_root(x):
     return np.sum(np.where(x > 0, np.sqrt(x), x * x))
 
@@ -242,6 +255,7 @@ def guards_a_root(x):
         *(swaps_elements, accumulates, shifts, repeats_indices, gathers_complex),
         *(mixes_numbers_and_elements, draws, guards_a_root, adds_to_a_diagonal),
         *(writes_to_a_reshaped_scalar, unpacks_then_writes, writes_through_chosen_row),
+        *(stores_under_a_mask, sums_a_generator),
         *(reads_before_a_store, updates_from_itself, shuffles, asks_for_types, adds_at_repeats, windows),
     ],
 )

@@ -257,6 +257,11 @@ class _Rewriter:
     def _visit_For(self, node: ast.For) -> Any:
         return self._copy(node, iter=self._iterated(node.iter, node.target))
 
+    def _visit_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
+        """A generator is known to be traced by its use of the hook, so one that computes nothing gets one."""
+        item = self.visit(node.elt)
+        return self._copy(node, elt=item if isinstance(item, ast.Call) else _hook("chosen", item, at=node))
+
     def _visit_comprehension(self, node: ast.comprehension) -> Any:
         conditions = list(map(self._tested, node.ifs))
         return self._copy(node, iter=self._iterated(node.iter, node.target), ifs=conditions)
