@@ -100,7 +100,8 @@ def _carries_nan(op: Op, reached: set[Var]) -> bool:
     """Whether a NaN in these operands gives NaN, or else what any other number would give."""
     if op.function is np.where and not reached.isdisjoint(variables(op.args[0])):
         return False
-    if not all(out.type.may_be_inexact for out in op.outs) and op.function is not intrinsics.pop:
+    results = op.args[:1] if op.function in _WRITERS else op.outs
+    if not all(var.type.may_be_inexact for var in results) and op.function is not intrinsics.pop:
         return False
     if op.function in _CARRIERS:
         return True
