@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adgen.backends.cupy.helpers import to_host
+from adgen.backends.cupy.helpers import device_array, holds_device_array, to_host
 
 if TYPE_CHECKING:
     import cupy as cp
@@ -29,10 +29,12 @@ def interpolate(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, p
 
 def pad_with(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any) -> Any:
     """CuPy's own `pad` takes its constants only from the host."""
-    if isinstance(constant_values, cp.ndarray) and not constant_values.ndim:
-        is_inside = cp.pad(cp.ones(array.shape, bool), pad_width)
-        return cp.where(is_inside, cp.pad(array, pad_width, mode), constant_values.astype(array.dtype))
-    return cp.pad(array, pad_width, mode, constant_values=numbers_on_host(constant_values))
+    if not holds_device_array(constant_values):
+        return cp.pad(array, pad_width, mode, constant_values=constant_values)
+    values = device_array(constant_values, array.dtype)
+    numbers = np.arange(values.size).reshape(values.shape).tolist()
+    sources = cp.pad(cp.full(array.shape, -1), pad_width, mode, constant_values=numbers)
+    return cp.where(sources < 0, cp.pad(array, pad_width), values.ravel()[sources])
 
 
 def numbers_on_host(x: Any) -> Any:
