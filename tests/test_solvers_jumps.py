@@ -99,6 +99,7 @@ def lookup_integral(p):
 
 MOVING = {
     "branch": lambda x, p: 1.0 if x < p else 0.0,
+    "small branch": lambda x, p: p * x + (1e-5 if x < p else 0.0),
     "where": lambda x, p: np.where(x < p, 1.0, x),
     "where on a number": lambda x, p: np.where(np.maximum(x - p, 0), 1.0, 1.001),
     "truth as a number": lambda x, p: p * x + (x > p),

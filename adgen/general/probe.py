@@ -370,6 +370,11 @@ class Probe(CallTrace):
             return self._noted(OPERATORS[name], compare, a, b)
         return self._noted(None, compare, a, b)
 
+    decide = compare
+
+    def delete_item(self, x: Any, index: Any) -> None:
+        super().delete_item(x, self._unknown_if_active(None, index))
+
     def contains(self, item: Any, container: Any) -> bool:
         container = set(container) if type(container) is dict else container  # its values are not read
         return bool(self._unfollowed(None, super().contains, item, container))
