@@ -323,3 +323,27 @@ def test_a_temporary_takes_the_memory_of_a_finished_one_only_if_it_fits(widths):
     assert "= in_place_of(" in gradient.specialisation(weights, x).source
     for found, expected in zip(gradient(weights, x), adgen.grad(layered)(weights, x), strict=True):
         assert np.allclose(found, expected, rtol=1e-12, atol=1e-13)
+
+
+def reported(x, steps):
+    for _ in range(steps):
+        x = np.sin(x) * x[0]
+    for _ in range(steps):
+        x = np.tanh(x * x[1:]) if len(x) == 2 else np.tanh(x)
+    if x[0] > 0:
+        x = np.exp(x) * np.cos(x) * x
+    print("final", x.shape)
+    return np.sum(x**2)
+
+
+def test_a_print_between_the_sweeps_leaves_both_loops_compiled(capsys):
+    gradient = adgen.grad(reported, backend="numba")
+    # With two elements, a broadcast makes the first kernel give up.
+    for x in (np.array([0.9, 0.5, -1.1]), np.array([-0.9, 0.5])):
+        for steps in (0, 3):
+            found = gradient(x, steps)
+            assert capsys.readouterr().out == f"final {x.shape}\n"
+            assert np.allclose(found, adgen.grad(reported)(x, steps), rtol=1e-12, atol=0)
+            capsys.readouterr()
+    entry = gradient.specialisation(x, 3).source.partition("def reported_b(")[2].partition("\n\n\n")[0]
+    assert "print(" in entry and "    for " not in entry

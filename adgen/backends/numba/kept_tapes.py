@@ -1,4 +1,4 @@
-"""Tapes that one kernel fills and a pullback's reads. Generated modules copy these definitions by name.
+"""Tapes that one kernel fills and another reads. Generated modules copy these definitions by name.
 
 In between, such a tape is a tuple: its number of rows, and then an array for each value that a row holds.
 Where the first kernel gave up, it is the list that NumPy code made instead.

@@ -189,7 +189,7 @@ class Tape:
 
 @dataclass
 class OutgoingTape(Tape):
-    """One that the kernel returns, for a pullback."""
+    """One that the kernel returns, for a pullback or for the kernel after a statement in Python."""
 
     columns: list[Column] = field(default_factory=list)
     is_sized_ahead: bool = False
