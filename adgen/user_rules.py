@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -249,11 +250,11 @@ class _Rules(dict[str, Rule]):
 
 def _signature(function: Any, definition: Any, mode: str) -> inspect.Signature:
     """Compiled code may not tell its parameters, and then the rule's own stand in."""
-    try:
-        if not isinstance(function, np.ufunc):
-            return inspect.signature(function)
-    except ValueError:
-        pass
+    with contextlib.suppress(ValueError):
+        own = inspect.signature(function)
+        takes_anything = str(own) == "(*args, **kwargs)" and not inspect.isfunction(function)
+        if not (takes_anything or isinstance(function, np.ufunc)):
+            return own
     parameters = inspect.signature(definition).parameters.values()
     return inspect.Signature([p for p in parameters if mode != "tangent" or not p.name.endswith("_d")])
 

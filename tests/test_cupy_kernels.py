@@ -27,6 +27,7 @@ def device():
 
 
 def source_for(f, *args):
+    real_cupy()
     return adgen.source(adgen.value_and_grad(f, backend="cupy"), *args)
 
 
@@ -172,6 +173,7 @@ def test_the_examples_kernels_compile(file):
 
 
 def test_the_kernels_of_the_layer_classes_compile():
+    real_cupy()
     network = Network(np.random.default_rng(0))
     derivative = adgen.adjoint(Network.loss, "self", backend="cupy")
     expect_to_compile(adgen.source(derivative, network, np.zeros((32, 64)), np.zeros((32, 10))))

@@ -87,6 +87,7 @@ def pytest_generate_tests(metafunc):
             cases = [case for case in cases if "raises" not in case.options]
         one_in = 12 if metafunc.function is test_rules_are_right_or_refused else 61
         sample = cases if metafunc.config.getoption("--full") else cases[::one_in]
+        sample = [case for case in sample if case.can_run]
         metafunc.parametrize("case", sample, ids=[case.label for case in sample])
 
 

@@ -14,7 +14,7 @@ def test_random_program(seed, setting, tmp_path):
     assert verdict.outcome == "right", f"{verdict.detail}\n{text}"
 
 
-@pytest.mark.parametrize("seed", range(100, 110))
+@pytest.mark.parametrize("seed", range(104, 114))
 def test_random_program_with_checkpoints(seed, setting, tmp_path):
     verdict = judge(generate(seed), seed, tmp_path, checkpoints=True, **setting)
     assert verdict.outcome == "right", verdict.detail

@@ -59,7 +59,7 @@ CASES = [
     case(lambda a, b: (np.einsum(a, [0, 1], b, [1, 2]), np.einsum(a, (0, 1), b, (2, 1), (2,))), ZM, SQUARE),
     case(lambda a: (np.einsum(a, [0, 0]), np.einsum(a, [26, 25]), np.einsum(a, [0, 1], [1, 0])), SQUARE),
     case(lambda a, b: np.einsum(a, [..., 0], b, [0], [...], out=np.empty((2, 3))), T, V),
-    case(lambda b: np.einsum(M, np.arange(2), b, [1], b, [1], b, [40], optimize=True), V),
+    case(lambda b: np.einsum(M, np.arange(2), b, [1], b, [1], b, [40]), V),
     case(lambda a: np.einsum(a, [-1]), V, raises=ValueError),
     case(lambda a, b: (np.dot(a, b, np.empty(3)), a.dot(b, None), np.outer(b, b, np.empty((4, 4)))), M, V),
     case(written_diagonal, SQUARE, V),

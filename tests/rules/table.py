@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import scipy
+
 
 @dataclass(frozen=True)
 class Case:
@@ -14,6 +17,10 @@ class Case:
     values: tuple
     options: dict
     since_scipy: str | None = None
+
+    @property
+    def can_run(self):
+        return np.lib.NumpyVersion(scipy.__version__) >= f"{self.since_scipy or '1.0'}.0"
 
     @property
     def label(self):
