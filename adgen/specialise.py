@@ -203,7 +203,7 @@ def specialise(
         if not error.msg.startswith("too many"):  # levels of indentation, blocks or parentheses
             raise
         return general(NotStatic(_TOO_DEEP))
-    if request.backend == "numpy":
+    if request.backend != "cupy":
         retain_freed_memory()
     kept = derived if request.keeps_ir else None
     return replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)

@@ -9,6 +9,7 @@
 # sources: "sha256:819d274d3210951487e976d8bcf98e07"
 
 import contextlib
+import ctypes
 import functools
 import gc
 import math
@@ -28,6 +29,7 @@ from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_pa
 from numba.core import ir as numba_ir
 from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
+from scipy.linalg import cython_blas
 
 
 def loss_b(layers, X, targets, *, out_b=1.0):
@@ -286,6 +288,192 @@ def scratch(_typing, workspace, shape, dtype):
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
+def own_threads(builder, words):
+    return builder.load(cgutils.gep(builder, words.data, 1))
+
+
+WORDS = numba_types.int64[::1]
+
+
+def internal_function(module, signature, name):
+    """A builder for the body of a new function, which is compiled once however often it is called."""
+    function = llvm_ir.Function(module, signature, module.get_unique_name(name))
+    function.linkage = "internal"
+    function.attributes.add("noinline")
+    return llvm_ir.IRBuilder(function.append_basic_block())
+
+
+WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
+
+
+LEAST_WORK = 10 ** 6
+
+
+WORK_TO_ADD_AN_ELEMENT = 32
+
+
+def count_parts(builder, work, summed_arrays, *limits):
+    least = WORD(LEAST_WORK)
+    for array in summed_arrays:
+        least = builder.add(least, builder.mul(array.nitems, WORD(WORK_TO_ADD_AN_ELEMENT)))
+    parts = builder.sdiv(work, least)
+    for limit in limits:
+        parts = builder.select(builder.icmp_signed("<", limit, parts), limit, parts)
+    return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
+
+
+LEAST_SHARED_PRODUCT = 2 ** 18
+
+
+def call_c(builder, name, *args):
+    signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+
+
+def link_thread_count():
+    """Only OpenBLAS on POSIX threads has one count for all its callers. For any other it reads as 1."""
+    library, always_one = ctypes.CDLL(cython_blas.__file__), ctypes.pythonapi.Py_IsInitialized
+    routines = {"get": always_one, "set": always_one}
+    for prefix in ("scipy_openblas", "openblas"):
+        if getattr(library, f"{prefix}_get_parallel", lambda: 0)() == 1:
+            routines = {verb: library[f"{prefix}_{verb}_num_threads"] for verb in routines}
+    for verb, routine in routines.items():
+        llvm.add_symbol(f"adgen_{verb}_blas_threads", ctypes.cast(routine, ctypes.c_void_p).value)
+    return {verb: f"adgen_{verb}_blas_threads" for verb in routines}
+
+
+THREAD_COUNT = link_thread_count()
+
+
+def blas_threads(builder):
+    return builder.sext(call_c(builder, THREAD_COUNT["get"]), WORD)
+
+
+@contextlib.contextmanager
+def blas_held(builder, is_wanted):
+    """Around code that cannot raise."""
+    before = blas_threads(builder)
+    holds = builder.and_(is_wanted, builder.icmp_signed('>', before, WORD(1)))
+
+    def set_count(count):
+        with builder.if_then(holds):
+            call_c(builder, THREAD_COUNT['set'], builder.trunc(count, llvm_ir.IntType(32)))
+    set_count(WORD(1))
+    yield
+    set_count(before)
+
+
+BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted')
+
+
+def on_board(builder, field):
+    if (board := builder.module.globals.get("adgen_board")) is None:
+        board = llvm_ir.GlobalVariable(builder.module, llvm_ir.ArrayType(WORD, len(BOARD)), "adgen_board")
+        board.linkage, board.align, board.initializer = "internal", 64, board.value_type(None)
+    return cgutils.gep_inbounds(builder, board, 0, BOARD.index(field))
+
+
+def write_board(builder, field, value):
+    builder.store_atomic(value, on_board(builder, field), "release", 8)
+
+
+WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
+
+
+def add_on_board(builder, field, amount):
+    return builder.atomic_rmw("add", on_board(builder, field), WORD(amount), "acq_rel")
+
+
+def read_board(builder, field):
+    return builder.load_atomic(on_board(builder, field), "acquire", 8)
+
+
+def recruit(builder, worker):
+    """Starts a worker if one is wanted. That one starts the next."""
+    thread = cgutils.alloca_once(builder, ADDRESS)
+    is_wanted = builder.icmp_signed("<", add_on_board(builder, "workers", 1), read_board(builder, "wanted"))
+    has_started = cgutils.alloca_once_value(builder, cgutils.false_bit)
+    with builder.if_then(is_wanted):
+        error = call_c(builder, "pthread_create", thread, ADDRESS(None), worker, ADDRESS(None))
+        with builder.if_then(cgutils.is_null(builder, error)):
+            call_c(builder, "pthread_detach", builder.load(thread))
+            builder.store(cgutils.true_bit, has_started)
+    with builder.if_then(builder.not_(builder.load(has_started))):
+        add_on_board(builder, "workers", -1)
+
+
+@contextlib.contextmanager
+def repeat_while(builder, condition):
+    test, body, after = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    builder.cbranch(condition(), body, after)
+    builder.position_at_end(body)
+    yield
+    builder.branch(test)
+    builder.position_at_end(after)
+
+
+PART_TYPE = llvm_ir.FunctionType(llvm_ir.VoidType(), [ADDRESS, WORD])
+
+
+def take_part_or_yield(builder):
+    """Gives whether there was a part to take. The job is read only once a part of it is held."""
+    part = read_board(builder, "unclaimed")
+    is_open = builder.icmp_signed(">", part, WORD(0))
+    with builder.if_else(is_open) as (then, otherwise):
+        with then:
+            rest = builder.sub(part, WORD(1))
+            claim = builder.cmpxchg(on_board(builder, "unclaimed"), part, rest, "acq_rel", "acquire")
+            with builder.if_then(builder.extract_value(claim, 1)):
+                job = builder.inttoptr(read_board(builder, "job"), PART_TYPE.as_pointer())
+                builder.call(job, [builder.inttoptr(read_board(builder, "operands"), ADDRESS), part])
+                add_on_board(builder, "unfinished", -1)
+        with otherwise:
+            if os.name == "posix":
+                call_c(builder, "sched_yield")
+    return is_open
+
+
+IDLE_YIELDS = 4000
+
+
+def worker_function(module):
+    builder = internal_function(module, llvm_ir.FunctionType(ADDRESS, [ADDRESS]), "adgen_worker")
+    recruit(builder, builder.function)
+    idle = cgutils.alloca_once_value(builder, WORD(0))
+    with repeat_while(builder, lambda: builder.icmp_signed("<", builder.load(idle), WORD(IDLE_YIELDS))):
+        was_busy = take_part_or_yield(builder)
+        builder.store(builder.select(was_busy, WORD(0), builder.add(builder.load(idle), WORD(1))), idle)
+    add_on_board(builder, "workers", -1)
+    builder.ret(ADDRESS(None))
+    return builder.function
+
+
+def pool_function(module):
+    """The function that runs `job(operands, part)` for each of a number of parts, and waits for them all."""
+    if "adgen_pool" not in module.globals:
+        signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [PART_TYPE.as_pointer(), ADDRESS, WORD])
+        builder = internal_function(module, signature, "adgen_pool")
+        job, operands, parts = builder.function.args
+        others = builder.sub(parts, WORD(1))
+        write_board(builder, "job", builder.ptrtoint(job, WORD))
+        write_board(builder, "operands", builder.ptrtoint(operands, WORD))
+        for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
+            write_board(builder, field, others)
+        if os.name == "posix":  # elsewhere there is only ever one part
+            recruit(builder, worker_function(module))
+        builder.call(job, [operands, WORD(0)])
+        with repeat_while(builder, lambda: cgutils.is_not_null(builder, read_board(builder, "unfinished"))):
+            take_part_or_yield(builder)
+        builder.ret_void()
+    return module.globals["adgen_pool"]
+
+
+def run_on_pool(builder, job, operands, parts):
+    builder.call(pool_function(builder.module), [job, operands, parts])
+
+
 def emit_product_loops(builder, sizes, matrices, transposed, keep):
 
     def address(which, row, column):
@@ -355,23 +543,90 @@ def product_function(module, args):
     return function
 
 
+def block_of(builder, lengths, part, parts):
+    """The first row and column of one part, and how many it has. Each cut is across the longer side."""
+    state = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), WORD(0), *lengths, part, parts]))
+
+    def field(position):
+        return builder.gep(state, [WORD(0), position])
+    with repeat_while(builder, lambda: builder.icmp_signed('>', builder.load(field(WORD(5))), WORD(1))):
+        _, _, rows, columns, number, count = cgutils.unpack_tuple(builder, builder.load(state), 6)
+        axis = builder.zext(builder.icmp_signed('>', columns, rows), WORD)
+        start, length = (field(axis), field(builder.add(axis, WORD(2))))
+        half = builder.lshr(count, WORD(1))
+        cut = builder.and_(builder.sdiv(builder.mul(builder.load(length), half), count), WORD(-4))
+        with builder.if_else(builder.icmp_signed('<', number, half)) as (first, second):
+            with first:
+                builder.store(cut, length)
+                builder.store(half, field(WORD(5)))
+            with second:
+                builder.store(builder.add(builder.load(start), cut), start)
+                builder.store(builder.sub(builder.load(length), cut), length)
+                builder.store(builder.sub(number, half), field(WORD(4)))
+                builder.store(builder.sub(count, half), field(WORD(5)))
+    return cgutils.unpack_tuple(builder, builder.load(state), 4)
+
+
+def block_function(module, posted_type):
+    """The job that computes one block of a product."""
+    builder = internal_function(module, PART_TYPE, "adgen_block")
+    address, part = builder.function.args
+    posted = builder.load(builder.bitcast(address, posted_type))
+    parts, m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = cgutils.unpack_tuple(
+        builder, posted, len(posted.type)
+    )
+    row, column, m, n = block_of(builder, (m, n), part, parts)
+    out = builder.gep(out, [builder.add(builder.mul(row, out_step), column)])
+    a = builder.gep(a, [builder.select(transposed[0], row, builder.mul(row, a_step))])
+    b = builder.gep(b, [builder.select(transposed[1], builder.mul(column, b_step), column)])
+    operands = [m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep]
+    builder.call(product_function(module, operands), operands)
+    builder.ret_void()
+    return builder.function
+
+
+def shared_product_function(module, args):
+    """As `product_function`, but it takes the kernel's number of threads first."""
+    if (name := f"adgen_shared_product_{args[-1].type}") not in module.globals:
+        signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
+        builder = internal_function(module, signature, name)
+        threads, *operands = builder.function.args
+        work = builder.mul(builder.mul(*operands[:2]), operands[2])
+        is_small = builder.icmp_signed("<", work, WORD(LEAST_SHARED_PRODUCT))
+        with builder.if_then(builder.or_(is_small, builder.icmp_signed("==", threads, WORD(1)))):
+            builder.call(product_function(module, operands), operands)
+            builder.ret_void()
+        # A product is often one of many, so the workers are awake, and a smaller part pays.
+        parts = count_parts(builder, builder.mul(work, WORD(4)), [], threads, blas_threads(builder))
+        posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [parts, *operands]))
+        with blas_held(builder, cgutils.true_bit):
+            run_on_pool(builder, block_function(module, posted.type), builder.bitcast(posted, ADDRESS), parts)
+        builder.ret_void()
+    return module.globals[name]
+
+
+def product_operands(context, builder, types, args):
+    """For `product_function`, from the arguments of `matmul_into`."""
+    shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
+    for position in (0, 1, 3):
+        matrix = fields_of(context, builder, types[position], args[position], *wanted)
+        shapes.append(shape := cgutils.unpack_tuple(builder, matrix.shape))
+        step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
+        matrices += [matrix.data, builder.select(builder.icmp_signed("<", step, shape[1]), shape[1], step)]
+    keep = builder.uitofp(args[6], context.get_value_type(types[0].dtype))
+    return [*shapes[0], args[5], *matrices, args[2], args[4], keep]
+
+
 @intrinsic
-def matmul_into(_typing, out, a, a_transposed, b, b_transposed, adds):
-    """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
+def matmul_in_parts(_typing, _workspace, out, a, _a_t, b, _b_t, _inner, _adds):
+    """As `matmul_into`, with a block of the result for each thread."""
 
     def emit(context, builder, signature, args):
-        shapes, matrices, wanted = ([], [], ('data', 'shape', 'strides', 'itemsize'))
-        for position in (0, 1, 3):
-            matrix = fields_of(context, builder, signature.args[position], args[position], *wanted)
-            shape = cgutils.unpack_tuple(builder, matrix.shape)
-            shapes.append(shape)
-            step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
-            matrices += [matrix.data, builder.select(builder.icmp_signed('<', step, shape[1]), shape[1], step)]
-        keep = builder.uitofp(args[5], context.get_value_type(out.dtype))
-        operands = [*shapes[0], builder.select(args[2], *shapes[1]), *matrices, args[2], args[4], keep]
-        builder.call(product_function(builder.module, operands), operands)
+        threads = own_threads(builder, context.make_array(WORDS)(context, builder, args[0]))
+        operands = [threads, *product_operands(context, builder, signature.args[1:], args[1:])]
+        builder.call(shared_product_function(builder.module, operands), operands)
     flag = numba_types.boolean
-    return (numba_types.void(out, a, flag, b, flag, flag), emit)
+    return (numba_types.void(WORDS, out, a, flag, b, flag, numba_types.int64, flag), emit)
 
 
 @intrinsic
@@ -387,6 +642,25 @@ def new_array(_typing, shape, dtype):
         context.nrt.decref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
         return array
     return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
+
+
+@intrinsic
+def share(_typing, _length, _part, _parts):
+    """The start and the stop of one part's passes. Long runs start on whole cache lines."""
+
+    def emit(_context, builder, _signature, args):
+        length, part, parts = args
+        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
+        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
+            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
+            mask = builder.select(is_long, WORD(-16), WORD(-1))
+            for end in range(2):
+                number = builder.add(part, WORD(end))
+                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
+                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
+                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
+        return builder.load(bounds)
+    return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
 
 
 vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False, no_rewrites=True)
@@ -517,7 +791,8 @@ def end_of_nest(_typing, is_independent):
         hints = [module.add_metadata(['llvm.loop.interleave.count', llvm_ir.IntType(32)(1)]), module.add_metadata(['llvm.loop.unroll.disable'])]
         if signature.args[0].literal_value:
             group = distinct_node(module, [])
-            hints.append(module.add_metadata(['llvm.loop.parallel_accesses', group]))
+            title = llvm_ir.MetaDataString(module, 'llvm.loop.parallel_accesses')
+            hints.append(distinct_node(module, [title, group]))
             for instruction in (each for block in blocks for each in block.instructions):
                 if instruction.opname in ('load', 'store', 'call'):
                     instruction.set_metadata('llvm.access.group', group)
@@ -526,20 +801,6 @@ def end_of_nest(_typing, is_independent):
         for jump in jumps:
             jump.set_metadata('llvm.loop', loop)
     return (numba_types.void(is_independent), emit)
-
-
-@intrinsic(prefer_literal=True)
-def merged(_typing, array, count):
-    """A view of an array in C order, with its last `count` axes as one."""
-    kept = array.ndim - count.literal_value
-    view_type = array.copy(ndim=kept + 1)
-
-    def emit(context, builder, _signature, args):
-        whole = fields_of(context, builder, array, args[0], 'data', 'meminfo', 'shape')
-        shape = cgutils.unpack_tuple(builder, whole.shape)
-        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
-        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
-    return (view_type(array, count), emit)
 
 
 def picks_element(array, index):
@@ -626,6 +887,13 @@ class KernelLowering(lowering.Lower):
             return self.context.get_constant_null(resty)
         return super().lower_expr(resty, expr)
 
+    def lower_assign(self, ty, inst):
+        """An argument outlives the call and is never returned, so it needs no atomic count of references."""
+        if isinstance(inst.value, numba_ir.Arg) and isinstance(ty, numba_types.Array):
+            model, array = (self.context.data_model_manager[ty], self.fnargs[inst.value.index])
+            return model.set(self.builder, array, model.get(self.builder, array, 'meminfo').type(None), 'meminfo')
+        return super().lower_assign(ty, inst)
+
     def lower_inst(self, inst):
         cast = self.func_ir.get_definition(inst.value) if isinstance(inst, numba_ir.Return) else None
         if cast is not None and self.typeof(cast.value.name) == numba_types.none:
@@ -658,6 +926,198 @@ class KernelCompiler(compiler.CompilerBase):
             manager.add_pass(each)
         manager.finalize()
         return [manager]
+
+
+def compile_part(context, function, types, result_type):
+    """Gives what emits a call of it, whose result counts a failure and then holds the sums.
+
+    It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
+    """
+    flags = compiler.Flags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.noalias, flags.error_model = (True, 'numpy')
+    totals = numba_types.Tuple(result_type.types[1:])
+    signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
+    where = (context.typing_context, context, context.active_code_library)
+    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(function)
+
+    def call(builder, *args):
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        typed = (signature.return_type, signature.args)
+        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=('noinline',))
+        failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
+        results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
+        return context.make_tuple(builder, result_type, results)
+    return call
+
+
+RESULTS_AT = 16
+
+
+def lay_out_sums(context, builder, types, values):
+    """For each sum that is an array, its structure and where a stretch has its copy; and where those end."""
+    copies, end = {}, WORD(RESULTS_AT + 16 * len(types) + 128 & -64)
+    for position, (own, value) in enumerate(zip(types, values, strict=True)):
+        if isinstance(own, numba_types.Array):
+            copies[position] = (array := context.make_array(own)(context, builder, value)), end
+            size = builder.mul(array.nitems, array.itemsize)
+            end = builder.and_(builder.add(builder.add(end, size), WORD(191)), WORD(-64))
+    return copies, end
+
+
+def job_function(context, module, call, shared_types, sum_types, turns):
+    """Runs one turn of a part. The first part adds to the sums themselves, and the others start from zero."""
+    builder = internal_function(module, PART_TYPE, "adgen_part")
+    address, part = builder.function.args
+    fields = [ADDRESS, WORD, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
+    posted = builder.load(builder.bitcast(address, llvm_ir.LiteralStructType(fields).as_pointer()))
+    memory, size, parts, turn, *values = cgutils.unpack_tuple(builder, posted, len(fields))
+    shared, sums = values[: len(shared_types)], values[len(shared_types) :]
+    copies, end = lay_out_sums(context, builder, sum_types, sums)
+    stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
+    for position, own in enumerate(sum_types):
+        if position in copies:
+            array, copy = copies[position][0], builder.gep(stretch, [copies[position][1]])
+            with builder.if_then(builder.not_(is_first)):
+                cgutils.memset(builder, copy, builder.mul(array.nitems, array.itemsize), 0)
+            data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
+            sums[position] = view_of(
+                context, builder, own, data, cgutils.unpack_tuple(builder, array.shape), None
+            )
+        else:
+            sums[position] = builder.select(is_first, sums[position], sums[position].type(None))
+
+    builder.store(end, builder.bitcast(stretch, WORD.as_pointer()))
+    workspace = view_of(context, builder, WORDS, stretch, [builder.lshr(size, WORD(3))], None)
+    piece = builder.add(builder.mul(part, WORD(turns)), turn)
+    results = call(builder, workspace, piece, builder.mul(parts, WORD(turns)), *shared, *sums)
+    builder.store(results, cgutils.pointer_add(builder, stretch, RESULTS_AT, results.type.as_pointer()))
+    builder.ret_void()
+    return builder.function
+
+
+def borrow(context, builder, words, size):
+    """The address of the workspace's free bytes, of which there must be this many. They stay free."""
+    in_use = builder.load(words.data)
+    memory = reserve(context, builder, words, size)
+    builder.store(in_use, words.data)
+    return memory
+
+
+def added(builder, a, b):
+    """Of two numbers, which may be complex, or two tuples of them."""
+    if not isinstance(a.type, llvm_ir.Aggregate):
+        return builder.add(a, b) if isinstance(a.type, llvm_ir.IntType) else builder.fadd(a, b)
+    for position in range(len(a.type.elements)):
+        total = added(builder, builder.extract_value(a, position), builder.extract_value(b, position))
+        a = builder.insert_value(a, total, position)
+    return a
+
+
+def add_into(builder, target, source, count):
+    source = builder.bitcast(source, target.type)
+    with cgutils.for_range(builder, count) as loop:
+        own, other = (builder.gep(data, [loop.index]) for data in (target, source))
+        builder.store(added(builder, builder.load(own), builder.load(other)), own)
+
+
+def run_parts(context, builder, run, operands, layout, words, parts, results):
+    """Divides the free part of the workspace among them, and adds their sums in order."""
+    copies, end = layout
+    memory = borrow(context, builder, words, builder.mul(parts, end))
+    free = builder.sub(builder.shl(words.nitems, WORD(3)), builder.load(words.data))
+    size = builder.and_(builder.sdiv(free, parts), WORD(-64))
+    posted = cgutils.alloca_once_value(
+        builder, cgutils.pack_struct(builder, [memory, size, parts, *operands])
+    )
+    run(builder.bitcast(posted, ADDRESS), parts)
+
+    builder.store(results.type.pointee(None), results)
+    with cgutils.for_range(builder, parts) as loop:
+        stretch = builder.gep(memory, [builder.mul(loop.index, size)])
+        needed = builder.load(builder.bitcast(stretch, WORD.as_pointer()))
+        borrow(context, builder, words, builder.mul(parts, needed))  # it raises if a part ran out of room
+        add_into(builder, results, builder.gep(stretch, [WORD(RESULTS_AT)]), WORD(1))
+        with builder.if_then(cgutils.is_not_null(builder, loop.index)):
+            for array, offset in copies.values():
+                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
+
+
+def continued(builder, types, sums, results):
+    """The sums that one turn leaves for the next."""
+    totals = iter(cgutils.unpack_tuple(builder, results, len(results.type))[1:])
+    pairs = zip(types, sums, strict=True)
+    return [value if isinstance(own, numba_types.Array) else next(totals) for own, value in pairs]
+
+
+def typed_parts(name, reach, shared, sums, most_threads, run):
+    """`most_threads` gives a further limit from the nest's length, and `run` stands for `run_on_pool`."""
+    if not (isinstance(name, numba_types.StringLiteral) and isinstance(reach, numba_types.IntegerLiteral)):
+        return None
+    shared, sums = (numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, sums))
+    totals = (own for own in sums if not isinstance(own, numba_types.Array))
+    result_type = numba_types.Tuple([numba_types.int64, *totals])
+    turns, fewest_passes = (2, 2 * reach.literal_value) if reach.literal_value else (1, 1)
+
+    def emit(context, builder, _signature, args):
+        words, length, work = (context.make_array(WORDS)(context, builder, args[0]), args[2], args[4])
+        taken = cgutils.unpack_tuple(builder, args[5], len(shared))
+        added_to = cgutils.unpack_tuple(builder, args[6], len(sums))
+        call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
+        results = cgutils.alloca_once(builder, context.get_value_type(result_type))
+        with builder.if_else(builder.icmp_signed('<', work, WORD(2 * LEAST_WORK))) as (alone, together):
+            with alone:
+                in_use = builder.load(words.data)
+                builder.store(call(builder, args[0], WORD(0), WORD(1), *taken, *added_to), results)
+                reserve(context, builder, words, WORD(0))
+                builder.store(in_use, words.data)
+            with together:
+                layout = lay_out_sums(context, builder, sums, added_to)
+                limits = [builder.sdiv(length, WORD(fewest_passes)), own_threads(builder, words)]
+                limits.append(most_threads(builder, length))
+                parts = count_parts(builder, work, [array for array, _ in layout[0].values()], *limits)
+                job = job_function(context, builder.module, call, shared, sums, turns)
+                failures = WORD(0)
+                for turn in range(turns):
+                    operands = [WORD(turn), *taken, *added_to]
+                    run_parts(context, builder, functools.partial(run, builder, job), operands, layout, words, parts, results)
+                    found = builder.load(results)
+                    failures = builder.add(failures, builder.extract_value(found, 0))
+                    added_to = continued(builder, sums, added_to, found)
+                builder.store(builder.insert_value(found, failures, 0), results)
+        return builder.load(results)
+    return (result_type(WORDS, name, numba_types.int64, reach, numba_types.int64, shared, sums), emit)
+
+
+def threads_beside_blas(builder, length):
+    """A nest with too few passes to fill the cores leaves them to BLAS."""
+    threads = blas_threads(builder)
+    return builder.select(builder.icmp_signed(">", builder.add(length, length), threads), threads, WORD(1))
+
+
+def run_beside_blas(builder, job, operands, parts):
+    with blas_held(builder, builder.icmp_signed(">", parts, WORD(1))):
+        run_on_pool(builder, job, operands, parts)
+
+
+@intrinsic(prefer_literal=True)
+def in_parts_beside_blas(_typing, _workspace, name, _length, reach, _work, shared, sums):
+    """As `in_parts`, in a kernel that has products."""
+    return typed_parts(name, reach, shared, sums, threads_beside_blas, run_beside_blas)
+
+
+@intrinsic(prefer_literal=True)
+def merged(_typing, array, count):
+    """A view of an array in C order, with its last `count` axes as one."""
+    kept = array.ndim - count.literal_value
+    view_type = array.copy(ndim=kept + 1)
+
+    def emit(context, builder, _signature, args):
+        whole = fields_of(context, builder, array, args[0], 'data', 'meminfo', 'shape')
+        shape = cgutils.unpack_tuple(builder, whole.shape)
+        shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
+        return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
+    return (view_type(array, count), emit)
 
 
 def load_lightly(cache):
@@ -827,310 +1287,13 @@ def times(_typing, a, b):
     return guarded_operation(max(a, b), divides=False, branches=False)
 
 
-WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
-
-
-@intrinsic
-def share(_typing, _length, _part, _parts):
-    """The start and the stop of one part's passes. Long runs start on whole cache lines."""
-
-    def emit(_context, builder, _signature, args):
-        length, part, parts = args
-        bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
-        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
-            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
-            mask = builder.select(is_long, WORD(-16), WORD(-1))
-            for end in range(2):
-                number = builder.add(part, WORD(end))
-                bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
-                builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
-        return builder.load(bounds)
-    return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
-
-
-WORDS = numba_types.int64[::1]
-
-
-def compile_part(context, function, types, result_type):
-    """Gives what emits a call of it, whose result counts a failure and then holds the sums.
-
-    It goes into the kernel's own library, so that LLVM optimises it once and Numba caches the two together.
-    """
-    flags = compiler.Flags()
-    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.noalias, flags.error_model = (True, 'numpy')
-    totals = numba_types.Tuple(result_type.types[1:])
-    signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
-    where = (context.typing_context, context, context.active_code_library)
-    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(function)
-
-    def call(builder, *args):
-        callee = context.declare_function(builder.module, compiled.fndesc)
-        typed = (signature.return_type, signature.args)
-        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=('noinline',))
-        failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
-        results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
-        return context.make_tuple(builder, result_type, results)
-    return call
-
-
-RESULTS_AT = 16
-
-
-def lay_out_sums(context, builder, types, values):
-    """For each sum that is an array, its structure and where a stretch has its copy; and where those end."""
-    copies, end = {}, WORD(RESULTS_AT + 16 * len(types) + 128 & -64)
-    for position, (own, value) in enumerate(zip(types, values, strict=True)):
-        if isinstance(own, numba_types.Array):
-            copies[position] = (array := context.make_array(own)(context, builder, value)), end
-            size = builder.mul(array.nitems, array.itemsize)
-            end = builder.and_(builder.add(builder.add(end, size), WORD(191)), WORD(-64))
-    return copies, end
-
-
-LEAST_WORK = 10 ** 6
-
-
-WORK_TO_ADD_AN_ELEMENT = 32
-
-
-def count_parts(builder, work, summed_arrays, *limits):
-    least = WORD(LEAST_WORK)
-    for array in summed_arrays:
-        least = builder.add(least, builder.mul(array.nitems, WORD(WORK_TO_ADD_AN_ELEMENT)))
-    parts = builder.sdiv(work, least)
-    for limit in limits:
-        parts = builder.select(builder.icmp_signed("<", limit, parts), limit, parts)
-    return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
-
-
-def internal_function(module, signature, name):
-    """A builder for the body of a new function, which is compiled once however often it is called."""
-    function = llvm_ir.Function(module, signature, module.get_unique_name(name))
-    function.linkage = "internal"
-    function.attributes.add("noinline")
-    return llvm_ir.IRBuilder(function.append_basic_block())
-
-
-WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
-
-
-PART_TYPE = llvm_ir.FunctionType(llvm_ir.VoidType(), [ADDRESS, WORD])
-
-
-def job_function(context, module, call, shared_types, sum_types):
-    """Runs one part. The first adds to the sums themselves, and the others start from zero."""
-    builder = internal_function(module, PART_TYPE, "adgen_part")
-    address, part = builder.function.args
-    fields = [ADDRESS, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
-    posted = builder.load(builder.bitcast(address, llvm_ir.LiteralStructType(fields).as_pointer()))
-    memory, size, parts, *values = cgutils.unpack_tuple(builder, posted, len(fields))
-    shared, sums = values[: len(shared_types)], values[len(shared_types) :]
-    copies, end = lay_out_sums(context, builder, sum_types, sums)
-    stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
-    for position, own in enumerate(sum_types):
-        if position in copies:
-            array, copy = copies[position][0], builder.gep(stretch, [copies[position][1]])
-            with builder.if_then(builder.not_(is_first)):
-                cgutils.memset(builder, copy, builder.mul(array.nitems, array.itemsize), 0)
-            data = builder.select(is_first, builder.bitcast(array.data, ADDRESS), copy)
-            sums[position] = view_of(
-                context, builder, own, data, cgutils.unpack_tuple(builder, array.shape), None
-            )
-        else:
-            sums[position] = builder.select(is_first, sums[position], sums[position].type(None))
-
-    builder.store(end, builder.bitcast(stretch, WORD.as_pointer()))
-    workspace = view_of(context, builder, WORDS, stretch, [builder.lshr(size, WORD(3))], None)
-    results = call(builder, workspace, part, parts, *shared, *sums)
-    builder.store(results, cgutils.pointer_add(builder, stretch, RESULTS_AT, results.type.as_pointer()))
-    builder.ret_void()
-    return builder.function
-
-
-def borrow(context, builder, words, size):
-    """The address of the workspace's free bytes, of which there must be this many. They stay free."""
-    in_use = builder.load(words.data)
-    memory = reserve(context, builder, words, size)
-    builder.store(in_use, words.data)
-    return memory
-
-
-BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted')
-
-
-def on_board(builder, field):
-    if (board := builder.module.globals.get("adgen_board")) is None:
-        board = llvm_ir.GlobalVariable(builder.module, llvm_ir.ArrayType(WORD, len(BOARD)), "adgen_board")
-        board.linkage, board.align, board.initializer = "internal", 64, board.value_type(None)
-    return cgutils.gep_inbounds(builder, board, 0, BOARD.index(field))
-
-
-def write_board(builder, field, value):
-    builder.store_atomic(value, on_board(builder, field), "release", 8)
-
-
-def add_on_board(builder, field, amount):
-    return builder.atomic_rmw("add", on_board(builder, field), WORD(amount), "acq_rel")
-
-
-def read_board(builder, field):
-    return builder.load_atomic(on_board(builder, field), "acquire", 8)
-
-
-def call_c(builder, name, *args):
-    signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
-
-
-def recruit(builder, worker):
-    """Starts a worker if one is wanted. That one starts the next."""
-    thread = cgutils.alloca_once(builder, ADDRESS)
-    is_wanted = builder.icmp_signed("<", add_on_board(builder, "workers", 1), read_board(builder, "wanted"))
-    has_started = cgutils.alloca_once_value(builder, cgutils.false_bit)
-    with builder.if_then(is_wanted):
-        error = call_c(builder, "pthread_create", thread, ADDRESS(None), worker, ADDRESS(None))
-        with builder.if_then(cgutils.is_null(builder, error)):
-            call_c(builder, "pthread_detach", builder.load(thread))
-            builder.store(cgutils.true_bit, has_started)
-    with builder.if_then(builder.not_(builder.load(has_started))):
-        add_on_board(builder, "workers", -1)
-
-
-@contextlib.contextmanager
-def repeat_while(builder, condition):
-    test, body, after = (builder.append_basic_block() for _ in range(3))
-    builder.branch(test)
-    builder.position_at_end(test)
-    builder.cbranch(condition(), body, after)
-    builder.position_at_end(body)
-    yield
-    builder.branch(test)
-    builder.position_at_end(after)
-
-
-def take_part_or_yield(builder):
-    """Gives whether there was a part to take. The job is read only once a part of it is held."""
-    part = read_board(builder, "unclaimed")
-    is_open = builder.icmp_signed(">", part, WORD(0))
-    with builder.if_else(is_open) as (then, otherwise):
-        with then:
-            rest = builder.sub(part, WORD(1))
-            claim = builder.cmpxchg(on_board(builder, "unclaimed"), part, rest, "acq_rel", "acquire")
-            with builder.if_then(builder.extract_value(claim, 1)):
-                job = builder.inttoptr(read_board(builder, "job"), PART_TYPE.as_pointer())
-                builder.call(job, [builder.inttoptr(read_board(builder, "operands"), ADDRESS), part])
-                add_on_board(builder, "unfinished", -1)
-        with otherwise:
-            if os.name == "posix":
-                call_c(builder, "sched_yield")
-    return is_open
-
-
-IDLE_YIELDS = 4000
-
-
-def worker_function(module):
-    builder = internal_function(module, llvm_ir.FunctionType(ADDRESS, [ADDRESS]), "adgen_worker")
-    recruit(builder, builder.function)
-    idle = cgutils.alloca_once_value(builder, WORD(0))
-    with repeat_while(builder, lambda: builder.icmp_signed("<", builder.load(idle), WORD(IDLE_YIELDS))):
-        was_busy = take_part_or_yield(builder)
-        builder.store(builder.select(was_busy, WORD(0), builder.add(builder.load(idle), WORD(1))), idle)
-    add_on_board(builder, "workers", -1)
-    builder.ret(ADDRESS(None))
-    return builder.function
-
-
-def pool_function(module):
-    """The function that runs `job(operands, part)` for each of a number of parts, and waits for them all."""
-    if "adgen_pool" not in module.globals:
-        signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [PART_TYPE.as_pointer(), ADDRESS, WORD])
-        builder = internal_function(module, signature, "adgen_pool")
-        job, operands, parts = builder.function.args
-        others = builder.sub(parts, WORD(1))
-        write_board(builder, "job", builder.ptrtoint(job, WORD))
-        write_board(builder, "operands", builder.ptrtoint(operands, WORD))
-        for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
-            write_board(builder, field, others)
-        if os.name == "posix":  # elsewhere there is only ever one part
-            recruit(builder, worker_function(module))
-        builder.call(job, [operands, WORD(0)])
-        with repeat_while(builder, lambda: cgutils.is_not_null(builder, read_board(builder, "unfinished"))):
-            take_part_or_yield(builder)
-        builder.ret_void()
-    return module.globals["adgen_pool"]
-
-
-def added(builder, a, b):
-    """Of two numbers, which may be complex, or two tuples of them."""
-    if not isinstance(a.type, llvm_ir.Aggregate):
-        return builder.add(a, b) if isinstance(a.type, llvm_ir.IntType) else builder.fadd(a, b)
-    for position in range(len(a.type.elements)):
-        total = added(builder, builder.extract_value(a, position), builder.extract_value(b, position))
-        a = builder.insert_value(a, total, position)
-    return a
-
-
-def add_into(builder, target, source, count):
-    source = builder.bitcast(source, target.type)
-    with cgutils.for_range(builder, count) as loop:
-        own, other = (builder.gep(data, [loop.index]) for data in (target, source))
-        builder.store(added(builder, builder.load(own), builder.load(other)), own)
-
-
-def run_parts(context, builder, job, operands, layout, words, parts, results):
-    """Divides the free part of the workspace among them, and adds their sums in order."""
-    copies, end = layout
-    memory = borrow(context, builder, words, builder.mul(parts, end))
-    free = builder.sub(builder.shl(words.nitems, WORD(3)), builder.load(words.data))
-    size = builder.and_(builder.sdiv(free, parts), WORD(-64))
-    posted = cgutils.alloca_once_value(
-        builder, cgutils.pack_struct(builder, [memory, size, parts, *operands])
-    )
-    builder.call(pool_function(builder.module), [job, builder.bitcast(posted, ADDRESS), parts])
-
-    builder.store(results.type.pointee(None), results)
-    with cgutils.for_range(builder, parts) as loop:
-        stretch = builder.gep(memory, [builder.mul(loop.index, size)])
-        needed = builder.load(builder.bitcast(stretch, WORD.as_pointer()))
-        borrow(context, builder, words, builder.mul(parts, needed))  # it raises if a part ran out of room
-        add_into(builder, results, builder.gep(stretch, [WORD(RESULTS_AT)]), WORD(1))
-        with builder.if_then(cgutils.is_not_null(builder, loop.index)):
-            for array, offset in copies.values():
-                add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
-
-
 @intrinsic(prefer_literal=True)
-def in_parts(_typing, _workspace, name, _length, _work, shared, sums):
-    """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums."""
-    if not isinstance(name, numba_types.StringLiteral):
-        return None
-    shared, sums = (numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, sums))
-    totals = (own for own in sums if not isinstance(own, numba_types.Array))
-    result_type = numba_types.Tuple([numba_types.int64, *totals])
+def in_parts(_typing, _workspace, name, _length, reach, _work, shared, sums):
+    """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums.
 
-    def emit(context, builder, _signature, args):
-        words, length, work = (context.make_array(WORDS)(context, builder, args[0]), args[2], args[3])
-        added_to = cgutils.unpack_tuple(builder, args[5], len(sums))
-        operands = cgutils.unpack_tuple(builder, args[4], len(shared)) + added_to
-        call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
-        results = cgutils.alloca_once(builder, context.get_value_type(result_type))
-        with builder.if_else(builder.icmp_signed('<', work, WORD(2 * LEAST_WORK))) as (alone, together):
-            with alone:
-                in_use = builder.load(words.data)
-                builder.store(call(builder, args[0], WORD(0), WORD(1), *operands), results)
-                reserve(context, builder, words, WORD(0))
-                builder.store(in_use, words.data)
-            with together:
-                layout = lay_out_sums(context, builder, sums, added_to)
-                threads = builder.load(cgutils.gep(builder, words.data, 1))
-                parts = count_parts(builder, work, [array for array, _ in layout[0].values()], length, threads)
-                job = job_function(context, builder.module, call, shared, sums)
-                run_parts(context, builder, job, operands, layout, words, parts, results)
-        return builder.load(results)
-    return (result_type(WORDS, name, numba_types.int64, numba_types.int64, shared, sums), emit)
+    Passes up to `reach` apart may add to one element. Then the parts run in two turns, a half in each.
+    """
+    return typed_parts(name, reach, shared, sums, lambda _builder, length: length, run_on_pool)
 
 
 def copy_like(x_b, x):
@@ -1193,14 +1356,12 @@ def loss_b_kernel(workspace, activations, W, b):
     if (activations_n1 != W_n0) | (W_n1 != b_n0):
         return None
     activations_W = scratch(workspace, (activations_n0, W_n1), np.float64)
-    matmul_into(activations_W, activations, False, W, False, False)
+    matmul_in_parts(workspace, activations_W, activations, False, W, False, activations_n1, False)
     tanh_input = new_array((activations_n0, W_n1), np.float64)
     activations2 = new_array((activations_n0, W_n1), np.float64)
-    for i0 in range(activations_n0):
-        for i1 in range(W_n1):
-            tanh_input[i0, i1] = activations_W[i0, i1] + b[i1]
-            activations2[i0, i1] = tanh(tanh_input[i0, i1])
-        end_of_nest(True)
+    (failed,) = in_parts_beside_blas(workspace, "loss_b_part", activations_n0, 0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
+    if failed:
+        return None
     size = activations_n0 * W_n1
     t1 = new_array((activations_n0, W_n1), np.float64)
     t_flat = merged(t1, 2)
@@ -1208,6 +1369,16 @@ def loss_b_kernel(workspace, activations, W, b):
         t_flat[i0] = 0.0
     end_of_nest(True)
     return (t1, tanh_input, activations2)
+
+
+def loss_b_part(workspace, part, parts, activations_n0, W_n1, activations_W, b, tanh_input, activations2):
+    start, stop = share(activations_n0, part, parts)
+    for i0 in range(start, stop):
+        for i1 in range(W_n1):
+            tanh_input[i0, i1] = activations_W[i0, i1] + b[i1]
+            activations2[i0, i1] = tanh(tanh_input[i0, i1])
+        end_of_nest(True)
+    return ()
 
 
 @kernel(cache=True)
@@ -1222,21 +1393,34 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     if (targets_n1 != W_n1) | (targets_n0 != activations_n0):
         return None
     t1 = scratch(workspace, (activations_n0, W_n1), np.float64)
-    matmul_into(t1, activations, False, W, False, False)
+    matmul_in_parts(workspace, t1, activations, False, W, False, activations_n1, False)
     total = 0.0
     t2 = -(np.float64(out_b) / np.float64(targets_n0))
     b_b = new_array((targets_n1,), np.float64)
     for i0 in range(targets_n1):
         b_b[i0] = 0.0
     end_of_nest(True)
+    scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
+    failed, total = in_parts_beside_blas(workspace, "loss_b_part2", activations_n0, 0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b), (total, b_b))
+    if failed:
+        return None
+    out = -total / np.float64(targets_n0)
+    activations_b = new_array((targets_n0, activations_n1), np.float64)
+    matmul_in_parts(workspace, activations_b, scores_b, False, W, True, targets_n1, False)
+    W_b = new_array((activations_n1, targets_n1), np.float64)
+    matmul_in_parts(workspace, W_b, activations, True, scores_b, False, targets_n0, False)
+    return (b_b, W_b, activations_b, out)
+
+
+def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b, total, b_b):
     scores = scratch(workspace, (W_n1,), np.float64)
     shifted = scratch(workspace, (W_n1,), np.float64)
     t3 = scratch(workspace, (W_n1,), np.float64)
     winners = scratch(workspace, (targets_n1,), np.bool)
     t4 = scratch(workspace, (targets_n1,), np.float64)
     shifted_b = scratch(workspace, (targets_n1,), np.float64)
-    scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    for i0 in range(activations_n0):
+    start, stop = share(activations_n0, part, parts)
+    for i0 in range(start, stop):
         best = -np.inf
         for i1 in range(W_n1):
             scores[i1] = t1[i0, i1] + b[i1]
@@ -1272,12 +1456,7 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
             scores_b[i0, i1] = shifted_b[i1] + times(share_0, np.float64(winners[i1]))
             b_b[i1] += scores_b[i0, i1]
         end_of_nest(True)
-    out = -total / np.float64(targets_n0)
-    activations_b = new_array((targets_n0, activations_n1), np.float64)
-    matmul_into(activations_b, scores_b, False, W, True, False)
-    W_b = new_array((activations_n1, targets_n1), np.float64)
-    matmul_into(W_b, activations, True, scores_b, False, False)
-    return (b_b, W_b, activations_b, out)
+    return (total,)
 
 
 @kernel(cache=True)
@@ -1296,7 +1475,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = new_array((activations_W_n0, b_n0), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part", tanh_input_n0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
+    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, 0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
     if failed:
         return None
     t6 = new_array((b_n0,), np.float64)
@@ -1306,7 +1485,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     return (t6, t2)
 
 
-def loss_b_part(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
+def loss_b_part3(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         for i1 in range(tanh_input_n1):

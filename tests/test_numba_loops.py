@@ -347,3 +347,23 @@ def test_a_print_between_the_sweeps_leaves_both_loops_compiled(capsys):
             capsys.readouterr()
     entry = gradient.specialisation(x, 3).source.partition("def reported_b(")[2].partition("\n\n\n")[0]
     assert "print(" in entry and "    for " not in entry
+
+
+def test_each_loop_tells_llvm_of_its_own_independent_accesses():
+    from adgen.backends.numba.running import kernel
+    from adgen.backends.numba.support import end_of_nest
+
+    @kernel(cache=False)
+    def twice(a, b, c):
+        for i in range(len(a)):
+            b[i] = a[i] * a[i]
+        end_of_nest(True)
+        for i in range(len(c)):
+            c[i] = b[i] + 1.0
+        end_of_nest(True)
+
+    twice(*(arrays := np.full((3, 20), 2.0)))
+    assert np.all(arrays.T == [2.0, 4.0, 5.0])
+    text = twice.inspect_llvm(twice.signatures[0])
+    groups = set(re.findall(r"!llvm.access.group (!\d+)", text))
+    assert len(groups) > 1 and groups == set(re.findall(r'parallel_accesses", (!\d+)', text))

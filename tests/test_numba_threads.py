@@ -1,5 +1,6 @@
 """Nests that run in parts, on several threads."""
 
+import ctypes
 import multiprocessing
 import os
 import re
@@ -25,7 +26,8 @@ def sources(monkeypatch):
 
     def load_eager(text, *args, **options):
         found.append(text)
-        module = load(text + "\nLEAST_WORK, WORK_TO_ADD_AN_ELEMENT = 1, 0\n", *args, **options)
+        limits = "LEAST_WORK, WORK_TO_ADD_AN_ELEMENT, LEAST_SHARED_PRODUCT = 1, 0, 0"
+        module = load(f"{text}\n{limits}\n", *args, **options)
         module.count_threads = lambda: 5
         return module
 
@@ -158,6 +160,97 @@ def test_the_examples_of_a_batch_run_in_parts(sources):
         args = RNG.normal(size=(11, width)), RNG.normal(size=(count, width))
         np.testing.assert_allclose(compiled(*args), plain(*args), rtol=1e-10, atol=1e-14)
     assert any("share(args_1_n0 - 1," in source for source in sources)
+
+
+def dosed(rates, doses):
+    amount = 0.0
+    for dose in doses:
+        amount += dose - rates[0] * amount / (rates[1] + amount)
+        if amount > 1.0:
+            amount = np.sqrt(amount)
+    return amount**2
+
+
+def test_each_part_of_a_batch_has_its_own_tape(sources):
+    compiled, plain = (adgen.vmap(adgen.grad(dosed), (None, 0), backend=b) for b in ("numba", "numpy"))
+    for shape in [(2, 3), (400, 150), (7, 0)]:
+        args = np.array([0.4, 2.0]), RNG.random(shape)
+        np.testing.assert_allclose(compiled(*args), plain(*args), rtol=1e-10, atol=1e-14)
+    assert re.search(r"tape\w* = scratch\(", sources[0].partition("def dosed_grad_vmap_part")[2])
+
+
+def rippled(u, steps):
+    """Its reverse adds to rows up to three apart, and to a scalar."""
+    u, speed = u.copy(), u[0, 0]
+    for _ in range(steps):
+        u[1:-2] += speed * np.sin(u[3:] - 2.0 * u[1:-2] + u[:-3])
+    return np.sum(u * u)
+
+
+def test_the_parts_of_a_stencil_add_to_one_array_in_turns(sources):
+    compiled, plain = (adgen.grad(rippled, backend=backend) for backend in ("numba", "numpy"))
+    for shape in [(4, 3), (9, 2), (17, 5), (34, 2000), (11_000, 2)]:
+        u = 0.1 * RNG.normal(size=shape)
+        first = compiled(u, 3)
+        np.testing.assert_allclose(first, plain(u, 3), rtol=1e-9, atol=1e-12)
+        assert all(np.array_equal(first, compiled(u, 3)) for _ in range(10))
+    assert re.search(r'in_parts\(workspace, "\w+", [^,]+, [1-3], ', sources[0])
+
+
+@pytest.fixture
+def blas():
+    """OpenBLAS at five threads, and how to read that number."""
+    threadpoolctl = pytest.importorskip("threadpoolctl")
+    pytest.importorskip("scipy.linalg")
+    libraries = threadpoolctl.ThreadpoolController().select(internal_api="openblas")
+    with libraries.limit(limits=5):
+        yield lambda: {each["num_threads"] for each in libraries.info()}
+
+
+def layered(a, b, c):
+    """Its products have each factor transposed or not, and one is added to its result."""
+    hidden = np.tanh(a @ b)
+    for _ in range(2):
+        hidden = np.sin(hidden @ c)
+    return np.sum(hidden.T @ a)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-11), (np.float32, 1e-4)])
+def test_the_blocks_of_a_product_cover_it(dtype, tolerance, sources, blas):
+    compiled, plain = (adgen.grad(layered, wrt=(0, 1, 2), backend=backend) for backend in ("numba", "numpy"))
+    for m, k, n in [(2, 3, 2), (61, 7, 23), (5, 40, 90), (130, 2, 3), (0, 4, 6), (6, 0, 4)]:
+        args = [(0.2 * RNG.normal(size=shape)).astype(dtype) for shape in [(m, k), (k, n), (n, n)]]
+        for got, expected in zip(compiled(*args), plain(*args), strict=True):
+            assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
+    assert "matmul_in_parts(workspace, " in sources[0]
+    assert blas() <= {5}
+
+
+def test_a_blas_that_cannot_be_held_does_whole_products(sources, monkeypatch):
+    def product(a, b):
+        return np.sum(np.sin(a @ b))
+
+    monkeypatch.setattr(
+        ctypes, "CDLL", lambda path, real=ctypes.CDLL: object() if "blas" in path else real(path)
+    )
+    a, b = RNG.normal(size=(70, 30)), RNG.normal(size=(30, 50))
+    np.testing.assert_allclose(adgen.grad(product, backend="numba")(a, b), np.cos(a @ b) @ b.T, atol=1e-11)
+    assert "matmul_in_parts(workspace, " in sources[0]
+
+
+def attended(queries, keys, labels):
+    weights = np.exp(queries @ keys.transpose(0, 2, 1))
+    return np.sum(np.sin(np.tensordot(weights[:, ::2], keys[0], axes=([2], [0]))[:, labels]))
+
+
+def test_a_stack_of_products_runs_in_parts(sources, blas):
+    sizes, labels = [(2, 5, 6), (23, 9, 7)], np.array([0, 2, -1])
+    points = [{"queries": RNG.random(size), "keys": RNG.random(size), "labels": labels} for size in sizes]
+    assert verify(attended, points, ("queries", "keys"), backend="numba") == "static"
+    assert all("matmul_into(" in source.partition("_part(workspace, part, ")[2] for source in sources)
+    with pytest.raises(IndexError):
+        adgen.grad(attended, backend="numba")(**points[1] | {"labels": np.array([0, 9])})
+    assert blas() <= {5}
 
 
 def handed_on(x):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Buffer:
     depth: int = 0  # of the scope in which a scalar gets its value
     given: bool = False  # it is an input, or some statement binds it, so it needs no allocation
     pinned: bool = False  # it is used as a whole, so its axes must stay as they are
+    lasts: bool = False  # from pass to pass of a loop, though nothing before the loop touches it
     base: Buffer | None = None  # the buffer whose memory it shares
     low: Affine | None = None  # for an integer, its bounds, both included
     high: Affine | None = None
@@ -154,6 +155,10 @@ class Raw:
     is_exit: bool = False  # it is last in its block, and stays so
 
 
+class View(Raw):
+    """Binds a name to the memory of its base, and stores nothing there."""
+
+
 @dataclass(eq=False)
 class Bail:
     """Leaves the kernel, for NumPy to give the result or raise the error."""
@@ -207,6 +212,9 @@ class Effects:
             for length in () if statement.target.buffer.given else statement.target.buffer.dims:
                 self.read(length)  # its allocation comes first
             self.add(statement.target.buffer, Access(statement.target.indices, True, statement.accumulates))
+        elif isinstance(statement, View):
+            self.accesses[statement.writes[0]].append(Access(None, True))
+            self.written.update(statement.writes)
         elif isinstance(statement, Raw):
             for buffer in statement.writes:
                 self.add(buffer, Access(None, True))
@@ -231,7 +239,7 @@ class Effects:
         return {
             buffer
             for buffer, accesses in self.accesses.items()
-            if not (buffer.given or buffer.pinned) and len(accesses) == len(everywhere.accesses[buffer])
+            if not (buffer.given or buffer.lasts) and len(accesses) == len(everywhere.accesses[buffer])
         }
 
     def made_afresh(self, index: Buffer, everywhere: Effects) -> set[Buffer]:
@@ -273,6 +281,17 @@ def bodies(statement: Statement) -> list[list[Statement]]:
 
 def is_branch(statement: Statement) -> bool:
     return isinstance(statement, Control) and statement.clauses[0][0].function == "if {}:"
+
+
+def range_of(statement: Statement) -> tuple[Affine, ...] | None:
+    """The start, the stop and the step of a counted loop."""
+    if not (isinstance(statement, Control) and statement.index):
+        return None
+    steps = statement.clauses[0][0].args[-1]
+    if not (isinstance(steps, Apply) and steps.function is range):
+        return None
+    bounds = cast(tuple[Affine, ...], steps.args)
+    return bounds if len(bounds) == 3 else (Affine(0), *bounds, Affine(1))[-3:]
 
 
 def all_statements(body: list[Statement]) -> Iterator[Statement]:

@@ -7,13 +7,14 @@ for i in range(1, n):               for i0 in range(n - 1):
 
 from adgen.backends.nests.loops import (
     Affine,
-    Apply,
     Control,
     Effects,
     Nest,
     Statement,
     bodies,
     effects_of,
+    is_branch,
+    range_of,
     rewrite,
 )
 from adgen.backends.numba.emitter import ZERO
@@ -21,16 +22,11 @@ from adgen.backends.numba.threads import passes_share_nothing
 
 
 def _bounds(statement: Statement) -> tuple[Affine, Affine] | None:
-    """Of a loop that counts up by one, over some work on arrays."""
-    if not (isinstance(statement, Control) and statement.index):
+    """Of a loop that counts up by one, around some other loop."""
+    if not (bounds := range_of(statement)) or bounds[2] != 1:
         return None
-    ((head, body),) = statement.clauses
-    steps = head.args[-1]
-    if not (isinstance(steps, Apply) and steps.function is range and len(steps.args) < 3):
-        return None
-    start, stop = (ZERO, *steps.args)[-2:]
-    assert isinstance(start, Affine) and isinstance(stop, Affine)
-    return (start, stop) if any(isinstance(inner, Nest) for inner in body) else None
+    is_outer = any(bodies(inner) and not is_branch(inner) for inner in bodies(statement)[0])
+    return (bounds[0], bounds[1]) if is_outer else None
 
 
 def _is_independent(nest: Nest, everywhere: Effects) -> bool:

@@ -110,26 +110,28 @@ def product_function(module: Any, args: Any) -> Any:
     return function
 
 
+def product_operands(context: Any, builder: Any, types: Any, args: Any) -> list[Any]:
+    """For `product_function`, from the arguments of `matmul_into`."""
+    shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
+    for position in (0, 1, 3):
+        matrix = fields_of(context, builder, types[position], args[position], *wanted)
+        shapes.append(shape := cgutils.unpack_tuple(builder, matrix.shape))
+        step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
+        matrices += [matrix.data, builder.select(builder.icmp_signed("<", step, shape[1]), shape[1], step)]
+    keep = builder.uitofp(args[6], context.get_value_type(types[0].dtype))
+    return [*shapes[0], args[5], *matrices, args[2], args[4], keep]
+
+
 @intrinsic
-def matmul_into(
-    _typing: Any, out: Any, a: Any, a_transposed: Any, b: Any, b_transposed: Any, adds: Any
-) -> Any:
-    """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones."""
+def matmul_into(_typing: Any, out: Any, a: Any, _a_t: Any, b: Any, _b_t: Any, _inner: Any, _adds: Any) -> Any:
+    """`out = a @ b` or `out += a @ b`, for matrices whose rows are contiguous. BLAS does the large ones.
+
+    A flag after each factor says whether it is transposed, and `inner` is the length that they share.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
-        for position in (0, 1, 3):
-            matrix = fields_of(context, builder, signature.args[position], args[position], *wanted)
-            shape = cgutils.unpack_tuple(builder, matrix.shape)
-            shapes.append(shape)
-            step = builder.sdiv(builder.extract_value(matrix.strides, 0), matrix.itemsize)
-            matrices += [
-                matrix.data,
-                builder.select(builder.icmp_signed("<", step, shape[1]), shape[1], step),
-            ]
-        keep = builder.uitofp(args[5], context.get_value_type(out.dtype))
-        operands = [*shapes[0], builder.select(args[2], *shapes[1]), *matrices, args[2], args[4], keep]
+        operands = product_operands(context, builder, signature.args, args)
         builder.call(product_function(builder.module, operands), operands)
 
     flag = numba_types.boolean
-    return numba_types.void(out, a, flag, b, flag, flag), emit
+    return numba_types.void(out, a, flag, b, flag, numba_types.int64, flag), emit

@@ -21,7 +21,10 @@ SHORTEST_STAGE = 64  # a stage with fewer roots repeats them, to fill vectors
 
 @functools.lru_cache(maxsize=32)
 def fourier_plan(length: int) -> Any:
-    """Each stage's roots of unity in turn, and where each frequency ends up; or nothing, for SciPy."""
+    """The roots of unity, and where each frequency ends up; or nothing, for SciPy.
+
+    Each stage's roots come in turn, and then those of the last stage again, in their natural order.
+    """
     if length & (length - 1) or not 1 < length <= LONGEST_TRANSFORM:
         return np.empty((2, 0)), np.empty(0, np.int64)
     order, stages = np.zeros(1, np.int64), []
@@ -30,7 +33,7 @@ def fourier_plan(length: int) -> Any:
         roots = np.exp(-0.5j * np.pi * rest / count) * np.where(quarters, -1j, 1)
         stages.append(np.resize(roots, max(count, SHORTEST_STAGE)))
         order = np.concatenate([2 * order, 2 * order + 1])
-    every = np.concatenate(stages)
+    every = np.concatenate([*stages, roots[order[: length // 2] // 2]])
     return np.array([every.real, every.imag]), order
 
 
@@ -71,7 +74,7 @@ def run_stages(work: Any, length: int, count: int, roots: Any) -> Any:
 def transform_rows(
     out: Any, x: Any, length: int, is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
-    """The first frequencies of some rows of `x`, which is real or complex, and may be `out` itself."""
+    """Some rows of `x`, which may be `out` itself."""
     roots, order = plan
     sign = -1.0 if is_inverse else 1.0
     for row in range(span[0], span[1]):
@@ -79,29 +82,70 @@ def transform_rows(
             work[0, i], work[1, i] = x[row, i].real, sign * x[row, i].imag
         end_of_nest(True)
         side = run_stages(work, length, 1, roots)
-        for i in range(out.shape[1]):
+        for i in range(length):
             at = order[i]
             out[row, i] = complex(scale * work[side, at], sign * scale * work[side + 1, at])
         end_of_nest(False)
 
 
 @subroutine
+def transform_real_rows(
+    out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
+) -> None:
+    """A row's even and odd samples go through one complex transform of half its length."""
+    roots, order = plan
+    half, factor = length >> 1, 0.5 * scale
+    natural = roots.shape[1] - half
+    for row in range(span[0], span[1]):
+        for i in range(half):
+            work[0, i], work[1, i] = x[row, 2 * i], x[row, 2 * i + 1]
+        end_of_nest(True)
+        side = run_stages(work, half, 1, roots)
+        real, imag = 2 - side, 3 - side
+        for i in range(half):
+            at = order[i] >> 1
+            work[real, i], work[imag, i] = work[side, at], work[side + 1, at]
+        end_of_nest(True)
+        work[real, half], work[imag, half] = work[real, 0], work[imag, 0]
+        for i in range(half):
+            cosine, sine, mirror = roots[0, natural + i], roots[1, natural + i], half - i
+            even_real, odd_imag = work[real, i] + work[real, mirror], work[real, mirror] - work[real, i]
+            odd_real, even_imag = work[imag, i] + work[imag, mirror], work[imag, i] - work[imag, mirror]
+            out[row, i] = complex(
+                factor * (even_real + cosine * odd_real - sine * odd_imag),
+                factor * (even_imag + cosine * odd_imag + sine * odd_real),
+            )
+        end_of_nest(True)
+        out[row, 0] = scale * (work[real, 0] + work[imag, 0])
+        out[row, half] = scale * (work[real, 0] - work[imag, 0])
+
+
+@subroutine
 def invert_real_rows(
     out: Any, x: Any, length: int, _is_inverse: bool, scale: float, plan: Any, work: Any, span: Any
 ) -> None:
-    """The real part of a transform is the same if each frequency also stands for its mirror image."""
+    """The steps of `transform_real_rows` backwards, on conjugates."""
     roots, order = plan
     half = length >> 1
+    natural = roots.shape[1] - half
     for row in range(span[0], span[1]):
         for i in range(half):
-            work[0, i], work[1, i] = 2.0 * x[row, i].real, -2.0 * x[row, i].imag
-            work[0, half + i] = work[1, half + i] = 0.0
+            cosine, sine, own, mirror = (
+                roots[0, natural + i],
+                roots[1, natural + i],
+                x[row, i],
+                x[row, half - i],
+            )
+            odd_real, odd_imag = own.real - mirror.real, own.imag + mirror.imag
+            work[0, i] = own.real + mirror.real + sine * odd_real - cosine * odd_imag
+            work[1, i] = mirror.imag - own.imag - cosine * odd_real - sine * odd_imag
         end_of_nest(True)
-        work[0, 0], work[1, 0], work[0, half] = x[row, 0].real, 0.0, x[row, half].real
-        side = run_stages(work, length, 1, roots)
-        for i in range(length):
-            out[row, i] = scale * work[side, order[i]]
-        end_of_nest(False)
+        work[0, 0], work[1, 0] = x[row, 0].real + x[row, half].real, x[row, half].real - x[row, 0].real
+        side = run_stages(work, half, 1, roots)
+        for i in range(half):
+            at = order[i] >> 1
+            out[row, 2 * i], out[row, 2 * i + 1] = scale * work[side, at], -scale * work[side + 1, at]
+        end_of_nest(True)
 
 
 @subroutine

@@ -105,6 +105,15 @@ class KernelLowering(lowering.Lower):
             return self.context.get_constant_null(resty)
         return super().lower_expr(resty, expr)
 
+    def lower_assign(self, ty: Any, inst: Any) -> Any:
+        """An argument outlives the call and is never returned, so it needs no atomic count of references."""
+        if isinstance(inst.value, numba_ir.Arg) and isinstance(ty, numba_types.Array):
+            model, array = self.context.data_model_manager[ty], self.fnargs[inst.value.index]
+            return model.set(
+                self.builder, array, model.get(self.builder, array, "meminfo").type(None), "meminfo"
+            )
+        return super().lower_assign(ty, inst)
+
     def lower_inst(self, inst: Any) -> None:
         cast = self.func_ir.get_definition(inst.value) if isinstance(inst, numba_ir.Return) else None
         if cast is not None and self.typeof(cast.value.name) == numba_types.none:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.nests.loops import Affine, Apply, Buffer, Expr, Indices, Load, Raw, Store, Whole
-from adgen.backends.numba.emitter import ZERO, Array, Emitter, Support, converted, is_short, literal
+from adgen.backends.numba.emitter import PRODUCT, ZERO, Array, Emitter, Support, converted, is_short, literal
 from adgen.backends.numba.scalars import extreme
 
 
@@ -162,7 +162,7 @@ def matmul(
             emitter.assume_equal(own, length)
         out = emitter.whole(result)
         operands = [part for x in (left, right) for part in _for_blas(emitter, x, dtype)]
-        emitter.add(Raw(Apply(Support("matmul_into", "blas"), (Whole(out), *operands, adds)), (out,)))
+        emitter.add(Raw(Apply(PRODUCT, (Whole(out), *operands, inner, adds)), (out,)))
     kept = [axis for axis, x in enumerate((a, b)) if len(x.dims) == 2]
     return result.viewed(
         [result.dims[axis] for axis in kept],

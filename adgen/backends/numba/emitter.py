@@ -27,6 +27,7 @@ from adgen.backends.nests.loops import (
     Raw,
     Statement,
     Store,
+    View,
     Whole,
     assignment,
     packed,
@@ -46,6 +47,9 @@ class Support:
 
     name: str
     module: str = "support"
+
+
+PRODUCT = Support("matmul_into", "blas")
 
 
 class Unsupported(Exception):
@@ -338,7 +342,7 @@ class Emitter:
         base.contiguous = True
         view = Buffer(hint, x.dtype, dims, given=True, pinned=True, base=base)
         made = Apply(Support("reshaped", "arrays"), (Whole(base), packed(dims)))
-        self.add(Raw(Apply("{} = {}", (Whole(view), made)), (view,)))
+        self.add(View(Apply("{} = {}", (Whole(view), made)), (view,)))
         return Array.over(view)
 
     def branch(self, condition: Expr, then: Callable[[], None], otherwise: Callable[[], None]) -> None:

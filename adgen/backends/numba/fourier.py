@@ -113,7 +113,7 @@ def _by_butterflies(
     call = Raw(Apply(Support(name, "butterflies"), (*args, Whole(work), packed(span))), (work, target))
     if not finding:
         return call
-    return Threaded([(Apply("{}, {}", (lines, k.product(target.dims) * _WORK)), [*finding, call])])
+    return Threaded.over(lines, k.product(target.dims) * _WORK, [*finding, call])
 
 
 def _transform(k: Operations, out: Array, x: Array, axis: int, length: Affine, norm: Operand) -> None:
@@ -125,9 +125,9 @@ def _transform(k: Operations, out: Array, x: Array, axis: int, length: Affine, n
     source = target if x is out else k.whole(k.reshaped(x, (rows, x.dims[axis], *columns)))
     plan, arrays = _plan(k, length), (Whole(target), Whole(source), length)
     options = is_inverse, _scale(length, norm, is_inverse)
-    name = (
-        "transform_columns" if columns else "transform_rows" if out.dtype == COMPLEX else "invert_real_rows"
-    )
+    name = "transform_columns" if columns else "transform_rows"
+    if out.dtype != x.dtype:
+        name = "invert_real_rows" if is_inverse else "transform_real_rows"
     own = _by_butterflies(k, name, (*arrays, *options, Whole(plan)), target, length, *columns or [rows])
     scipys = in_interpreter(Support("transform_in_scipy", "butterflies"), "()", (*arrays, ONE, *options))
     k.branch(Apply("len({}[1])", (Whole(plan),)), lambda: k.add(own), lambda: k.add(Raw(scipys, (target,))))

@@ -56,7 +56,8 @@ class _Lowering(Carrying):
         super().__init__(memory, lessons, callback)
         self.tapes: dict[Var, Tape] = {}
         self.outgoing: dict[Var, OutgoingTape] = {}
-        self.tape_depths: dict[Var, int] = {}  # a tape is empty again after each pass of the loops around it
+        # The loops and the scopes around where each tape starts. It is empty again after each pass of those.
+        self.tape_starts: dict[Var, tuple[int, int]] = {}
         self.trips: list[Affine | None] = []  # of the enclosing loops, where known on entry
         self.uses = Counter(
             var
@@ -161,7 +162,7 @@ class _Lowering(Carrying):
                 zip(op.outs, self.tapes[op.args[0]].pop([out.name for out in op.outs]), strict=True)
             )
         elif op.function is intrinsics.new_tape:
-            self.tape_depths[op.out] = len(self.trips)
+            self.tape_starts[op.out] = len(self.trips), self.depth
         elif op in self.lessons.in_python or not can_lower(op):
             self.values.update(zip(op.outs, self.in_python(op), strict=True))
         else:
@@ -176,10 +177,11 @@ class _Lowering(Carrying):
                 self.values[out] = self.copy(result, out.name) if is_loose else result
 
     def _push(self, op: Op, block: Block) -> None:
-        tape = self.tapes[op.args[0]] = self.outgoing.get(op.args[0]) or Tape(self)
+        loops, depth = self.tape_starts[op.args[0]]
+        tape = self.tapes[op.args[0]] = self.outgoing.get(op.args[0]) or Tape(self, depth)
         capacity = None
         may_be_rare = not op.context.derivative and self.depth > len(self.trips)  # a user's, in a branch
-        if None not in (filling := self.trips[self.tape_depths[op.args[0]] :]) and not may_be_rare:
+        if None not in (filling := self.trips[loops:]) and not may_be_rare:
             capacity = self.product([trips for trips in filling if trips is not None])
         own = {out for node in block.nodes if isinstance(node, Op) for out in node.outs}
         temporaries = {
@@ -250,7 +252,7 @@ class _Lowering(Carrying):
         """Nothing fills an empty array before a loop, so it would look as if each pass made it afresh."""
         for x in (self.values[var] for var in outer if var in self.values):
             if x.buffer and x.buffer in self.empties:
-                x.buffer.pinned = True
+                x.buffer.pinned = x.buffer.lasts = True
 
     def _loop(self, node: Loop) -> None:
         body, depth = node.body, self.depth

@@ -7,6 +7,7 @@ result depends on timing. Each part has a stretch of the workspace, for its resu
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
+import functools
 from typing import Any
 
 from llvmlite import ir as llvm_ir
@@ -16,7 +17,7 @@ from numba.extending import intrinsic
 
 from adgen.backends.numba.arrays import reserve, view_of
 from adgen.backends.numba.compiling import KernelCompiler
-from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, pool_function
+from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, run_on_pool
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
 WORK_TO_ADD_AN_ELEMENT = 32
@@ -81,13 +82,13 @@ def lay_out_sums(context: Any, builder: Any, types: Any, values: Any) -> Any:
     return copies, end
 
 
-def job_function(context: Any, module: Any, call: Any, shared_types: Any, sum_types: Any) -> Any:
-    """Runs one part. The first adds to the sums themselves, and the others start from zero."""
+def job_function(context: Any, module: Any, call: Any, shared_types: Any, sum_types: Any, turns: int) -> Any:
+    """Runs one turn of a part. The first part adds to the sums themselves, and the others start from zero."""
     builder = internal_function(module, PART_TYPE, "adgen_part")
     address, part = builder.function.args
-    fields = [ADDRESS, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
+    fields = [ADDRESS, WORD, WORD, WORD, *map(context.get_value_type, [*shared_types, *sum_types])]
     posted = builder.load(builder.bitcast(address, llvm_ir.LiteralStructType(fields).as_pointer()))
-    memory, size, parts, *values = cgutils.unpack_tuple(builder, posted, len(fields))
+    memory, size, parts, turn, *values = cgutils.unpack_tuple(builder, posted, len(fields))
     shared, sums = values[: len(shared_types)], values[len(shared_types) :]
     copies, end = lay_out_sums(context, builder, sum_types, sums)
     stretch, is_first = builder.gep(memory, [builder.mul(part, size)]), cgutils.is_null(builder, part)
@@ -105,7 +106,8 @@ def job_function(context: Any, module: Any, call: Any, shared_types: Any, sum_ty
 
     builder.store(end, builder.bitcast(stretch, WORD.as_pointer()))
     workspace = view_of(context, builder, WORDS, stretch, [builder.lshr(size, WORD(3))], None)
-    results = call(builder, workspace, part, parts, *shared, *sums)
+    piece = builder.add(builder.mul(part, WORD(turns)), turn)
+    results = call(builder, workspace, piece, builder.mul(parts, WORD(turns)), *shared, *sums)
     builder.store(results, cgutils.pointer_add(builder, stretch, RESULTS_AT, results.type.as_pointer()))
     builder.ret_void()
     return builder.function
@@ -147,7 +149,7 @@ def borrow(context: Any, builder: Any, words: Any, size: Any) -> Any:
 
 
 def run_parts(
-    context: Any, builder: Any, job: Any, operands: Any, layout: Any, words: Any, parts: Any, results: Any
+    context: Any, builder: Any, run: Any, operands: Any, layout: Any, words: Any, parts: Any, results: Any
 ) -> None:
     """Divides the free part of the workspace among them, and adds their sums in order."""
     copies, end = layout
@@ -157,7 +159,7 @@ def run_parts(
     posted = cgutils.alloca_once_value(
         builder, cgutils.pack_struct(builder, [memory, size, parts, *operands])
     )
-    builder.call(pool_function(builder.module), [job, builder.bitcast(posted, ADDRESS), parts])
+    run(builder.bitcast(posted, ADDRESS), parts)
 
     builder.store(results.type.pointee(None), results)
     with cgutils.for_range(builder, parts) as loop:
@@ -170,37 +172,72 @@ def run_parts(
                 add_into(builder, array.data, builder.gep(stretch, [offset]), array.nitems)
 
 
-@intrinsic(prefer_literal=True)
-def in_parts(
-    _typing: Any, _workspace: Any, name: Any, _length: Any, _work: Any, shared: Any, sums: Any
-) -> Any:
-    """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums."""
-    if not isinstance(name, numba_types.StringLiteral):
+def own_threads(builder: Any, words: Any) -> Any:
+    return builder.load(cgutils.gep(builder, words.data, 1))
+
+
+def continued(builder: Any, types: Any, sums: Any, results: Any) -> list[Any]:
+    """The sums that one turn leaves for the next."""
+    totals = iter(cgutils.unpack_tuple(builder, results, len(results.type))[1:])
+    pairs = zip(types, sums, strict=True)
+    return [value if isinstance(own, numba_types.Array) else next(totals) for own, value in pairs]
+
+
+def typed_parts(name: Any, reach: Any, shared: Any, sums: Any, most_threads: Any, run: Any) -> Any:
+    """`most_threads` gives a further limit from the nest's length, and `run` stands for `run_on_pool`."""
+    if not (isinstance(name, numba_types.StringLiteral) and isinstance(reach, numba_types.IntegerLiteral)):
         return None
     shared, sums = (numba_types.Tuple(list(map(numba_types.unliteral, group))) for group in (shared, sums))
     totals = (own for own in sums if not isinstance(own, numba_types.Array))
     result_type = numba_types.Tuple([numba_types.int64, *totals])
+    turns, fewest_passes = (2, 2 * reach.literal_value) if reach.literal_value else (1, 1)
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        words, length, work = context.make_array(WORDS)(context, builder, args[0]), args[2], args[3]
-        added_to = cgutils.unpack_tuple(builder, args[5], len(sums))
-        operands = cgutils.unpack_tuple(builder, args[4], len(shared)) + added_to
+        words, length, work = context.make_array(WORDS)(context, builder, args[0]), args[2], args[4]
+        taken = cgutils.unpack_tuple(builder, args[5], len(shared))
+        added_to = cgutils.unpack_tuple(builder, args[6], len(sums))
         call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
         results = cgutils.alloca_once(builder, context.get_value_type(result_type))
         with builder.if_else(builder.icmp_signed("<", work, WORD(2 * LEAST_WORK))) as (alone, together):
             with alone:
                 in_use = builder.load(words.data)
-                builder.store(call(builder, args[0], WORD(0), WORD(1), *operands), results)
+                builder.store(call(builder, args[0], WORD(0), WORD(1), *taken, *added_to), results)
                 reserve(context, builder, words, WORD(0))  # it raises if the part ran out of room
                 builder.store(in_use, words.data)
             with together:
                 layout = lay_out_sums(context, builder, sums, added_to)
-                threads = builder.load(cgutils.gep(builder, words.data, 1))
-                parts = count_parts(
-                    builder, work, [array for array, _ in layout[0].values()], length, threads
-                )
-                job = job_function(context, builder.module, call, shared, sums)
-                run_parts(context, builder, job, operands, layout, words, parts, results)
+                limits = [builder.sdiv(length, WORD(fewest_passes)), own_threads(builder, words)]
+                limits.append(most_threads(builder, length))
+                parts = count_parts(builder, work, [array for array, _ in layout[0].values()], *limits)
+                job = job_function(context, builder.module, call, shared, sums, turns)
+                failures = WORD(0)
+                for turn in range(turns):
+                    operands = [WORD(turn), *taken, *added_to]
+                    run_parts(
+                        context,
+                        builder,
+                        functools.partial(run, builder, job),
+                        operands,
+                        layout,
+                        words,
+                        parts,
+                        results,
+                    )
+                    found = builder.load(results)
+                    failures = builder.add(failures, builder.extract_value(found, 0))
+                    added_to = continued(builder, sums, added_to, found)
+                builder.store(builder.insert_value(found, failures, 0), results)
         return builder.load(results)
 
-    return result_type(WORDS, name, numba_types.int64, numba_types.int64, shared, sums), emit
+    return result_type(WORDS, name, numba_types.int64, reach, numba_types.int64, shared, sums), emit
+
+
+@intrinsic(prefer_literal=True)
+def in_parts(
+    _typing: Any, _workspace: Any, name: Any, _length: Any, reach: Any, _work: Any, shared: Any, sums: Any
+) -> Any:
+    """Calls the function of this name for each part. Gives how many gave up, and then the scalar sums.
+
+    Passes up to `reach` apart may add to one element. Then the parts run in two turns, a half in each.
+    """
+    return typed_parts(name, reach, shared, sums, lambda _builder, length: length, run_on_pool)

@@ -127,3 +127,7 @@ def pool_function(module: Any) -> Any:
             take_part_or_yield(builder)
         builder.ret_void()
     return module.globals["adgen_pool"]
+
+
+def run_on_pool(builder: Any, job: Any, operands: Any, parts: Any) -> None:
+    builder.call(pool_function(builder.module), [job, operands, parts])

@@ -26,10 +26,11 @@ from adgen.backends.nests.loops import (
     effects_of,
     packed,
 )
+from adgen.backends.numba.costs import may_vectorise
 from adgen.backends.numba.emitter import Support, is_short
 from adgen.backends.numba.lowering import Kernel
 from adgen.backends.numba.scalars import OVER, TIMES
-from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, may_vectorise, passes_of
+from adgen.backends.numba.threads import PART, PARTS, WORKSPACE, Threaded, passes_of
 from adgen.backends.python.expressions import SYMBOLS, Code, ExpressionPrinter, Level, binary
 from adgen.backends.python.folding import Folding
 from adgen.backends.python.statements import indented
@@ -155,7 +156,7 @@ class KernelPrinter:
         ]
         self.parts.append("\n".join([f"def {name}({params}):", *indented(lines)]))
         args = (Whole(WORKSPACE), name, *head.args, *(packed(tuple(map(Whole, group))) for group in groups))
-        call = assignment((Whole(self.failed), *totals), Apply(Support("in_parts", "parts"), args))
+        call = assignment((Whole(self.failed), *totals), Apply(threaded.runner, args))
         return [self.text(call), *self.block([Bail(Whole(self.failed))])]
 
     def _control(self, control: Control, depth: int) -> list[str]:

@@ -134,7 +134,9 @@ def end_of_nest(_typing: Any, is_independent: Any) -> Any:
         ]
         if signature.args[0].literal_value:
             group = distinct_node(module, [])
-            hints.append(module.add_metadata(["llvm.loop.parallel_accesses", group]))
+            # `add_metadata` takes all groups for equal, and would give the node of the module's first loop.
+            title = llvm_ir.MetaDataString(module, "llvm.loop.parallel_accesses")
+            hints.append(distinct_node(module, [title, group]))
             for instruction in (each for block in blocks for each in block.instructions):
                 if instruction.opname in ("load", "store", "call"):
                     instruction.set_metadata("llvm.access.group", group)

@@ -76,6 +76,7 @@ class Column:
 @dataclass
 class Tape:
     emitter: Emitter
+    depth: int = 0  # of the scope in which it starts
     top: Buffer = field(default_factory=lambda: Buffer("top", INDEX, depth=10**6))
     saved: list[_Saved] = field(default_factory=list)
     moved: dict[Buffer, Array] = field(default_factory=dict)
@@ -130,10 +131,12 @@ class Tape:
                     f"{hint}_tape", x.dtype, (rows, *_as_stored(dims, dims)), given=True, pinned=True
                 )
         stores = list(dict.fromkeys(saved.store for saved in self.saved if saved.store and not saved.is_list))
-        outermost += [
-            Store(Load(self.top), ZERO),
-            *map(self._allocation, stores),
-        ]
+        emitter.scopes[self.depth].statements.append(Store(Load(self.top), ZERO))
+        for store in stores:
+            if self.depth and capacity is not None:  # as a temporary, each thread can have its own
+                store.given, store.depth = False, self.depth
+            else:
+                outermost.append(self._allocation(store))
         row = Buffer("row", INDEX, depth=emitter.depth, low=ZERO)
         first: list[Statement] = [Store(Load(row), Load(self.top)), Store(Load(self.top), Affine.of(row) + 1)]
         if capacity is None and stores:
