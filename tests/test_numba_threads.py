@@ -268,3 +268,51 @@ def test_passes_that_depend_on_each_other_stay_in_order(sources):
     x = RNG.normal(size=(40, 6))
     value, _ = adgen.tangent(handed_on, backend="numba")(x, x_d=x)
     np.testing.assert_allclose(value, handed_on(x), rtol=1e-12)
+
+
+def by_rows(x):
+    y = np.zeros_like(x)
+    for i in range(x.shape[0]):
+        mean = 0.0
+        for j in range(x.shape[1]):
+            mean = 0.5 * mean + np.sin(x[i, j])
+            y[i, j] = mean
+    return y
+
+
+def holding_a_number(x):
+    y, held = np.zeros_like(x), 0.0
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            if x[i, j] > 0.3:
+                held = np.sin(x[i, j])
+            y[i, j] = held * x[i, j]
+    return y
+
+
+def holding_a_matrix(x):
+    held, y = np.empty((x.shape[1], x.shape[1])), np.zeros((*x.shape, x.shape[1]))
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            if i == 0 or x[i, j] > 0.0:
+                held[j] = np.sin(x[i])
+        y[i] = held @ held
+    return y
+
+
+def through_a_view(x):
+    flat, y = np.zeros(x.size), np.zeros_like(x)
+    for i in range(len(x)):
+        rows = flat.reshape(x.shape)
+        y[i] = np.exp(rows[0]) * x[i]
+        rows[0] = np.sin(x[i])
+    return y
+
+
+@pytest.mark.parametrize("function", [by_rows, holding_a_number, holding_a_matrix, through_a_view])
+def test_a_users_outer_loop_is_shared_only_if_its_passes_are_independent(function, sources):
+    x = RNG.normal(size=(200, 7))
+    value, slope = adgen.tangent(function, backend="numba")(x, x_d=x)
+    assert ("share(x_n0," in sources[0]) == (function is by_rows)
+    np.testing.assert_allclose(value, function(x), rtol=1e-10, atol=1e-14)
+    np.testing.assert_allclose(slope, adgen.tangent(function)(x, x_d=x)[1], rtol=1e-10, atol=1e-14)
