@@ -27,6 +27,7 @@ from numba import njit
 from numba import types as numba_types
 from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
+from numba.core.pythonapi import PythonAPI
 from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 from scipy.linalg import cython_blas
@@ -803,6 +804,35 @@ def end_of_nest(_typing, is_independent):
     return (numba_types.void(is_independent), emit)
 
 
+def link_array_class():
+    llvm.add_symbol("adgen_ndarray", id(np.ndarray))
+    return "adgen_ndarray"
+
+
+ARRAY_CLASS = link_array_class()
+
+
+class Boxing(PythonAPI):
+
+    def call_runtime(self, name, result_type, *args):
+        signature = llvm_ir.FunctionType(result_type, [arg.type for arg in args])
+        return self.builder.call(self._get_function(signature, name), args)
+
+    def nrt_adapt_ndarray_to_python(self, array_type, array, dtype):
+        """Numba's own unpickles the class `ndarray` for each array, by a call into Python."""
+        address = self.builder.bitcast(cgutils.alloca_once_value(self.builder, array), self.voidptr)
+        flags = map(cgutils.int32_t, (array_type.ndim, int(array_type.mutable)))
+        args = (address, self.get_c_object(ARRAY_CLASS), *flags, dtype)
+        return self.call_runtime('NRT_adapt_ndarray_to_python_acqref', self.pyobj, *args)
+
+
+class Borrowing(Boxing):
+
+    def nrt_adapt_ndarray_from_python(self, array, address):
+        """The caller keeps an argument alive, so nothing is allocated to own it."""
+        return self.call_runtime('numba_adapt_ndarray', cgutils.int32_t, array, address)
+
+
 def picks_element(array, index):
     indices = index if isinstance(index, numba_types.BaseTuple) else [index]
     is_full = isinstance(array, numba_types.Array) and len(indices) == array.ndim > 0
@@ -900,6 +930,11 @@ class KernelLowering(lowering.Lower):
             self.call_conv.return_native_none(self.builder)
         else:
             super().lower_inst(inst)
+
+    def create_cpython_wrapper(self, release_gil=False):
+        context = self.context.subtarget()
+        context.get_python_api = functools.partial(Borrowing, context)
+        context.create_cpython_wrapper(self.library, self.fndesc, self.env, self.call_helper, release_gil)
 
     def delvar(self, name):
         """Each exit deletes all that is live there, and only a reference needs it."""

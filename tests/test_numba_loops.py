@@ -1,6 +1,7 @@
 """What kernels do themselves, and when they hand the work to NumPy."""
 
 import re
+import sys
 
 import numpy as np
 import pytest
@@ -367,3 +368,21 @@ def test_each_loop_tells_llvm_of_its_own_independent_accesses():
     text = twice.inspect_llvm(twice.signatures[0])
     groups = set(re.findall(r"!llvm.access.group (!\d+)", text))
     assert len(groups) > 1 and groups == set(re.findall(r'parallel_accesses", (!\d+)', text))
+
+
+def ranked(x, weights):
+    return np.sum(np.sin(x[np.argsort(x)]) * weights[::2])
+
+
+def test_a_kernel_keeps_no_reference_to_its_arguments_and_its_results_own_their_memory():
+    gradient = adgen.grad(ranked, backend="numba")
+    x, weights = RNG.normal(size=9), RNG.normal(size=18)
+    first, expected = gradient(x, weights), adgen.grad(ranked)(x, weights)
+    counts = sys.getrefcount(x), sys.getrefcount(weights), sys.getrefcount(first)
+    for _ in range(50):
+        gradient(x, weights)
+        gradient(2.0 * x, weights)
+    assert counts == (sys.getrefcount(x), sys.getrefcount(weights), sys.getrefcount(first))
+    del x, weights
+    assert type(first) is np.ndarray and first.flags.writeable
+    np.testing.assert_allclose(first, expected, rtol=1e-12)

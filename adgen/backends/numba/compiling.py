@@ -7,6 +7,7 @@ A kernel has checked its indices, and none is negative, so here an element takes
 # Numba's classes and decorators have no types.
 # mypy: allow-untyped-decorators, allow-subclassing-any
 
+import functools
 from typing import Any
 
 from llvmlite import ir as llvm_ir
@@ -14,6 +15,8 @@ from numba import types as numba_types
 from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
 from numba.extending import register_jitable
+
+from adgen.backends.numba.boxing import Borrowing
 
 
 def picks_element(array: Any, index: Any) -> bool:
@@ -120,6 +123,11 @@ class KernelLowering(lowering.Lower):
             self.call_conv.return_native_none(self.builder)
         else:
             super().lower_inst(inst)
+
+    def create_cpython_wrapper(self, release_gil: bool = False) -> None:
+        context = self.context.subtarget()
+        context.get_python_api = functools.partial(Borrowing, context)
+        context.create_cpython_wrapper(self.library, self.fndesc, self.env, self.call_helper, release_gil)
 
     def delvar(self, name: str) -> None:
         """Each exit deletes all that is live there, and only a reference needs it."""

@@ -17,6 +17,7 @@ from numba.core import cgutils, sigutils
 from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
+from adgen.backends.numba.boxing import Boxing
 from adgen.backends.numba.compiling import KernelCompiler
 from adgen.collector import collector_paused
 
@@ -63,7 +64,7 @@ def in_python(_typing: Any, module: Any, name: Any, results: Any, operands: Any)
     result_type = numba_types.Tuple(sigutils.normalize_signature(results.literal_value)[0])
 
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        python = context.get_python_api(builder)
+        python = Boxing(context, builder)
 
         def checked(reference: Any) -> Any:
             with cgutils.if_unlikely(builder, cgutils.is_null(builder, reference)):
