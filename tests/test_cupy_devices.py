@@ -1,11 +1,9 @@
 """A call runs on its arguments' device, and leaves the caller's current device as it was."""
 
-import importlib
 import inspect
 import runpy
 from dataclasses import dataclass
 
-import cupy_double
 import numpy as np
 import pytest
 from cupy_double import to_host
@@ -21,10 +19,9 @@ FORMS = ["static", "general"]
 
 
 @pytest.fixture
-def cp():
-    with cupy_double.installed():
-        yield (cupy := importlib.import_module("cupy"))
-        assert cupy.cuda.Device().id == 0
+def cp(cp):
+    yield cp
+    assert cp.cuda.Device().id == 0
 
 
 @pytest.fixture

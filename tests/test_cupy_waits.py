@@ -152,7 +152,8 @@ def changes_its_index(x):
     "f",
     [
         changes_its_index,
-        lambda x: np.sum(x[np.argsort(x) + 1] + x[:3][np.argsort(x)]),
+        lambda x: np.sum(x[np.argsort(x) + 1]),
+        lambda x: np.sum(x[:3][np.argsort(x)]),
         lambda x: np.sum(x[np.searchsorted(np.sort(x), x + 9)]),
         lambda x: np.sum(x[np.clip(ORDER * 9, 0, 4)]),
         lambda x: np.sum(x[np.arange(9) % 5]),

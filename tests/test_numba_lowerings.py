@@ -8,12 +8,6 @@ from scipy.special import expit
 import adgen
 from adgen import cache
 
-RNG = np.random.default_rng(0)
-
-
-def draw(*shape):
-    return RNG.normal(size=shape)
-
 
 def weighted(*arrays):
     """A sum that tells each position from the others."""
@@ -89,13 +83,17 @@ def searched(x, y):
 
 @pytest.fixture
 def kernels_only(monkeypatch):
-    load = cache.load
+    """In the modules that a test generates, a kernel that gives up is an error."""
+    texts, load, fallback = [], cache.load, "if results is None:"
 
     def load_strictly(text, *args, **options):
         assert 'in_python(__name__, "' not in text
-        return load(text.replace("if results is None:", "assert results\n    if False:"), *args, **options)
+        texts.append(text)
+        return load(text.replace(fallback, "assert results\n    if False:"), *args, **options)
 
     monkeypatch.setattr(cache, "load", load_strictly)
+    yield
+    assert any(fallback in text for text in texts), "no kernel ran, or its fallback is spelt differently"
 
 
 @pytest.mark.parametrize(
@@ -113,12 +111,13 @@ def kernels_only(monkeypatch):
     ids=lambda each: getattr(each, "__name__", ""),
 )
 def test_kernels_agree_with_numpy(function, shapes, kernels_only):
-    args = [draw(*shape) for shape in shapes]
+    rng = np.random.default_rng(0)
+    args = [rng.normal(size=shape) for shape in shapes]
     value, gradients = adgen.value_and_grad(function, (0, 1), backend="numba")(*args)
     assert value == pytest.approx(function(*args), rel=1e-12)
     for found, expected in zip(gradients, adgen.grad(function, (0, 1))(*args), strict=True):
         assert np.allclose(found, expected, rtol=1e-10, atol=1e-9)
-    assert adgen.check(function, *args, wrt=(0, 1))
+    assert "is right" in str(adgen.check(function, *args, wrt=(0, 1)))
 
 
 def picked(x, mask):

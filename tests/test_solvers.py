@@ -18,12 +18,9 @@ ONES = interpolate.interp1d(TIMES, np.ones(6))
 SETTINGS = types.SimpleNamespace(rate=None)
 
 
-def both_modes(f, p):
-    return adgen.grad(f)(p), adgen.tangent(f)(p, p_d=1.0)[1]
-
-
 def expect_slope(f, p, slope, rel=1e-6):
-    assert both_modes(f, p) == pytest.approx((slope, slope), rel=rel)
+    found = adgen.grad(f)(p), adgen.tangent(f)(p, p_d=1.0)[1]
+    assert found == pytest.approx((slope, slope), rel=rel)
 
 
 def expect_refusal(f, p, match):

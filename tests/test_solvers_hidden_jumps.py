@@ -24,15 +24,14 @@ import warnings
 
 import numpy as np
 import pytest
-from scipy import interpolate, linalg, ndimage, optimize, sparse, spatial, special, stats
+from scipy import linalg, ndimage, optimize, sparse, spatial, special, stats
 from scipy.integrate import odeint, quad, solve_ivp
+from test_solvers_jumps import END, ON_GRID, P, by_quad, cases
 
 import adgen
 
-P, END = 1.3, 3.0
 TREE = spatial.cKDTree([[-1.0], [1.0]])
 MESH = spatial.Delaunay([[0, -9], [0, 9], [9, 0]])
-ON_GRID = interpolate.RegularGridInterpolator(([-9.0, -1.0, 1.0, 9.0],), np.array([0.0, 0, 1, 1]), "nearest")
 Side = enum.Enum("Side", "BEFORE AFTER")
 LOG = logging.getLogger("integrand")
 sourceless = {"Side": Side, "STATE": {"is_after": False}}
@@ -309,10 +308,6 @@ SMOOTH = {
 }
 
 
-def by_quad(f):
-    return lambda p: quad(f, 0, END, (p,), limit=200)[0]
-
-
 def by_solve_ivp(f):
     return lambda p: solve_ivp(lambda t, y: [f(t, p)], (0, END), [0.0], rtol=1e-7, atol=1e-9).y[0, -1]
 
@@ -320,10 +315,6 @@ def by_solve_ivp(f):
 def by_the_state(f):
     """Only the state's first entry, which is `t + P - p`, depends on `p`."""
     return lambda p: odeint(lambda y, t: [1, f(y[0], P)], [P - p, 0], [0, END], mxstep=9999)[1, 1]
-
-
-def cases(table):
-    return pytest.mark.parametrize("case", table.values(), ids=table)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -376,7 +367,7 @@ def test_a_log_is_written_only_by_the_solver_itself(caplog):
     function(P)
     count = len(caplog.records)
     adgen.grad(function)(P)
-    assert len(caplog.records) == 2 * count
+    assert len(caplog.records) == 2 * count > 0
 
 
 def test_a_hidden_jump_at_the_same_point_as_a_fixed_one():

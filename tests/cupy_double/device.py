@@ -22,9 +22,6 @@ class Traffic:
     def wait(self, reason):
         self.wait_reasons.append(reason)
 
-    def synchronize(self):
-        self.wait("synchronize")
-
 
 DEVICE = Traffic()
 
@@ -45,7 +42,7 @@ class Device:
         return isinstance(other, Device) and self.id == other.id
 
     def synchronize(self):
-        DEVICE.synchronize()
+        DEVICE.wait("synchronize")
 
     def __enter__(self):
         if self.id not in range(DEVICE_COUNT):

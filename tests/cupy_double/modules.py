@@ -77,33 +77,23 @@ def _mirror(host_name):
 @functools.cache
 def build_modules():
     complete_ndarray()
-    stream = types.SimpleNamespace(synchronize=DEVICE.synchronize)
     created = [
         *map(_mirror, MIRRORED),
         _module("cupy.random", **random_members()),
-        _module(
-            "cupy.cuda",
-            Device=Device,
-            get_current_stream=lambda: stream,
-            MemoryPointer=MemoryPointer,
-            UnownedMemory=UnownedMemory,
-        ),
+        _module("cupy.cuda", Device=Device, MemoryPointer=MemoryPointer, UnownedMemory=UnownedMemory),
         _module(
             "cupy.cuda.runtime",
-            deviceSynchronize=DEVICE.synchronize,
             getDeviceCount=lambda: DEVICE_COUNT,
             getDeviceProperties=lambda device: {"name": b"the test double, whose timings mean nothing"},
         ),
-        _module("cupyx", errstate=errstate, scatter_add=counterpart_of("numpy.add").at),
+        _module("cupyx", errstate=errstate),
     ]
     modules = {module.__name__: module for module in created}
-    cupy = modules["cupy"]
-    vars(cupy).update(
+    vars(modules["cupy"]).update(
         __version__="14.3.0",
         asnumpy=asnumpy,
         ElementwiseKernel=ElementwiseKernel,
         ReductionKernel=ReductionKernel,
-        get_array_module=lambda *arrays: cupy if any(isinstance(a, ndarray) for a in arrays) else np,
         get_default_memory_pool=lambda: types.SimpleNamespace(free_all_blocks=lambda: None),
         is_available=lambda: True,
         ndarray=ndarray,

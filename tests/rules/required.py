@@ -46,6 +46,3 @@ REQUIRED_FUNCTIONS = [
 METHODS = """T astype clip conj conjugate copy cumsum diagonal dot fill flatten imag item max mean min ravel
 real reshape sort squeeze std sum swapaxes take tolist transpose var"""
 REQUIRED_METHODS = METHODS.split()
-
-# Required, and without a rule. A name must leave this set when it gets one.
-NOT_YET = set()

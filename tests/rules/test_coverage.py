@@ -16,7 +16,7 @@ import adgen.rules
 from adgen.frontend.expressions import OPERATOR_NAMES, operator_for
 from adgen.rules.originals import helpers_with_rules
 from adgen.rules.registry import ATTRIBUTES, COMPOSITES, METHODS, PRIMITIVES, has_rule, load_library_rules
-from rules.required import NOT_YET, REQUIRED_FUNCTIONS, REQUIRED_METHODS
+from rules.required import REQUIRED_FUNCTIONS, REQUIRED_METHODS
 from rules.table import tables
 
 
@@ -56,7 +56,7 @@ def is_mentioned(function):
 
 
 def test_every_rule_has_a_case():
-    mentioned()
+    tables()  # imports the libraries, without which their rules do not load
     load_library_rules()
     spellings = collections.defaultdict(list)  # those that share a rule need one case between them
     for function, rule in [*PRIMITIVES.items(), *COMPOSITES.items()]:
@@ -77,7 +77,7 @@ def test_every_method_has_a_case():
 
 
 def test_a_helper_with_a_rule_is_known_by_its_name():
-    mentioned()
+    tables()  # imports the libraries, without which their rules do not load
     load_library_rules()
     folder = Path(adgen.rules.__file__).parent
     files = {*folder.rglob("*.py"), folder.parent / "runtime" / "helpers.py"} - {folder / "registry.py"}
@@ -96,11 +96,7 @@ def resolved(name):
 
 
 def test_every_required_function_has_a_rule():
-    assert {name for name in REQUIRED_FUNCTIONS if not has_rule(resolved(name))} <= NOT_YET
-
-
-def test_the_list_of_gaps_is_current():
-    assert not [name for name in NOT_YET if has_rule(resolved(name))]
+    assert not [name for name in REQUIRED_FUNCTIONS if not has_rule(resolved(name))]
 
 
 @pytest.mark.parametrize("name", REQUIRED_METHODS)

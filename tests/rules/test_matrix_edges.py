@@ -33,7 +33,7 @@ def spectral(a, function):
     ],
 )
 def test_refused(f, a):
-    with pytest.raises((adgen.DifferentiationError, NotImplementedError)):
+    with pytest.raises(adgen.DifferentiationError):
         adgen.grad(f)(a)
 
 

@@ -39,6 +39,8 @@ CALLS = {
     "irfft": lambda x, out: np.fft.irfft(x[:1, :3], out=out),
 }
 SHAPES = [(1,), (4,), (1, 4), (3, 4), (2, 1, 4)]
+# Only these are given an `out` with no axes, which crashes NumPy itself in `cumsum`.
+SCALAR_CALLS = [CALLS["prod"], CALLS["trace"]]
 
 
 def outcome(function, out):
@@ -56,7 +58,7 @@ def test_an_out_of_any_shape(call, form):
         return np.sum(call(x, out) ** 2)
 
     derivative = adgen.value_and_grad(total, form=form)
-    for shape in SHAPES:
+    for shape in [(), *SHAPES] if call in SCALAR_CALLS else SHAPES:
         expected, found = (outcome(function, np.zeros(shape)) for function in (total, derivative))
         if isinstance(expected, type):
             assert found is expected, shape
