@@ -12,11 +12,7 @@ from on_device import small_inputs
 import adgen
 from adgen.backends.cupy.slow_loops import SlowLoopWarning
 
-
-@pytest.fixture(autouse=True)
-def device():
-    with cupy_double.installed() as device:
-        yield device
+pytestmark = pytest.mark.usefixtures("device")
 
 
 def test_a_scalar_loop_is_called_slow_and_its_branch_waits_once(device):

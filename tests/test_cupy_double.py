@@ -12,12 +12,6 @@ from cupy_double.modules import build_modules
 
 
 @pytest.fixture
-def device():
-    with cupy_double.installed() as device:
-        yield device
-
-
-@pytest.fixture
 def cp(device):
     import cupy
 

@@ -20,12 +20,6 @@ COMMITTED = sorted(Path(__file__).parents[1].glob("generated/*_cupy_[bd].py"))
 EDGES = [0.0, -0.0, 0.5, -1.0, 2.0, np.inf, -np.inf, np.nan]
 
 
-@pytest.fixture
-def device():
-    with cupy_double.installed() as device:
-        yield device
-
-
 def source_for(f, *args):
     real_cupy()
     return adgen.source(adgen.value_and_grad(f, backend="cupy"), *args)

@@ -5,7 +5,6 @@ import copy
 import inspect
 import itertools
 
-import cupy_double
 import numpy as np
 import pytest
 import scipy.linalg
@@ -19,7 +18,10 @@ from test_programs import SIZES
 
 import adgen
 
-pytestmark = pytest.mark.filterwarnings("ignore:this loop launches a kernel")
+pytestmark = [
+    pytest.mark.usefixtures("device"),
+    pytest.mark.filterwarnings("ignore:this loop launches a kernel"),
+]
 both_forms = pytest.mark.parametrize("form", [None, "general"])
 X = np.array([0.3, -0.7, 1.1, 0.5])
 ORDER, OUT_OF_RANGE = np.array([2, 0, 0, -1]), np.array([0, 4, 1, 2])
@@ -40,12 +42,6 @@ WAITS = dict.fromkeys(CHECKED, 1)
 WAITS["option_book"] = 1  # `.item()`
 WAITS["arm_reach"] = 6 + 1  # `math.cos` and `math.sin` of three angles, and a determinant
 WAITS["affine_registration"] += 1  # a determinant
-
-
-@pytest.fixture(autouse=True)
-def device():
-    with cupy_double.installed() as device:
-        yield device
 
 
 def counted_call(derivative, device, args):
