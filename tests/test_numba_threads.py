@@ -141,6 +141,23 @@ def test_idle_workers_end(sources):
     assert not started
 
 
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it confines a thread to some cores")
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_caller_confined_to_few_cores_stays_so_and_gets_the_same_result(count, sources):
+    gradient, point = adgen.grad(classified, backend="numba"), draw(2_000, 6)
+    first, cores = gradient(**point), set(sorted(os.sched_getaffinity(0))[:count])
+
+    def confined():
+        os.sched_setaffinity(0, cores)
+        time.sleep(0.1)  # so that the workers are new, and start with these cores
+        return [gradient(**point) for _ in range(20)], os.sched_getaffinity(0)
+
+    with ThreadPoolExecutor(1) as caller:
+        results, afterwards = caller.submit(confined).result()
+    assert afterwards == cores
+    assert all(np.array_equal(first, again) for again in results)
+
+
 @pytest.mark.parametrize(("limit", "count"), [("", 8), ("2", 2), ("99", 8), ("4,2", 8), ("0", 1)])
 def test_the_limits_of_numba_and_openmp_both_hold(limit, count, monkeypatch):
     from adgen.backends.numba.running import count_threads

@@ -9,6 +9,7 @@ One kernel posts at a time, since it holds the interpreter's lock throughout.
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,8 +18,9 @@ from numba.core import cgutils
 
 WORD, ADDRESS = llvm_ir.IntType(64), cgutils.voidptr_t
 PART_TYPE = llvm_ir.FunctionType(llvm_ir.VoidType(), [ADDRESS, WORD])  # takes its operands and its number
-BOARD = ("job", "operands", "unclaimed", "unfinished", "workers", "wanted")
+BOARD = ("job", "operands", "unclaimed", "unfinished", "workers", "wanted", "core")
 IDLE_YIELDS = 4000  # after which a worker ends; about two milliseconds
+CORE_SET = llvm_ir.IntType(1024)  # Linux's `cpu_set_t`
 
 
 def on_board(builder: Any, field: str) -> Any:
@@ -97,11 +99,30 @@ def recruit(builder: Any, worker: Any) -> None:
         add_on_board(builder, "workers", -1)
 
 
+def current_core(builder: Any) -> Any:
+    return builder.zext(call_c(builder, "sched_getcpu"), WORD)
+
+
+def leave_posters_core(builder: Any) -> None:
+    """Linux may start a worker on the kernel's own core, and is slow to part threads that keep yielding."""
+    core, size = current_core(builder), WORD(CORE_SET.width // 8)
+    with builder.if_then(builder.icmp_signed("==", core, read_board(builder, "core")), likely=False):
+        allowed, others = (cgutils.alloca_once(builder, CORE_SET) for _ in range(2))
+        error = call_c(builder, "sched_getaffinity", cgutils.int32_t(0), size, allowed)
+        with builder.if_then(cgutils.is_null(builder, error)):
+            this = builder.shl(CORE_SET(1), builder.zext(builder.urem(core, WORD(CORE_SET.width)), CORE_SET))
+            builder.store(builder.and_(builder.load(allowed), builder.not_(this)), others)
+            for cores in (others, allowed):  # moves the thread, and leaves it free to move again
+                call_c(builder, "sched_setaffinity", cgutils.int32_t(0), size, cores)
+
+
 def worker_function(module: Any) -> Any:
     builder = internal_function(module, llvm_ir.FunctionType(ADDRESS, [ADDRESS]), "adgen_worker")
     recruit(builder, builder.function)
     idle = cgutils.alloca_once_value(builder, WORD(0))
     with repeat_while(builder, lambda: builder.icmp_signed("<", builder.load(idle), WORD(IDLE_YIELDS))):
+        if sys.platform == "linux":
+            leave_posters_core(builder)
         was_busy = take_part_or_yield(builder)
         builder.store(builder.select(was_busy, WORD(0), builder.add(builder.load(idle), WORD(1))), idle)
     add_on_board(builder, "workers", -1)
@@ -118,6 +139,8 @@ def pool_function(module: Any) -> Any:
         others = builder.sub(parts, WORD(1))
         write_board(builder, "job", builder.ptrtoint(job, WORD))
         write_board(builder, "operands", builder.ptrtoint(operands, WORD))
+        if sys.platform == "linux":
+            write_board(builder, "core", current_core(builder))
         for field in ("wanted", "unfinished", "unclaimed"):  # the last opens the job
             write_board(builder, field, others)
         if os.name == "posix":  # elsewhere there is only ever one part
