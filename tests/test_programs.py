@@ -5,6 +5,7 @@ differentiate by. `f_exact` gives the gradients where finite differences cannot.
 `MAY_REFUSE` may be refused instead.
 """
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,13 @@ from harness import TRANSFORMS, import_file, is_refusal, verify, verify_transfor
 from random_programs.checkpointing import with_checkpoints
 
 SIZES = (4, 7)
+# A second copy of a program would have classes of its own, which the first's arguments do not match.
+import_once = functools.cache(import_file)
 
 
 def cases_in(folder):
     for file in sorted(Path(__file__).with_name("programs").joinpath(folder).glob("*.py")):
-        module = import_file(file)
+        module = import_once(file)
         for name in [key.removesuffix("_case") for key in vars(module) if key.endswith("_case")]:
             yield pytest.param(module, name, id=f"{file.stem}.{name}")
 
