@@ -112,7 +112,8 @@ class Playback:
         for place, value in sources:
             if place and self.outer.shadows.has(value):
                 cells.put(place, ..., value) if region_of(place) in self._flat else cells.add(place, value)
-        self._sweep_forwards(cells, self._value_step)
+        with np.errstate(all="ignore"):  # the recorded run gave the warnings
+            self._sweep_forwards(cells, self._value_step)
 
         def final(place: Shadow, value: Any) -> Any:
             if (

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -388,6 +389,24 @@ def test_bad_axes(in_axes, args, message, form):
 def test_bad_seeds_and_results(call, error, message, form):
     with pytest.raises(error, match=message):
         call(form=form)
+
+
+def quiet_ratios(x):
+    with np.errstate(divide="ignore"):
+        ratios = x**2 / np.arange(3)
+    return np.sum(ratios[1:])
+
+
+def loud_ratios(x):
+    return np.sum((x**2 / np.arange(3))[1:])
+
+
+@pytest.mark.parametrize(("f", "count"), [(quiet_ratios, 0), (loud_ratios, 1)])
+def test_a_hessian_warns_as_often_as_the_function(f, count, form):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        hessian = adgen.hessian(f, form=form)(X)
+    assert_allclose(hessian, np.diag([0, 2, 1]))
+    assert len(caught) == count
 
 
 def test_the_common_cases_are_static():
