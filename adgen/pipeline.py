@@ -171,8 +171,7 @@ class _Derivation:
         body.results = [{"plain": value, "pullback": derivative}.get(request.mode, (value, derivative))]
         self._optimise()
         derived = Derived(function, admitted, returned, self.call.inputs, self.lowering.gives_up)
-        is_whole = not request.is_step and request.mode != "pullback"
-        if request.takes_shortcuts and is_whole and not derived.has_effects():
+        if request.takes_shortcuts and not request.is_step and not derived.has_effects():
             allow_retry(function)
             self.observe("taped:allow_retry", function)
         return derived

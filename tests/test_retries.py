@@ -41,6 +41,14 @@ def test_a_masked_infinity_is_still_dropped(points, way, tmp_path):
     assert fast(SINGULAR, 3)[1][0] == 0.0
 
 
+def test_a_pullback_drops_a_masked_infinity():
+    _, pullback = adgen.vjp(roots, SINGULAR, 3)
+    expected = adgen.grad(roots, optimise=False)(SINGULAR, 3)
+    assert expected[0] == 0.0
+    for weight in (1.0, 2.0):
+        np.testing.assert_allclose(pullback(weight), weight * expected, rtol=1e-14)
+
+
 class Model:
     def __init__(self, x, scale):
         self.parts, self.scale = {"x": [x]}, scale
