@@ -103,9 +103,15 @@ def _together(entry: Stepped, seeds: list[Any], count: int, is_adjoint: bool) ->
         return None
 
 
+def _stacked(parts: tuple[Any, ...]) -> Any:
+    """A result that nothing reads is None in just those directions where its rule refuses it."""
+    like = next((part for part in parts if part is not None), None)
+    return None if like is None else np.stack([np.zeros_like(like) if x is None else x for x in parts], -1)
+
+
 def _one_by_one(single: LinearStep, entry: Stepped, seeds: list[Any], count: int) -> list[Any]:
     swept = [single(entry, [None if x is None else x[..., k][()] for x in seeds]) for k in range(count)]
-    return [None if parts[0] is None else np.stack(parts, -1) for parts in zip(*swept, strict=True)]
+    return list(map(_stacked, zip(*swept, strict=True)))
 
 
 def in_all_directions(single: LinearStep, count: int | None, *, is_adjoint: bool) -> LinearStep:

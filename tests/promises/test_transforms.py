@@ -409,6 +409,16 @@ def test_a_hessian_warns_as_often_as_the_function(f, count, form):
     assert len(caught) == count
 
 
+def test_a_jacobian_needs_no_derivative_of_eigenvectors_that_nothing_reads(form):
+    def trace_of_exponential(a):
+        values, _ = np.linalg.eigh(a + a.T)
+        return np.sum(np.exp(values))
+
+    repeated = np.array([0.25, 0.25, 0.7])
+    found = adgen.jacobian(trace_of_exponential, mode="forward", form=form)(np.diag(repeated))
+    assert_allclose(found, np.diag(2 * np.exp(2 * repeated)), atol=1e-14)
+
+
 def test_the_common_cases_are_static():
     assert adgen.vmap(adgen.value_and_grad(rosenbrock)).form(M) == "static"
     assert adgen.adjoint(lambda x: (x, [x * x]), vector=True).form(X, out_b=(M, [M])) == "static"
