@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adgen.ir import intrinsics
-from adgen.ir.nodes import Callee, Op, Operand, Var, made_by, type_of, variables
+from adgen.ir.nodes import Block, Callee, Op, Operand, Var, all_ops, made_by, type_of, variables
 from adgen.ir.types import Kind
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers, shortcuts, unguarded
@@ -133,6 +133,11 @@ def is_math(function: Callee) -> bool:
 def has_effect(op: Op) -> bool:
     """Whether it must run once, in order, for some reason other than a store."""
     return op.function in _EFFECTS or isinstance(op.function, intrinsics.Generated) or is_random(op.function)
+
+
+def pause_in(body: Block) -> Op | None:
+    """Where a function returns, leaving the rest of its body as a pullback."""
+    return next((op for op in all_ops(body) if op.function is intrinsics.pause), None)
 
 
 def may_raise(op: Op) -> bool:

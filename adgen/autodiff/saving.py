@@ -81,9 +81,8 @@ class _Saver:
         self.tapes = Builder(Block(), Context(derivative=True))
         self.describer = Describer(function.body)
         # Where the sweep runs later, the caller may by then have changed the inputs and the results.
-        pauses = [op for op in function.body.nodes if isinstance(op, Op) and op.function is intrinsics.pause]
-        exposed = [var for pause in pauses for var in (*function.body.params, *pause.operands())]
-        exposed += set_as_attributes(function.body) if pauses else []
+        pause = traits.pause_in(body := function.body)
+        exposed = [*body.params, *pause.operands(), *set_as_attributes(body)] if pause else []
         self._exposed = {self.memory.groups.find(var) for var in exposed if holds_memory(var)}
 
     def _may_change(self, var: Var) -> bool:

@@ -132,7 +132,7 @@ def allow_retry(function: Function) -> None:
     body = function.body
     if not _is_worthwhile(body) or any(map(_may_hide_guards, all_ops(body))):
         return
-    if any(op.function is intrinsics.pause for op in all_ops(body)):
+    if traits.pause_in(body):
         return  # a pullback runs after the call has returned, when it is too late to start again
     reached = _reached_by_guards(body)
     tested = tuple(var for var in _leaves(body.results) if var in reached)

@@ -185,7 +185,7 @@ class _Checker:
 
 def _report_spans(body: Block, bounder: Bounder) -> None:
     """A step tells the general form what it knows of its integer results."""
-    pause = next((op for op in all_ops(body) if op.function is intrinsics.pause), None)
+    pause = traits.pause_in(body)
     position = body.nodes.index(pause) if pause else len(body.nodes)
     for var in variables(pause.args if pause else body.results):
         if not var.type.has_dtype("bfc") and (span := bounder.span_of_index(var)):
