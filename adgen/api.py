@@ -39,6 +39,7 @@ from adgen.structures import has_floats, integers_as_floats, leaves
 
 BACKENDS = ("numpy", "numba", "cupy")
 MOST_SPECIALISATIONS = 32
+MOST_WITH_FIXED_ROWS = 3  # after which the rows evidently vary, and one kernel serves them all
 _CHOSEN_GENERAL = Specialisation(lambda *values: True, None, reason=NotStatic("the general form was chosen"))
 _compiling = threading.RLock()
 _compiled: weakref.WeakSet[Derivative] = weakref.WeakSet()
@@ -221,7 +222,8 @@ class Derivative:
                 return _CHOSEN_GENERAL
             found = self._compile(values)
             if found.applies(*values) and found.run:
-                self._specialisations = [found, *self._specialisations]
+                newest_first = [found, *self._specialisations]
+                self._specialisations = sorted(newest_first, key=lambda each: not each.has_fixed_rows)
             elif found.applies(*values):
                 found = replace(found, applies=self._after_preparing(found.applies))
                 self._specialisations = [*self._specialisations, found]
@@ -241,8 +243,13 @@ class Derivative:
         return choose_device(values)
 
     def _compile(self, values: tuple[Any, ...]) -> Specialisation:
+        backend = self.backend_for(values)
+        may_fix_rows = sum(each.has_fixed_rows for each in self._specialisations) < MOST_WITH_FIXED_ROWS
         request = replace(
-            self.request, backend=self.backend_for(values), may_give_up=not self.request.is_nested
+            self.request,
+            backend=backend,
+            may_give_up=not self.request.is_nested,
+            fixes_rows=backend == "numba" and may_fix_rows,
         )
         found = self._specialise(values, request)
         _compiled.add(self)

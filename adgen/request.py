@@ -24,6 +24,7 @@ class Request:
     on_device: tuple[str, ...] = ()  # the scalar parameters of a step that are given as 0-d CuPy arrays
     is_nested: bool = False  # its code will be differentiated in turn
     may_give_up: bool = False  # in a rare case, since its caller can start again in the general form
+    fixes_rows: bool = False  # its kernels may be compiled for the lengths of the inputs' short rows
     keeps_ir: bool = False  # its specialisations hold on to their IR
     find_nan: bool = False  # it raises if the derivative is not finite, and says where that began
 

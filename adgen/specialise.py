@@ -49,6 +49,7 @@ class Specialisation:
     facts: Facts = field(default_factory=dict)
     derived: Derived | None = None  # if the request asks to keep it
     can_run_again: bool = False  # it is static, and has no effect but its result
+    has_fixed_rows: bool = False
 
 
 @struct
@@ -185,6 +186,8 @@ def specialise(
     try:
         derived = derive(make_call, request)
         can_run_again = not derived.has_effects()
+        if request.fixes_rows:
+            derived.function.row_lengths.update(derived.inputs.guard_short_rows())
         source, line_map, facts = _write(derived, request, interface)
     except NotStatic as reason:
         return general(reason)
@@ -206,7 +209,8 @@ def specialise(
     if request.backend != "cupy":
         retain_freed_memory()
     kept = derived if request.keeps_ir else None
-    return replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)
+    found = replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)
+    return replace(found, has_fixed_rows=bool(derived.function.row_lengths))
 
 
 def _is_installed(package: str) -> bool:

@@ -39,6 +39,7 @@ from adgen.structs import struct
 
 T = TypeVar("T")
 LONGEST_FLATTENED = 32
+LONGEST_FIXED_ROW = 4
 # Their attributes are taken as fixed, and their functions are never inlined.
 LIBRARIES = """numpy scipy math cmath operator _operator builtins itertools functools _functools copy
 dataclasses numba cupy cupyx adgen""".split()
@@ -227,6 +228,16 @@ class LiveInputs:
                     var.type = array(var.type.dtype, tuple(length if own == dim else own for own in dims))
             return True
         return dim == length
+
+    def guard_short_rows(self) -> dict[Dim, int]:
+        """The lengths of the inputs' last axes, where they are as short as a point's coordinates."""
+        found = {}
+        for var, path in self.paths.items():
+            if (var.type.ndim or 0) > 1 and isinstance(row := var.type.dims[-1], Size):
+                if 1 < self._lengths.get(row, 0) <= LONGEST_FIXED_ROW:
+                    found[row] = self._lengths[row]
+                    self.guard(f"{path}.shape[-1] == {found[row]}")
+        return found
 
     def _wrap_sequence(self, thing: Any, path: str, name: str) -> Value:
         length = f"{self.keep(len)}({path})"

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from adgen.ir.directives import Checkpoint, Directive
 from adgen.ir.origin import Origin
-from adgen.ir.types import Type, other, type_of_constant
+from adgen.ir.types import Dim, Type, other, type_of_constant
 from adgen.structs import busy_struct, struct
 
 Operand = Any
@@ -140,6 +140,7 @@ class Function:
     name: str
     body: Block
     paths: dict[Var, str]  # a Python expression for each input, such as `params[0]` or `self.W`
+    row_lengths: dict[Dim, int] = field(default_factory=dict)  # short ones that its caller guards
 
 
 def variables(operand: Operand) -> list[Var]:

@@ -34,6 +34,7 @@ from adgen.backends.nests.loops import (
     reads_of,
     rename,
 )
+from adgen.backends.numba.costs import may_vectorise
 
 _CHECKS_IN_A_LINE = 3
 
@@ -100,6 +101,36 @@ def hoist(body: list[Statement]) -> None:
         statements[:] = result
 
     visit(body)
+
+
+def _steady_sums(nest: Nest) -> list[Store]:
+    """The stores of an innermost nest that add to one element on every pass, which nothing there reads."""
+    effects = Effects().note(nest)
+    return [
+        store
+        for store in nest.body
+        if isinstance(store, Store)
+        and store.target.indices
+        and store.target.buffer.dtype == float
+        and all(access.accumulates for access in effects.accesses[store.target.buffer.storage])
+        and all(effects.written.isdisjoint(index.variables) for index in store.target.indices)
+    ]
+
+
+def keep_sums_in_scalars(body: list[Statement]) -> None:
+    """A sum in memory stops its loop from being vectorised."""
+    result: list[Statement] = []
+    for statement in body:
+        for inner in bodies(statement):
+            keep_sums_in_scalars(inner)
+        totals: dict[Load, Load] = {}
+        if isinstance(statement, Nest) and may_vectorise(statement):
+            for store in _steady_sums(statement):
+                total = Load(Buffer("total", store.target.buffer.dtype, depth=statement.index.depth - 1))
+                store.target = totals.setdefault(store.target, total)
+        result += [*(Store(total, 0.0) for total in totals.values()), statement]
+        result += [Store(place, total, accumulates=True) for place, total in totals.items()]
+    body[:] = result
 
 
 def _can_come_first(statement: Statement, unsettled: set[Buffer]) -> TypeGuard[Bail]:

@@ -32,6 +32,7 @@ from adgen.backends.numba.tapes import Column, IncomingTape, OutgoingTape, Tape
 from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir import intrinsics
 from adgen.ir.nodes import Block, If, Loop, Node, Op, Var, all_blocks, free_variables, made_by, variables
+from adgen.ir.types import Dim
 from adgen.runtime import helpers
 
 
@@ -306,9 +307,11 @@ def lower_region(
     callback: Callable[[Op], str],
     incoming: dict[Var, list[Column]],
     outgoing: list[Var],
+    lengths: dict[Dim, int],
 ) -> Kernel:
     """The kernel takes the region's params, and then the tapes. Raises `Unsupported` to stay in NumPy."""
-    lessons = Lessons(set(), set(), {})
+    axes = (((var, axis), dim) for var in region.params for axis, dim in enumerate(var.type.dims))
+    lessons = Lessons(set(), set(), {axis: Affine(lengths[dim]) for axis, dim in axes if dim in lengths})
     while True:
         lowering = _Lowering(region, memory, lessons, callback)
         try:

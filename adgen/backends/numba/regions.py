@@ -5,8 +5,9 @@ overflow. Where that fails, it gives up before it has had any effect, and the sa
 """
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from adgen.analysis import traits
 from adgen.analysis.aliasing import Memory, holds_memory
@@ -20,7 +21,7 @@ from adgen.backends.numba import storage
 from adgen.backends.numba.batches import nest_independent_loops
 from adgen.backends.numba.emitter import Unsupported
 from adgen.backends.numba.entries import Entries
-from adgen.backends.numba.hoisting import check_first, defer_checks, hoist
+from adgen.backends.numba.hoisting import check_first, defer_checks, hoist, keep_sums_in_scalars
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
@@ -42,10 +43,11 @@ from adgen.ir.nodes import (
     variables,
     walk,
 )
-from adgen.ir.types import Type
+from adgen.ir.types import Dim, Type
 
 _FEWEST_OPERATIONS = 3
 MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
+_MOST_UNROLLED_STATEMENTS = 700
 
 
 def _is_compilable_type(own: Type) -> bool:
@@ -63,7 +65,7 @@ def _start_tapes_first(block: Block) -> None:
         block.nodes[part] = sorted(block.nodes[part], key=lambda node: not _starts_tape(node))
 
 
-def _optimise(kernel: Kernel) -> None:
+def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
     body = kernel.body
     fuse(body)
     recompute(body)
@@ -71,10 +73,11 @@ def _optimise(kernel: Kernel) -> None:
     storage.contract(body)
     remove_unread(body)
     hoist(body)
+    keep_sums_in_scalars(body)
     defer_checks(body)
     check_first(body)
     storage.inline_temporaries(body)
-    if size_of(body) > MOST_STATEMENTS:
+    if size_of(body) > most_statements:
         raise Unsupported
     nest_independent_loops(body)
     spares = storage.find_spares(body)
@@ -82,6 +85,15 @@ def _optimise(kernel: Kernel) -> None:
     add_versions(body)
     merge_loops(body, kernel.canonical)
     storage.allocate(body, spares)
+    return kernel
+
+
+def _compiled(lower: Callable[[dict[Dim, int]], Kernel], row_lengths: dict[Dim, int]) -> Kernel:
+    """Short rows are unrolled, unless that makes the kernel slow to compile."""
+    if row_lengths:
+        with contextlib.suppress(Unsupported):
+            return _optimised(lower(row_lengths), _MOST_UNROLLED_STATEMENTS)
+    return _optimised(lower({}), MOST_STATEMENTS)
 
 
 class Regions(Entries):
@@ -218,8 +230,10 @@ class Regions(Entries):
             _is_compilable_type(var.type) for var in region.params
         ):
             raise Unsupported
-        kernel = lower_region(region, written, self.memory, self._callback, incoming, outgoing)
-        _optimise(kernel)
+        kernel = _compiled(
+            functools.partial(lower_region, region, written, self.memory, self._callback, incoming, outgoing),
+            self.function.row_lengths,
+        )
         entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
         params = [*region.params, *incoming]
         self.definitions += [
