@@ -1,5 +1,6 @@
 """Types a library call by running it on small samples, so that a new rule needs no typing rule."""
 
+import contextlib
 import functools
 import math
 import warnings
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from adgen.analysis.traits import generator_classes
-from adgen.ir.nodes import Callee, Operand, Var, map_leaves
+from adgen.ir.nodes import Callee, Operand, Var, map_leaves, variables
 from adgen.ir.types import Kind, Size, Type, array, other, type_of_constant
 
 # The rank or dtype of their results depends on the values or the sizes.
@@ -58,6 +59,16 @@ def _run(function: Callee, args: Operand, kwargs: Operand, size: int) -> Any:
         return function(*args, **kwargs)
 
 
+def _first_that_runs(function: Callee, args: Operand, kwargs: Operand) -> Any:
+    """An axis of unknown length may have to match one whose length is known."""
+    dims = (dim for var in variables((args, kwargs)) if var.type.ndim for dim in var.type.dims)
+    *sizes, last = dict.fromkeys([6, *(dim for dim in dims if isinstance(dim, int) and dim > 1)])
+    for size in sizes:
+        with contextlib.suppress(ValueError):
+            return _run(function, args, kwargs, size)
+    return _run(function, args, kwargs, last)
+
+
 def probe(function: Callee, args: Operand, kwargs: Operand) -> Type:
     """The dtype and rank of a pure function's result, or the unknown type."""
     if getattr(function, "__name__", "") in _UNPREDICTABLE or "scimath" in (
@@ -65,7 +76,7 @@ def probe(function: Callee, args: Operand, kwargs: Operand) -> Type:
     ):
         return Type()
     try:
-        result = _run(function, args, kwargs, 6)
+        result = _first_that_runs(function, args, kwargs)
         if isinstance(result, tuple | list) and len(result) != len(_run(function, args, kwargs, 12)):
             return Type()
     except Exception:  # the samples did not suit it, which says nothing about the real arguments

@@ -127,21 +127,26 @@ def _only_spreads(body: Block, reached: set[Var]) -> bool:
     return True
 
 
-def allow_retry(function: Function) -> None:
-    """For a function that has no effect but its result."""
-    body = function.body
+def closing_test(body: Block) -> Op | None:
+    """What can stand in for the guards of a block that has no effect but its results, if that pays."""
     if not _is_worthwhile(body) or any(map(_may_hide_guards, all_ops(body))):
-        return
+        return None
     if traits.pause_in(body):
-        return  # a pullback runs after the call has returned, when it is too late to start again
+        return None  # a pullback runs after the call has returned, when it is too late to start again
     reached = _reached_by_guards(body)
     tested = tuple(var for var in _leaves(body.results) if var in reached)
-    if tested and _only_spreads(body, reached):
-        for var in tested:
+    if not (tested and _only_spreads(body, reached)):
+        return None
+    return Op(unguarded.retry_if_nan, tested, {}, [], Context(derivative=True))
+
+
+def allow_retry(function: Function) -> None:
+    if test := closing_test(body := function.body):
+        for var in test.args:
             copy = made_by(var, helpers.copy_like)
             if copy and isinstance(copy.args[0], Var):  # it now gets a statement, and so needs a name
                 var.namesake = Namesake(copy.args[0], "{}")
         end = len(body.nodes)
         while isinstance(last := body.nodes[end - 1], Op) and last.function is helpers.rebuild:
             end -= 1
-        body.nodes.insert(end, Op(unguarded.retry_if_nan, tested, {}, [], Context(derivative=True)))
+        body.nodes.insert(end, test)

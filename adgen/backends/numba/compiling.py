@@ -8,6 +8,7 @@ A kernel has checked its indices, and none is negative, so here an element takes
 # mypy: allow-untyped-decorators, allow-subclassing-any
 
 import functools
+from types import FunctionType
 from typing import Any
 
 from llvmlite import ir as llvm_ir
@@ -162,6 +163,24 @@ class KernelCompiler(compiler.CompilerBase):
             manager.add_pass(each)
         manager.finalize()
         return [manager]
+
+
+class UnguardedCompiler(KernelCompiler):
+    def define_pipelines(self) -> Any:
+        self.state.targetctx = self.state.targetctx.subtarget()  # a copy, which the kernel's parts inherit
+        self.state.targetctx.skips_guards = True
+        return super().define_pipelines()
+
+
+def skips_guards(context: Any) -> bool:
+    return hasattr(context, "skips_guards")
+
+
+def unguarded_twin(function: Any) -> Any:
+    """A copy with a name of its own, since symbols and the disk cache go by names."""
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ = f"{function.__qualname__}_unguarded"
+    return twin
 
 
 subroutine = register_jitable(error_model="numpy", _nrt=False, pipeline_class=KernelCompiler)

@@ -42,6 +42,7 @@ class Kernel:
     body: list[Statement]
     canonical: Callable[[Affine], Affine]  # gives lengths that are checked to be equal the same formula
     outgoing: dict[Var, list[Column]]  # the tapes whose arrays follow its other results
+    tries_unguarded: bool = False  # it tests its results for NaN, so it can do without the guards at first
 
 
 def always_raises(block: Block) -> bool:

@@ -16,7 +16,7 @@ from numba.core import cgutils, compiler
 from numba.extending import intrinsic
 
 from adgen.backends.numba.arrays import reserve, view_of
-from adgen.backends.numba.compiling import KernelCompiler
+from adgen.backends.numba.compiling import KernelCompiler, skips_guards, unguarded_twin
 from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, run_on_pool
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
@@ -57,7 +57,7 @@ def compile_part(context: Any, function: Any, types: Any, result_type: Any) -> A
     signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = context.typing_context, context, context.active_code_library
     compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(
-        function
+        unguarded_twin(function) if skips_guards(context) else function
     )
 
     def call(builder: Any, *args: Any) -> Any:

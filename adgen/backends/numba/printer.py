@@ -105,7 +105,7 @@ class KernelPrinter:
             return Code(f"not {args[0].at(Level.NOT)}", Level.NOT)
         function = _OF_INTEGERS.get(function, function)
         if function in (TIMES, OVER) and not self.is_vectorised:
-            function = Support(f"scalar_{function.name}")
+            function = Support(f"scalar_{function.name}", function.module)
         callee = (
             self.support(function.name, function.module)
             if isinstance(function, Support)
@@ -199,6 +199,7 @@ class KernelPrinter:
             self.nest_names = [self.name(Buffer(f"i{depth}", INDEX)) for depth in range(32)]
             lines = self.block(kernel.body)
             decorator = self.support("kernel", "running")
+            options = "cache=True" + ", unguarded_first=True" * kernel.tries_unguarded
             if self.module.names.isdisjoint(self.names.values()):
-                own = "\n".join([f"@{decorator}(cache=True)", f"def {name}({params}):", *indented(lines)])
+                own = "\n".join([f"@{decorator}({options})", f"def {name}({params}):", *indented(lines)])
                 return "\n\n\n".join([own, *self.parts])

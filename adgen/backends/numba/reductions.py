@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 
 import numpy as np
@@ -10,11 +11,15 @@ from adgen.analysis.inference import reduced_axes
 from adgen.backends.nests.loops import (
     INDEX,
     Apply,
+    Bail,
     Expr,
     Indices,
+    Load,
+    Store,
+    Whole,
 )
 from adgen.backends.numba import contractions
-from adgen.backends.numba.emitter import ONE, Array, Unsupported, converted
+from adgen.backends.numba.emitter import ONE, ZERO, Array, Support, Unsupported, converted
 from adgen.backends.numba.operations import (
     BOOL,
     Operations,
@@ -24,8 +29,10 @@ from adgen.backends.numba.operations import (
     with_axes,
 )
 from adgen.backends.numba.scalars import CHOOSE
+from adgen.backends.numba.threads import WORKSPACE
 from adgen.ir.nodes import Operand, Var
 from adgen.runtime import helpers
+from adgen.runtime.unguarded import retry_if_nan
 
 _COMBINERS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "prod": np.multiply}
 
@@ -57,6 +64,18 @@ def _count_nonzero(k: Operations, a: Operand, axis: Operand = None) -> Array:
     x = k.value(a)
     flags = Array(BOOL, x.dims, lambda at: converted(x.at(at), x.dtype, BOOL))
     return contractions.reduce(k, flags, axes_of(axis, x), np.add, k.hint, k.memory_order(x), INDEX)
+
+
+@lowers(retry_if_nan)
+def _retry_if_nan(k: Operations, *results: Operand) -> None:
+    nans = Load(k.let(ZERO, INDEX, "nans"))
+
+    def count(x: Array, at: Indices) -> None:
+        k.add(Store(nans, Apply(np.int64, (Apply(operator.ne, (x.at(at),) * 2),)), accumulates=True))
+
+    for x in map(k.value, results):
+        k.nest(x.dims, functools.partial(count, x), k.memory_order(x))
+    k.add(Bail(Apply(Support("needs_guards", "guards"), (Whole(WORKSPACE), nans))))
 
 
 @lowers(np.argmax, np.argmin)

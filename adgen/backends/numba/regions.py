@@ -44,6 +44,7 @@ from adgen.ir.nodes import (
     walk,
 )
 from adgen.ir.types import Dim, Type
+from adgen.optimise.retries import closing_test
 
 _FEWEST_OPERATIONS = 3
 MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
@@ -230,10 +231,13 @@ class Regions(Entries):
             _is_compilable_type(var.type) for var in region.params
         ):
             raise Unsupported
+        test = None if written or incoming or outgoing else closing_test(region)
+        tested = Block([*region.nodes, test], region.results, region.params) if test else region
         kernel = _compiled(
-            functools.partial(lower_region, region, written, self.memory, self._callback, incoming, outgoing),
+            functools.partial(lower_region, tested, written, self.memory, self._callback, incoming, outgoing),
             self.function.row_lengths,
         )
+        kernel.tries_unguarded = test is not None
         entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
         params = [*region.params, *incoming]
         self.definitions += [

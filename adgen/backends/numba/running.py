@@ -18,16 +18,27 @@ from numba.core.runtime import rtsys
 from numba.extending import intrinsic
 
 from adgen.backends.numba.boxing import Boxing
-from adgen.backends.numba.compiling import KernelCompiler
+from adgen.backends.numba.compiling import KernelCompiler, UnguardedCompiler, unguarded_twin
+from adgen.backends.numba.guards import MET_NAN
 from adgen.collector import collector_paused
 
 
-def kernel(cache: bool) -> Any:
-    def decorate(function: Any) -> Any:
-        options = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
-        compiled = njit(function, cache=cache, **options)
+def kernel(cache: bool, unguarded_first: bool = False) -> Any:
+    def jitted(function: Any, pipeline: Any) -> Any:
+        compiled = njit(function, cache=cache, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=pipeline)
         compiled.compile = collector_paused()(compiled.compile)
         load_lightly(getattr(compiled, "_cache", None))
+        return compiled
+
+    def decorate(function: Any) -> Any:
+        def turn_guards_on() -> Any:
+            function.__globals__[function.__name__] = guarded = jitted(function, KernelCompiler)
+            return guarded
+
+        if not unguarded_first:
+            return jitted(function, KernelCompiler)
+        compiled = jitted(unguarded_twin(function), UnguardedCompiler)
+        compiled.turn_guards_on = turn_guards_on
         return compiled
 
     return decorate
@@ -103,9 +114,13 @@ def run_kernel(compiled: Any, *args: Any) -> Any:
         words = new_workspace(getattr(WORKSPACES, "size", FIRST_WORKSPACE))
     while True:
         try:
-            return compiled(words, *args)
+            results = compiled(words, *args)
         except BufferError:
             words = new_workspace(2 * int(words[0]))
+            continue
+        if results is not None or words[0] != MET_NAN:
+            return results
+        compiled = compiled.turn_guards_on()
 
 
 def run_on_copies(compiled: Any, *args: Any, written: tuple[int, ...]) -> Any:

@@ -14,7 +14,7 @@ from adgen.ir.types import Kind, promote
 from adgen.runtime import helpers
 
 DOUBLE = np.dtype(float)
-CHOOSE, TIMES, OVER = Support("choose"), Support("times"), Support("over")
+CHOOSE, TIMES, OVER = Support("choose"), Support("times", "guards"), Support("over", "guards")
 _SAME: dict[Callee, Callee] = {np.add: operator.add, np.subtract: operator.sub, np.multiply: operator.mul}
 _SAME |= {
     np.divide: operator.truediv,
@@ -168,11 +168,16 @@ def _complex_exp(emitter: Emitter, z: Expr, dtype: np.dtype[Any]) -> Expr:
     return Apply(complex, tuple(Apply(operator.mul, (size, part)) for part in parts))
 
 
-def guarded(emitter: Emitter, function: Callee, args: list[Expr], dtype: np.dtype[Any]) -> Expr:
+def _chained(emitter: Emitter, function: Callee, args: list[Expr], dtype: np.dtype[Any]) -> Expr:
     if any(_is_ordinary(arg) and arg != 0 for arg in args):
         return Apply(operator.mul if function is helpers.chain else operator.truediv, tuple(args))
     if dtype.kind == "f":
         return Apply(TIMES if function is helpers.chain else OVER, tuple(args))
+    return guarded(emitter, function, args, dtype)
+
+
+def guarded(emitter: Emitter, function: Callee, args: list[Expr], dtype: np.dtype[Any]) -> Expr:
+    """Unlike `TIMES` and `OVER`, this keeps its guard however the kernel is compiled."""
     a, b = (_named(emitter, arg, dtype) for arg in args)
     zero = literal(dtype.type(0))
     if function is helpers.chain:
@@ -203,7 +208,7 @@ def _inexact(
     if function in (np.square, np.reciprocal):
         return _power(emitter, args[0], 0.0, 2 if function is np.square else -1, dtype)
     if function in (helpers.chain, helpers.chain_over):
-        return guarded(emitter, function, args, dtype)
+        return _chained(emitter, function, args, dtype)
     if function in (abs, np.sign) and dtype.kind == "c":
         return (_magnitude if function is abs else _direction)(emitter, args[0], dtype)
     if function in traits.OPERATORS or function is abs:

@@ -6,10 +6,8 @@ They are intrinsics, which add almost nothing to the time that Numba takes to co
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
-import functools
 from typing import Any
 
-import numpy as np
 from llvmlite import binding as llvm
 from llvmlite import ir as llvm_ir
 from numba import types as numba_types
@@ -146,46 +144,3 @@ def end_of_nest(_typing: Any, is_independent: Any) -> Any:
             jump.set_metadata("llvm.loop", loop)
 
     return numba_types.void(is_independent), emit
-
-
-def guarded_operation(own: Any, divides: bool, branches: bool) -> Any:
-    """A chain-rule product or quotient: zero if either factor is zero, whatever the other is."""
-
-    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        (a, b), zero = args, context.get_constant(own, 0.0)
-        result = builder.fdiv(a, b) if divides else builder.fmul(a, b)
-
-        def repaired() -> Any:
-            limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
-            tests = [builder.fcmp_ordered("==", *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
-            return builder.select(functools.reduce(builder.or_, tests), zero, result)
-
-        if not branches:
-            return repaired()
-        slot = cgutils.alloca_once_value(builder, result)
-        with cgutils.if_unlikely(builder, builder.fcmp_unordered("uno", result, result)):
-            builder.store(repaired(), slot)
-        return builder.load(slot)
-
-    return own(own, own), emit
-
-
-@intrinsic
-def times(_typing: Any, a: Any, b: Any) -> Any:
-    return guarded_operation(max(a, b), divides=False, branches=False)
-
-
-@intrinsic
-def over(_typing: Any, a: Any, b: Any) -> Any:
-    return guarded_operation(max(a, b), divides=True, branches=False)
-
-
-@intrinsic
-def scalar_times(_typing: Any, a: Any, b: Any) -> Any:
-    """Where nothing is vectorised, a branch on NaN is faster."""
-    return guarded_operation(max(a, b), divides=False, branches=True)
-
-
-@intrinsic
-def scalar_over(_typing: Any, a: Any, b: Any) -> Any:
-    return guarded_operation(max(a, b), divides=True, branches=True)
