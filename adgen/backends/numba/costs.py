@@ -26,6 +26,7 @@ from adgen.backends.nests.loops import (
     bodies,
     combined,
     expressions,
+    loads_in,
     range_of,
 )
 from adgen.backends.numba.emitter import PRODUCT, Support
@@ -47,6 +48,12 @@ def _cost(expr: Expr) -> int:
     is_function = isinstance(expr.function, np.ufunc) or expr.function is operator.pow
     is_function |= isinstance(expr.function, Support) and expr.function.module == "vector_math"
     return (_DIVISION if is_division else _FUNCTION if is_function else 1) + sum(map(_cost, expr.args))
+
+
+def arithmetic_in(body: list[Statement]) -> int:
+    """The cost of some statements, leaving out their memory."""
+    exprs = [expr for statement in body for expr in expressions(statement)]
+    return sum(map(_cost, exprs)) - sum(_cost(load) for expr in exprs for load in loads_in(expr))
 
 
 def may_vectorise(nest: Nest) -> bool:

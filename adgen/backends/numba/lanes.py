@@ -198,18 +198,18 @@ class Blocks:
         rewrite(body, lambda expr: expr.replace(row.get) if isinstance(expr, Affine) else expr)
         return Nest(self.lane, Affine.of(self.count), body)
 
-    def _is_scalar_work(self, statement: Statement) -> bool:
+    def is_scalar_work(self, statement: Statement) -> bool:
         """Such a statement would stop the others in its loop from being vectorised."""
-        if isinstance(statement, Store) and statement.target.buffer.dtype == INDEX:
+        if isinstance(statement, Store) and statement.target.buffer.dtype == INDEX and not statement.accumulates:
             return True
         return isinstance(statement, Bail) or any(self.is_indirect(t.place) for t in _touches([statement]))
 
     def _runs(self, body: list[Statement]) -> list[list[Statement]]:
         """The inner nests, one by one, and the statements between them that share a loop over lanes."""
-        groups = itertools.groupby(body, lambda s: s if isinstance(s, Nest) else self._is_scalar_work(s))
+        groups = itertools.groupby(body, lambda s: s if isinstance(s, Nest) else self.is_scalar_work(s))
         return [list(run) for _, run in groups]
 
-    def _widen(self) -> None:
+    def widen(self) -> None:
         """What a pass keeps from one loop over lanes to another gets an axis for the lanes."""
         every = [run for loop in (self.nest, *self.inner) for run in self._runs(loop.body)]
         homes = Counter(b for run in every if not isinstance(run[0], Nest) for b in effects_of(run).accesses)
@@ -264,11 +264,9 @@ class Blocks:
 
     def prepare(self) -> None:
         self._make_tiles()
-        self._widen()
+        self.widen()
 
-    def versions(self) -> list[Statement]:
-        """What stands in for the nest."""
-        self.prepare()
+    def in_blocks(self) -> list[Statement]:
         (start, stop), finding = passes_of(self.nest)
         first, width = Affine.of(self.first), Affine.of(self.width)
         block = [
@@ -278,5 +276,10 @@ class Blocks:
             *(self._copy(tile, inwards=False) for tile in self.tiles.values() if tile.is_written),
         ]
         head = Apply("for {} in {}:", (Load(self.first), Apply(range, (start, stop, Affine(LANES)))))
-        blocks = Control([(head, block)], self.first)
-        return [Control([(Apply("if {}:", (width,)), [*finding, blocks]), (Apply("else:", ()), [self.nest])])]
+        return [*finding, Control([(head, block)], self.first)]
+
+    def versions(self) -> list[Statement]:
+        """What stands in for the nest."""
+        self.prepare()
+        chosen = Apply("if {}:", (Affine.of(self.width),))
+        return [Control([(chosen, self.in_blocks()), (Apply("else:", ()), [self.nest])])]

@@ -76,12 +76,17 @@ def _is_bounded(value: Affine) -> bool:
     )
 
 
+def _remainder(a: Expr, b: Expr) -> Expr:
+    """LLVM multiplies in place of dividing by a constant."""
+    return Apply(operator.mod if isinstance(b, Affine) and not b.terms else Support("wrapped"), (a, b))
+
+
 def _integer(emitter: Emitter, function: Callee, args: list[Expr], is_python: bool) -> Expr:
     a, *rest = values = [emitter.affine(arg) for arg in args]
     b = rest[0] if rest else ZERO
     if function in (operator.floordiv, operator.mod) and (b.terms or not b.constant):
         emitter.bail_if(Apply(operator.eq, (b, ZERO)))
-        return Apply(function, (a, b))
+        return _remainder(a, b) if function is operator.mod else Apply(function, (a, b))
     if function in (operator.floordiv, operator.mod, min, max, abs):
         never_negative = function is abs or all(value.is_never_negative() for value in values)
         return emitter.integer(Apply(function, tuple(values)), low=ZERO if never_negative else None)
@@ -268,6 +273,8 @@ def element(emitter: Emitter, op: Op, args: list[Expr], dtypes: list[np.dtype[An
         return extreme(function, a, b, working)
     if working.kind in "biu" and function in (operator.floordiv, operator.mod):
         emitter.bail_if(Apply(operator.eq, (_named(emitter, args[1], working), ZERO)))
+        if function is operator.mod and working == INDEX:
+            return _remainder(args[0], args[1])
     if (
         working.kind in "biu"
         and function is operator.pow

@@ -6,6 +6,7 @@ They are intrinsics, which add almost nothing to the time that Numba takes to co
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
+import operator
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -62,6 +63,21 @@ def smaller(_typing: Any, _a: Any, _b: Any) -> Any:
 @intrinsic
 def larger(_typing: Any, _a: Any, _b: Any) -> Any:
     return pick_integer(">")
+
+
+@intrinsic
+def wrapped(_typing: Any, _a: Any, _b: Any) -> Any:
+    """`a % b`, with no division where `a` is in range already, as a periodic index mostly is."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = args
+        result = cgutils.alloca_once_value(builder, a)
+        is_outside = builder.or_(builder.icmp_signed("<", a, a.type(0)), builder.icmp_signed(">=", a, b))
+        with builder.if_then(is_outside):
+            builder.store(context.get_function(operator.mod, signature)(builder, args), result)
+        return builder.load(result)
+
+    return numba_types.int64(numba_types.int64, numba_types.int64), emit
 
 
 @intrinsic

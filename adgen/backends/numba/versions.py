@@ -14,13 +14,14 @@ from adgen.backends.nests.loops import (
 )
 from adgen.backends.numba.lanes import Blocks
 from adgen.backends.numba.pairs import Pairs
+from adgen.backends.numba.strips import Strips
 
 MOST_LOOPS = 64  # in a kernel with its versions; they take most of the time to compile
 
 
 def _best_version(nest: Nest, everywhere: Effects) -> Blocks | None:
     blocks = Blocks(nest, everywhere)
-    options = [blocks]
+    options = [blocks, Strips(nest, everywhere)]
     if (
         len(inner := [loop for loop in nest.body if isinstance(loop, Nest) and any(map(bodies, loop.body))])
         == 1
@@ -67,4 +68,5 @@ def add_versions(body: list[Statement]) -> None:
         if _count_loops(body) + _count_loops(statements) - _count_loops([nest]) <= MOST_LOOPS:
             position = home.index(nest)
             home[position : position + 1] = statements
-            _insert_early(home if nest.is_shared else body, version.choice(), statements[0])
+            if not isinstance(version, Strips):
+                _insert_early(home if nest.is_shared else body, version.choice(), statements[0])
