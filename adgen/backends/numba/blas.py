@@ -3,6 +3,7 @@
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
+import functools
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -12,6 +13,12 @@ from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
 from adgen.backends.numba.arrays import fields_of
+from adgen.backends.numba.blas_threads import blas_runs_alone
+from adgen.backends.numba.panels import emit_panels, vector_registers
+
+FEWEST_FOR_VECTORS = 128  # multiplications
+LEAST_SHARED_PRODUCT = 2**18  # OpenBLAS runs a smaller one on the caller's thread
+LONG_SIDE, FEWEST_ROWS = 512, 16
 
 
 def link_routines(library: str, *names: str) -> dict[str, str]:
@@ -91,21 +98,37 @@ def emit_product_loops(builder: Any, sizes: Any, matrices: Any, transposed: Any,
         builder.store(builder.load(total), out)
 
 
+def is_below(builder: Any, factors: Any, limit: int) -> Any:
+    return builder.icmp_signed("<", functools.reduce(builder.mul, factors), factors[0].type(limit))
+
+
+def suits_panels(builder: Any, m: Any, n: Any, k: Any) -> Any:
+    """BLAS is better with several threads, with no short side, or with too few rows to pay for a panel."""
+    is_alone = builder.or_(is_below(builder, (m, n, k), LEAST_SHARED_PRODUCT), blas_runs_alone(builder))
+    is_narrow = functools.reduce(builder.or_, (is_below(builder, [side], LONG_SIDE) for side in (m, n, k)))
+    has_rows = builder.or_(builder.not_(is_below(builder, [m], FEWEST_ROWS)), is_below(builder, (n, k), 1024))
+    return builder.and_(is_alone, builder.and_(is_narrow, has_rows))
+
+
 def product_function(module: Any, args: Any) -> Any:
     """All of a kernel's products in one dtype call one function, which is compiled once."""
     signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
     function = cgutils.get_or_insert_function(module, signature, f"adgen_product_{args[-1].type}")
     if not function.blocks:
         function.linkage = "internal"
-        function.attributes.add("noinline")
+        for attribute in ("noinline", "optsize"):  # unrolling its loops would only take time
+            function.attributes.add(attribute)
         builder = llvm_ir.IRBuilder(function.append_basic_block())
         m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = function.args
         matrices = [(out, out_step), (a, a_step), (b, b_step)]
-        is_small = builder.icmp_signed("<", builder.mul(builder.mul(m, n), k), m.type(128))
-        with builder.if_else(is_small) as ways:
-            for way, emit_product in zip(ways, (emit_product_loops, emit_gemm), strict=True):
-                with way:
-                    emit_product(builder, (m, n, k), matrices, transposed, keep)
+        ways = [(emit_product_loops, is_below(builder, (m, n, k), FEWEST_FOR_VECTORS))]
+        if vector_registers():
+            ways.append((emit_panels, suits_panels(builder, m, n, k)))
+        for emit_product, applies in ways:
+            with builder.if_then(applies):
+                emit_product(builder, (m, n, k), matrices, transposed, keep)
+                builder.ret_void()
+        emit_gemm(builder, (m, n, k), matrices, transposed, keep)
         builder.ret_void()
     return function
 

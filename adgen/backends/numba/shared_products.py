@@ -7,65 +7,25 @@ one thread, and each part calls it for one block. Where it cannot be held, it ke
 # Numba's decorators have no types.
 # mypy: allow-untyped-decorators
 
-import contextlib
-import ctypes
-from collections.abc import Iterator
 from typing import Any
 
-from llvmlite import binding as llvm
 from llvmlite import ir as llvm_ir
 from numba import types as numba_types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from scipy.linalg import cython_blas
 
-from adgen.backends.numba.blas import product_function, product_operands
+from adgen.backends.numba.blas import LEAST_SHARED_PRODUCT, product_function, product_operands
+from adgen.backends.numba.blas_threads import blas_held, blas_threads
 from adgen.backends.numba.parts import WORDS, count_parts, own_threads, typed_parts
 from adgen.backends.numba.pool import (
     ADDRESS,
     PART_TYPE,
     WORD,
-    call_c,
     internal_function,
     repeat_while,
     run_on_pool,
 )
 
-LEAST_SHARED_PRODUCT = 2**18  # multiplications; OpenBLAS runs a smaller one on the caller's thread
-
-
-def link_thread_count() -> dict[str, str]:
-    """Only OpenBLAS on POSIX threads has one count for all its callers. For any other it reads as 1."""
-    library, always_one = ctypes.CDLL(cython_blas.__file__), ctypes.pythonapi.Py_IsInitialized
-    routines = {"get": always_one, "set": always_one}
-    for prefix in ("scipy_openblas", "openblas"):
-        if getattr(library, f"{prefix}_get_parallel", lambda: 0)() == 1:
-            routines = {verb: library[f"{prefix}_{verb}_num_threads"] for verb in routines}
-    for verb, routine in routines.items():
-        llvm.add_symbol(f"adgen_{verb}_blas_threads", ctypes.cast(routine, ctypes.c_void_p).value)
-    return {verb: f"adgen_{verb}_blas_threads" for verb in routines}
-
-
-THREAD_COUNT = link_thread_count()
-
-
-def blas_threads(builder: Any) -> Any:
-    return builder.sext(call_c(builder, THREAD_COUNT["get"]), WORD)
-
-
-@contextlib.contextmanager
-def blas_held(builder: Any, is_wanted: Any) -> Iterator[None]:
-    """Around code that cannot raise."""
-    before = blas_threads(builder)
-    holds = builder.and_(is_wanted, builder.icmp_signed(">", before, WORD(1)))
-
-    def set_count(count: Any) -> None:
-        with builder.if_then(holds):
-            call_c(builder, THREAD_COUNT["set"], builder.trunc(count, llvm_ir.IntType(32)))
-
-    set_count(WORD(1))
-    yield
-    set_count(before)
 
 
 def threads_beside_blas(builder: Any, length: Any) -> Any:
