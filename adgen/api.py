@@ -156,8 +156,11 @@ class Derivative:
         return reduced(type(self), *self._options)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        everything = self.bind(*self.receiver, *args, **kwargs)
-        values = everything[: len(self._parameters)]
+        if len(args) == self._count_as_bound and not kwargs:
+            values = everything = args
+        else:
+            everything = self.bind(*self.receiver, *args, **kwargs)
+            values = everything[: len(self._parameters)]
         for found in self._specialisations:
             if found.applies(*values):
                 break
@@ -207,6 +210,13 @@ class Derivative:
                 with on_device():
                     prepared[position] = integers_as_floats(prepared[position], name)
         return tuple(prepared)
+
+    @functools.cached_property
+    def _count_as_bound(self) -> int | None:
+        """How many arguments there are in a call that needs no binding, if there is such a call."""
+        parameters = self.__signature__.parameters.values()
+        is_plain = all(p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) and not self.receiver
+        return len(parameters) if is_plain and list(self.__signature__.parameters) == self._names else None
 
     @functools.cached_property
     def _names(self) -> list[str]:

@@ -35,6 +35,7 @@ from adgen.ir.nodes import Var
 from adgen.ir.types import Dim, Size, Type, array, other, type_of_constant
 from adgen.rules.originals import original_of
 from adgen.rules.registry import has_rule
+from adgen.signatures import free_name
 from adgen.structs import struct
 
 T = TypeVar("T")
@@ -125,6 +126,7 @@ class LiveInputs:
         self._names: dict[int, str] = {}
         self._reserved = set(reserved)
         self._wrapped: dict[str, Value] = {}
+        self._held: dict[str, str] = {}  # the guards' variables, by path
         self._lengths: dict[Dim, int] = {}  # as they are in this call
 
     def keep(self, thing: object, hint: str = "") -> str:
@@ -147,7 +149,19 @@ class LiveInputs:
         return var
 
     def _guard_type(self, thing: object, path: str) -> None:
-        self.guard(f"{self.keep(type)}({path}) is {self.keep(type(thing))}")
+        """The guards that follow find it in a variable."""
+        found = self._nearest(path)
+        if not found.isidentifier():
+            self._held[path] = free_name(f"__held{len(self._held)}_", list(self._reserved))
+            found = f"{self._held[path]} := {found}"
+        self.guard(f"{self.keep(type)}({found}) is {self.keep(type(thing))}")
+
+    def _nearest(self, path: str) -> str:
+        """For a guard: the path from the last object on it that is held in a variable."""
+        for step in reversed(list(re.finditer(r"[.[]|$", path))):
+            if holder := self._held.get(path[: step.start()]):
+                return holder + path[step.start() :]
+        return path
 
     def _fixed(self, thing: Value, path: str) -> Value:
         if isinstance(thing, str | range | slice | np.dtype):
@@ -205,14 +219,13 @@ class LiveInputs:
 
     def _wrap_numbers(self, thing: Any, path: str, name: str) -> Var:
         if is_array(thing):
-            self.guard(
-                f"{path}.dtype == {self.keep(thing.dtype, thing.dtype.name)} and {path}.ndim == {thing.ndim}"
-            )
+            held, dtype = self._nearest(path), self.keep(thing.dtype, thing.dtype.name)
+            self.guard(f"{held}.dtype == {dtype} and {held}.ndim == {thing.ndim}")
             if 1 in thing.shape:
                 for axis, length in enumerate(thing.shape):
-                    self.guard(f"{path}.shape[{axis}] {'==' if length == 1 else '!='} 1")
+                    self.guard(f"{held}.shape[{axis}] {'==' if length == 1 else '!='} 1")
             elif thing.ndim:
-                self.guard(f"1 not in {path}.shape")
+                self.guard(f"1 not in {held}.shape")
             if thing.dtype.hasobject or not thing.dtype.isnative:
                 raise NotStatic(f"`{name or path}` has dtype {thing.dtype}")
         var = self.add(type_of_input(thing), path, name)
@@ -236,11 +249,11 @@ class LiveInputs:
             if (var.type.ndim or 0) > 1 and isinstance(row := var.type.dims[-1], Size):
                 if 1 < self._lengths.get(row, 0) <= LONGEST_FIXED_ROW:
                     found[row] = self._lengths[row]
-                    self.guard(f"{path}.shape[-1] == {found[row]}")
+                    self.guard(f"{self._nearest(path)}.shape[-1] == {found[row]}")
         return found
 
     def _wrap_sequence(self, thing: Any, path: str, name: str) -> Value:
-        length = f"{self.keep(len)}({path})"
+        length = f"{self.keep(len)}({self._nearest(path)})"
         if len(thing) > LONGEST_FLATTENED and type(thing) in (list, tuple):
             self.guard(f"{length} > {LONGEST_FLATTENED}")
             first = thing[0]

@@ -34,11 +34,19 @@ def take_transpose(g: Array, a: Array, indices: Array, axis: Array = None, *, mo
     return a_b
 
 
+def positions_along(a: Array, axis: int) -> Array:
+    """They broadcast against `a`."""
+    return np.expand_dims(np.arange(np.shape(a)[axis]), tuple([i for i in range(np.ndim(a)) if i != axis]))
+
+
 @linear(np.take_along_axis)
 def take_along_axis_transpose(g: Array, arr: Array, indices: Array, axis: Array = -1) -> Array:
-    if np.ndim(arr) == 1:
+    if axis is None or np.ndim(arr) == 1:
         return scattered(g, arr, indices)
-    return scattered(g, arr, np.take_along_axis(positions(arr), indices, axis))
+    index = [np.asarray(indices) if i == axis % np.ndim(arr) else positions_along(arr, i) for i in range(np.ndim(arr))]
+    arr_b = np.zeros(np.shape(arr), np.result_type(g))
+    scatter_add(arr_b, tuple(index), g)
+    return arr_b
 
 
 @linear(np.compress, "a", ignores=("condition",))

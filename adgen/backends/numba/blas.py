@@ -4,6 +4,7 @@
 # mypy: allow-untyped-decorators
 
 import functools
+import uuid
 from typing import Any
 
 from llvmlite import binding as llvm
@@ -110,31 +111,37 @@ def suits_panels(builder: Any, m: Any, n: Any, k: Any) -> Any:
     return builder.and_(is_alone, builder.and_(is_narrow, has_rows))
 
 
-def product_function(module: Any, args: Any) -> Any:
-    """All of a kernel's products in one dtype call one function, which is compiled once."""
-    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(module, signature, f"adgen_product_{args[-1].type}")
-    if not function.blocks:
-        function.linkage = "internal"
-        for attribute in ("noinline", "optsize"):  # unrolling its loops would only take time
-            function.attributes.add(attribute)
-        builder = llvm_ir.IRBuilder(function.append_basic_block())
-        m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = function.args
-        matrices = [(out, out_step), (a, a_step), (b, b_step)]
-        ways = [(emit_product_loops, is_below(builder, (m, n, k), FEWEST_FOR_VECTORS))]
-        if vector_registers():
-            ways.append((emit_panels, suits_panels(builder, m, n, k)))
-        for emit_product, applies in ways:
-            with builder.if_then(applies):
-                emit_product(builder, (m, n, k), matrices, transposed, keep)
-                builder.ret_void()
-        emit_gemm(builder, (m, n, k), matrices, transposed, keep)
-        builder.ret_void()
-    return function
+def define_product(function: Any) -> None:
+    for attribute in ("noinline", "optsize"):  # unrolling its loops would only take time
+        function.attributes.add(attribute)
+    builder = llvm_ir.IRBuilder(function.append_basic_block())
+    m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = function.args
+    operands = (m, n, k), [(out, out_step), (a, a_step), (b, b_step)], transposed, keep
+    ways = [(emit_product_loops, is_below(builder, (m, n, k), FEWEST_FOR_VECTORS))]
+    if vector_registers():
+        ways.append((emit_panels, suits_panels(builder, m, n, k)))
+    for emit_product, applies in ways:
+        with builder.if_then(applies):
+            emit_product(builder, *operands)
+            builder.ret_void()
+    emit_gemm(builder, *operands)
+    builder.ret_void()
+
+
+def call_product(context: Any, builder: Any, operands: Any) -> None:
+    """A kernel and its parts share one function for each dtype, which no other kernel's symbol can hide."""
+    library, number = context.active_code_library, operands[-1].type
+    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [operand.type for operand in operands])
+    if number not in (symbols := vars(library).setdefault("adgen_products", {})):
+        symbols[number] = f"adgen_product_{uuid.uuid4().hex}"
+        module = library.create_ir_module("products")
+        define_product(llvm_ir.Function(module, signature, symbols[number]))
+        library.add_ir_module(module)
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, symbols[number]), operands)
 
 
 def product_operands(context: Any, builder: Any, types: Any, args: Any) -> list[Any]:
-    """For `product_function`, from the arguments of `matmul_into`."""
+    """For `call_product`, from the arguments of `matmul_into`."""
     shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
     for position in (0, 1, 3):
         matrix = fields_of(context, builder, types[position], args[position], *wanted)
@@ -153,8 +160,7 @@ def matmul_into(_typing: Any, out: Any, a: Any, _a_t: Any, b: Any, _b_t: Any, _i
     """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        operands = product_operands(context, builder, signature.args, args)
-        builder.call(product_function(builder.module, operands), operands)
+        call_product(context, builder, product_operands(context, builder, signature.args, args))
 
     flag = numba_types.boolean
     return numba_types.void(out, a, flag, b, flag, numba_types.int64, flag), emit

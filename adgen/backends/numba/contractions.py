@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from adgen.backends.nests.loops import Affine, Apply, Buffer, Expr, Indices, Load, Raw, Store, Whole
-from adgen.backends.numba.emitter import PRODUCT, ZERO, Array, Emitter, Support, converted, is_short, literal
+from adgen.backends.numba.emitter import GREATEST, PRODUCT, ZERO, Array, Emitter, converted, is_short, literal
 from adgen.backends.numba.scalars import extreme
 
 
@@ -39,7 +39,7 @@ def reduce(
         elif function is np.multiply:
             emitter.add(Store(place, Apply(operator.mul, (place, converted(term, own, dtype)))))
         elif function is np.maximum and dtype.kind == "f":
-            emitter.add(Store(place, Apply(Support("greatest"), (place, term))))
+            emitter.add(Store(place, Apply(GREATEST, (place, term))))
         else:
             emitter.add(Store(place, extreme(function, place, Load(emitter.let(term, own)), dtype)))
 

@@ -49,7 +49,7 @@ class Support:
     module: str = "support"
 
 
-PRODUCT = Support("matmul_into", "blas")
+PRODUCT, GREATEST = Support("matmul_into", "blas"), Support("greatest")
 
 
 class Unsupported(Exception):

@@ -37,6 +37,12 @@ from adgen.runtime.unguarded import retry_if_nan
 _COMBINERS: dict[str, np.ufunc] = {"max": np.maximum, "min": np.minimum, "prod": np.multiply}
 
 
+def _extreme_by_rows(k: Operations, x: Array, extreme: np.ufunc) -> Array:
+    """The rows can then join a nest that threads share."""
+    rows = contractions.reduce(k, x, k.memory_order(x)[1:], extreme, "")
+    return contractions.reduce(k, rows, [0], extreme, k.hint, dtype=k.dtype)
+
+
 @lowers(np.sum, np.prod, np.mean, np.max, np.min, np.amax, np.amin, np.any, np.all)
 def _reduce(
     k: Operations, a: Operand, axis: Operand = None, *, dtype: Operand = None, keepdims: Operand = False
@@ -51,6 +57,8 @@ def _reduce(
         total = contractions.reduce(k, flags, axes, combine, "", dtype=INDEX)
         needed = ONE if name == "any" else k.product([x.dims[axis] for axis in axes])
         result = k.computed(total.dims, lambda at: Apply(operator.ge, (total.at(at), needed)))
+    elif combine.identity is None and len(axes) == len(x.dims) > 1:
+        result = total = _extreme_by_rows(k, x, combine)
     else:
         result = total = contractions.reduce(k, x, axes, combine, k.hint, dtype=wanted)
     if name == "mean":

@@ -25,7 +25,7 @@ from adgen.backends.numba.hoisting import check_first, defer_checks, hoist, keep
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
-from adgen.backends.numba.threads import mark_threaded
+from adgen.backends.numba.threads import keeps_parallel, mark_threaded
 from adgen.backends.numba.versions import add_versions
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
@@ -68,7 +68,7 @@ def _start_tapes_first(block: Block) -> None:
 
 def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
     body = kernel.body
-    fuse(body)
+    fuse(body, keeps_parallel)
     recompute(body)
     remove_unread(body)
     storage.contract(body)

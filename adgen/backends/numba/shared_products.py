@@ -14,7 +14,7 @@ from numba import types as numba_types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from adgen.backends.numba.blas import LEAST_SHARED_PRODUCT, product_function, product_operands
+from adgen.backends.numba.blas import LEAST_SHARED_PRODUCT, call_product, product_operands
 from adgen.backends.numba.blas_threads import blas_held, blas_threads
 from adgen.backends.numba.parts import WORDS, count_parts, own_threads, typed_parts
 from adgen.backends.numba.pool import (
@@ -74,7 +74,7 @@ def block_of(builder: Any, lengths: Any, part: Any, parts: Any) -> Any:
     return cgutils.unpack_tuple(builder, builder.load(state), 4)
 
 
-def block_function(module: Any, posted_type: Any) -> Any:
+def block_function(context: Any, module: Any, posted_type: Any) -> Any:
     """The job that computes one block of a product."""
     builder = internal_function(module, PART_TYPE, "adgen_block")
     address, part = builder.function.args
@@ -87,13 +87,13 @@ def block_function(module: Any, posted_type: Any) -> Any:
     a = builder.gep(a, [builder.select(transposed[0], row, builder.mul(row, a_step))])
     b = builder.gep(b, [builder.select(transposed[1], builder.mul(column, b_step), column)])
     operands = [m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep]
-    builder.call(product_function(module, operands), operands)
+    call_product(context, builder, operands)
     builder.ret_void()
     return builder.function
 
 
-def shared_product_function(module: Any, args: Any) -> Any:
-    """As `product_function`, but it takes the kernel's number of threads first."""
+def shared_product_function(context: Any, module: Any, args: Any) -> Any:
+    """As `call_product`, but it takes the kernel's number of threads first."""
     if (name := f"adgen_shared_product_{args[-1].type}") not in module.globals:
         signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
         builder = internal_function(module, signature, name)
@@ -101,13 +101,13 @@ def shared_product_function(module: Any, args: Any) -> Any:
         work = builder.mul(builder.mul(*operands[:2]), operands[2])
         is_small = builder.icmp_signed("<", work, WORD(LEAST_SHARED_PRODUCT))
         with builder.if_then(builder.or_(is_small, builder.icmp_signed("==", threads, WORD(1)))):
-            builder.call(product_function(module, operands), operands)
+            call_product(context, builder, operands)
             builder.ret_void()
         # A product is often one of many, so the workers are awake, and a smaller part pays.
         parts = count_parts(builder, builder.mul(work, WORD(4)), [], threads, blas_threads(builder))
         posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [parts, *operands]))
         with blas_held(builder, cgutils.true_bit):
-            run_on_pool(builder, block_function(module, posted.type), builder.bitcast(posted, ADDRESS), parts)
+            run_on_pool(builder, block_function(context, module, posted.type), builder.bitcast(posted, ADDRESS), parts)
         builder.ret_void()
     return module.globals[name]
 
@@ -121,7 +121,7 @@ def matmul_in_parts(
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         threads = own_threads(builder, context.make_array(WORDS)(context, builder, args[0]))
         operands = [threads, *product_operands(context, builder, signature.args[1:], args[1:])]
-        builder.call(shared_product_function(builder.module, operands), operands)
+        builder.call(shared_product_function(context, builder.module, operands), operands)
 
     flag = numba_types.boolean
     return numba_types.void(WORDS, out, a, flag, b, flag, numba_types.int64, flag), emit
