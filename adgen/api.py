@@ -259,7 +259,7 @@ class Derivative:
             self.request,
             backend=backend,
             may_give_up=not self.request.is_nested,
-            fixes_rows=backend == "numba" and may_fix_rows,
+            fixes_rows=backend == "numba" and self.request.optimise and may_fix_rows,
         )
         found = self._specialise(values, request)
         _compiled.add(self)

@@ -1,16 +1,26 @@
 """Keeps the C library from returning a derivative's memory to the system between calls."""
 
+import ctypes
 import functools
+import os
+import sys
 
-import numpy as np
+# `mallopt`'s numbers for glibc's settings, and the bytes that adgen asks for
+_MMAP_THRESHOLD, _LARGEST_BLOCK_IN_THE_HEAP = -3, 2**25  # the most that it allows
+_TRIM_THRESHOLD, _MOST_RETAINED = -1, 2**29
 
-_LARGEST_ADAPTED_TO = 32 * 2**20 - 2**16
+
+def _is_tuned_by_user() -> bool:
+    is_set = any(name.startswith("MALLOC_") and name != "MALLOC_ARENA_MAX" for name in os.environ)
+    return is_set or "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
 
 
 @functools.cache
 def retain_freed_memory() -> None:
-    """glibc holds on to twice the largest block that was ever freed, up to 64 MiB, unless told otherwise.
-
-    A tape is many smaller blocks, so every call would fault its pages in anew. This block is never touched.
-    """
-    np.empty(_LARGEST_ADAPTED_TO, np.uint8)
+    """A tape is many small blocks, and glibc would have every call fault their pages in anew."""
+    if sys.platform == "linux" and not _is_tuned_by_user():
+        library = ctypes.CDLL(None)
+        if hasattr(library, "gnu_get_libc_version") and library.mallopt(
+            _MMAP_THRESHOLD, _LARGEST_BLOCK_IN_THE_HEAP
+        ):
+            library.mallopt(_TRIM_THRESHOLD, _MOST_RETAINED)

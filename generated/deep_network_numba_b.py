@@ -82,7 +82,9 @@ def loss_b_numpy(activations, W, b):
 
 
 def loss_b_run2(activations, W, b, targets, out_b):
-    results = run_kernel(loss_b_kernel2, np.ascontiguousarray(activations), np.ascontiguousarray(W), b, targets, out_b)
+    results = run_kernel(
+        loss_b_kernel2, np.ascontiguousarray(activations), np.ascontiguousarray(W), b, targets, out_b
+    )
     if results is None:  # the kernel gave up
         return loss_b_numpy2(activations, W, b, targets, out_b)
     b_b, W_b, activations_b, out = results
@@ -281,11 +283,12 @@ def in_workspace(context, builder, words, array_type, lengths):
 @intrinsic
 def scratch(_typing, workspace, shape, dtype):
     """The next part of the workspace, as an array."""
-    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
+    array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
 
     def emit(context, builder, _signature, args):
-        words = fields_of(context, builder, workspace, args[0], 'data', 'nitems')
+        words = fields_of(context, builder, workspace, args[0], "data", "nitems")
         return in_workspace(context, builder, words, array_type, cgutils.unpack_tuple(builder, args[1]))
+
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -307,7 +310,7 @@ def internal_function(module, signature, name):
 WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
 
 
-LEAST_WORK = 10 ** 6
+LEAST_WORK = 10**6
 
 
 WORK_TO_ADD_AN_ELEMENT = 32
@@ -323,7 +326,7 @@ def count_parts(builder, work, summed_arrays, *limits):
     return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
 
 
-LEAST_SHARED_PRODUCT = 2 ** 18
+LEAST_SHARED_PRODUCT = 2**18
 
 
 def call_c(builder, name, *args):
@@ -354,17 +357,18 @@ def blas_threads(builder):
 def blas_held(builder, is_wanted):
     """Around code that cannot raise."""
     before = blas_threads(builder)
-    holds = builder.and_(is_wanted, builder.icmp_signed('>', before, WORD(1)))
+    holds = builder.and_(is_wanted, builder.icmp_signed(">", before, WORD(1)))
 
     def set_count(count):
         with builder.if_then(holds):
-            call_c(builder, THREAD_COUNT['set'], builder.trunc(count, llvm_ir.IntType(32)))
+            call_c(builder, THREAD_COUNT["set"], builder.trunc(count, llvm_ir.IntType(32)))
+
     set_count(WORD(1))
     yield
     set_count(before)
 
 
-BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted', 'core')
+BOARD = ("job", "operands", "unclaimed", "unfinished", "workers", "wanted", "core")
 
 
 def on_board(builder, field):
@@ -507,13 +511,16 @@ def emit_product_loops(builder, sizes, matrices, transposed, keep):
             flag = transposed[which - 1]
             row, column = (builder.select(flag, column, row), builder.select(flag, row, column))
         return builder.gep(data, [builder.add(builder.mul(row, step), column)])
+
     zero = keep.type(0.0)
     total = cgutils.alloca_once(builder, keep.type)
     with cgutils.for_range(builder, sizes[0]) as i, cgutils.for_range(builder, sizes[1]) as j:
         out = address(0, i.index, j.index)
-        builder.store(builder.select(builder.fcmp_ordered('==', keep, zero), zero, builder.load(out)), total)
+        builder.store(builder.select(builder.fcmp_ordered("==", keep, zero), zero, builder.load(out)), total)
         with cgutils.for_range(builder, sizes[2]) as k:
-            term = builder.fmul(builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index)))
+            term = builder.fmul(
+                builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index))
+            )
             builder.store(builder.fadd(builder.load(total), term), total)
         builder.store(builder.load(total), out)
 
@@ -525,7 +532,7 @@ def link_routines(library, *names):
     return {name: f"adgen_{name}" for name in names}
 
 
-BLAS = link_routines('blas', 'sgemm', 'dgemm', 'dtrmm')
+BLAS = link_routines("blas", "sgemm", "dgemm", "dtrmm")
 
 
 def call_by_reference(builder, symbol, values):
@@ -570,17 +577,20 @@ def product_function(module, args):
 
 def block_of(builder, lengths, part, parts):
     """The first row and column of one part, and how many it has. Each cut is across the longer side."""
-    state = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), WORD(0), *lengths, part, parts]))
+    state = cgutils.alloca_once_value(
+        builder, cgutils.pack_array(builder, [WORD(0), WORD(0), *lengths, part, parts])
+    )
 
     def field(position):
         return builder.gep(state, [WORD(0), position])
-    with repeat_while(builder, lambda: builder.icmp_signed('>', builder.load(field(WORD(5))), WORD(1))):
+
+    with repeat_while(builder, lambda: builder.icmp_signed(">", builder.load(field(WORD(5))), WORD(1))):
         _, _, rows, columns, number, count = cgutils.unpack_tuple(builder, builder.load(state), 6)
-        axis = builder.zext(builder.icmp_signed('>', columns, rows), WORD)
+        axis = builder.zext(builder.icmp_signed(">", columns, rows), WORD)
         start, length = (field(axis), field(builder.add(axis, WORD(2))))
         half = builder.lshr(count, WORD(1))
         cut = builder.and_(builder.sdiv(builder.mul(builder.load(length), half), count), WORD(-4))
-        with builder.if_else(builder.icmp_signed('<', number, half)) as (first, second):
+        with builder.if_else(builder.icmp_signed("<", number, half)) as (first, second):
             with first:
                 builder.store(cut, length)
                 builder.store(half, field(WORD(5)))
@@ -650,6 +660,7 @@ def matmul_in_parts(_typing, _workspace, out, a, _a_t, b, _b_t, _inner, _adds):
         threads = own_threads(builder, context.make_array(WORDS)(context, builder, args[0]))
         operands = [threads, *product_operands(context, builder, signature.args[1:], args[1:])]
         builder.call(shared_product_function(builder.module, operands), operands)
+
     flag = numba_types.boolean
     return (numba_types.void(WORDS, out, a, flag, b, flag, numba_types.int64, flag), emit)
 
@@ -657,15 +668,18 @@ def matmul_in_parts(_typing, _workspace, out, a, _a_t, b, _b_t, _inner, _adds):
 @intrinsic
 def new_array(_typing, shape, dtype):
     """As `np.empty`, which takes Numba longer to compile than most kernels' loops."""
-    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
+    array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
 
     def emit(context, builder, _signature, args):
         lengths = cgutils.unpack_tuple(builder, args[0])
-        meminfo = context.nrt.meminfo_alloc_aligned(builder, bytes_in(context, builder, array_type.dtype, lengths), 64)
+        meminfo = context.nrt.meminfo_alloc_aligned(
+            builder, bytes_in(context, builder, array_type.dtype, lengths), 64
+        )
         data = as_distinct(builder, context.nrt.meminfo_data(builder, meminfo))
         array = view_of(context, builder, array_type, data, lengths, meminfo)
         context.nrt.decref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
         return array
+
     return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -676,19 +690,22 @@ def share(_typing, _length, _part, _parts):
     def emit(_context, builder, _signature, args):
         length, part, parts = args
         bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
-        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
-            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
+        with builder.if_then(builder.icmp_signed(">", parts, WORD(1))):
+            is_long = builder.icmp_signed(">", length, builder.shl(parts, WORD(10)))
             mask = builder.select(is_long, WORD(-16), WORD(-1))
             for end in range(2):
                 number = builder.add(part, WORD(end))
                 bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
+                bound = builder.select(builder.icmp_signed("==", number, parts), length, bound)
                 builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
         return builder.load(bounds)
+
     return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
 
 
-vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False, no_rewrites=True)
+vectorisable = register_jitable(
+    forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False, no_rewrites=True
+)
 
 
 @intrinsic
@@ -697,6 +714,7 @@ def select_float(_typing, condition, chosen, otherwise):
 
     def emit(_context, builder, _signature, args):
         return builder.select(*args)
+
     return (otherwise(condition, otherwise, otherwise), emit)
 
 
@@ -713,13 +731,26 @@ def estrin_polynomial(_typing, x, coefficients):
                 terms[i] = builder.fadd(terms[i], builder.fmul(power, terms.pop(i + 1)))
             power = builder.fmul(power, power)
         return terms[0]
+
     return (x(x, coefficients), emit)
 
 
-TANH_SERIES = (-0.3333333333333285, 0.13333333333261532, -0.05396825393114249, 0.021869487574973215, -0.008863221001908643, 0.003591989240119084, -0.001454959463096882, 0.0005863189975412841, -0.00022856992745814506, 7.715145163688556e-05, -1.6076230392177118e-05)
+TANH_SERIES = (
+    -0.3333333333333285,
+    0.13333333333261532,
+    -0.05396825393114249,
+    0.021869487574973215,
+    -0.008863221001908643,
+    0.003591989240119084,
+    -0.001454959463096882,
+    0.0005863189975412841,
+    -0.00022856992745814506,
+    7.715145163688556e-05,
+    -1.6076230392177118e-05,
+)
 
 
-ROUNDING_SHIFT = 1.5 * 2.0 ** 52
+ROUNDING_SHIFT = 1.5 * 2.0**52
 
 
 @intrinsic
@@ -727,6 +758,7 @@ def bits_of_float(_typing, x):
 
     def emit(_context, builder, _signature, args):
         return builder.bitcast(args[0], llvm_ir.IntType(x.bitwidth))
+
     return (numba_types.Integer.from_bitwidth(x.bitwidth)(x), emit)
 
 
@@ -735,6 +767,7 @@ def float64_of_bits(_typing, _bits):
 
     def emit(_context, builder, _signature, args):
         return builder.bitcast(args[0], llvm_ir.DoubleType())
+
     return (numba_types.float64(numba_types.int64), emit)
 
 
@@ -747,7 +780,18 @@ LN2_LOW = 1.9082149292705877e-10
 LN2_HIGH = 0.6931471803691238
 
 
-EXP_SERIES = (0.5000000000000013, 0.16666666666666483, 0.04166666666651589, 0.00833333333345178, 0.0013888888946804667, 0.00019841269596579213, 2.4801490205402422e-05, 2.755750756478488e-06, 2.7631179084689e-07, 2.5024623528099734e-08)
+EXP_SERIES = (
+    0.5000000000000013,
+    0.16666666666666483,
+    0.04166666666651589,
+    0.00833333333345178,
+    0.0013888888946804667,
+    0.00019841269596579213,
+    2.4801490205402422e-05,
+    2.755750756478488e-06,
+    2.7631179084689e-07,
+    2.5024623528099734e-08,
+)
 
 
 @vectorisable
@@ -813,18 +857,22 @@ def end_of_nest(_typing, is_independent):
     def emit(_context, builder, signature, _args):
         module = builder.module
         blocks, jumps = loop_before(builder.block)
-        hints = [module.add_metadata(['llvm.loop.interleave.count', llvm_ir.IntType(32)(1)]), module.add_metadata(['llvm.loop.unroll.disable'])]
+        hints = [
+            module.add_metadata(["llvm.loop.interleave.count", llvm_ir.IntType(32)(1)]),
+            module.add_metadata(["llvm.loop.unroll.disable"]),
+        ]
         if signature.args[0].literal_value:
             group = distinct_node(module, [])
-            title = llvm_ir.MetaDataString(module, 'llvm.loop.parallel_accesses')
+            title = llvm_ir.MetaDataString(module, "llvm.loop.parallel_accesses")
             hints.append(distinct_node(module, [title, group]))
             for instruction in (each for block in blocks for each in block.instructions):
-                if instruction.opname in ('load', 'store', 'call'):
-                    instruction.set_metadata('llvm.access.group', group)
+                if instruction.opname in ("load", "store", "call"):
+                    instruction.set_metadata("llvm.access.group", group)
         loop = distinct_node(module, hints)
         loop.operands = (loop, *hints)
         for jump in jumps:
-            jump.set_metadata('llvm.loop', loop)
+            jump.set_metadata("llvm.loop", loop)
+
     return (numba_types.void(is_independent), emit)
 
 
@@ -837,7 +885,6 @@ ARRAY_CLASS = link_array_class()
 
 
 class Boxing(PythonAPI):
-
     def call_runtime(self, name, result_type, *args):
         signature = llvm_ir.FunctionType(result_type, [arg.type for arg in args])
         return self.builder.call(self._get_function(signature, name), args)
@@ -847,14 +894,13 @@ class Boxing(PythonAPI):
         address = self.builder.bitcast(cgutils.alloca_once_value(self.builder, array), self.voidptr)
         flags = map(cgutils.int32_t, (array_type.ndim, int(array_type.mutable)))
         args = (address, self.get_c_object(ARRAY_CLASS), *flags, dtype)
-        return self.call_runtime('NRT_adapt_ndarray_to_python_acqref', self.pyobj, *args)
+        return self.call_runtime("NRT_adapt_ndarray_to_python_acqref", self.pyobj, *args)
 
 
 class Borrowing(Boxing):
-
     def nrt_adapt_ndarray_from_python(self, array, address):
         """The caller keeps an argument alive, so nothing is allocated to own it."""
-        return self.call_runtime('numba_adapt_ndarray', cgutils.int32_t, array, address)
+        return self.call_runtime("numba_adapt_ndarray", cgutils.int32_t, array, address)
 
 
 def picks_element(array, index):
@@ -864,7 +910,6 @@ def picks_element(array, index):
 
 
 class KernelLowering(lowering.Lower):
-
     def field(self, name, field, *axis):
         """A part of an array's structure. LLVM is slow to take apart a whole one that was loaded."""
         path = [self.context.data_model_manager[self.typeof(name)].get_field_position(field), *axis]
@@ -874,9 +919,9 @@ class KernelLowering(lowering.Lower):
 
     def length(self, name, axis):
         """At least 1. Given a plain variable as a stride, LLVM vectorises only for the case that it is 1."""
-        length = self.field(name, 'shape', axis)
+        length = self.field(name, "shape", axis)
         signature = llvm_ir.FunctionType(length.type, [length.type] * 2)
-        larger = self.builder.module.declare_intrinsic('llvm.smax', [length.type], signature)
+        larger = self.builder.module.declare_intrinsic("llvm.smax", [length.type], signature)
         return self.builder.call(larger, [length, length.type(1)])
 
     def element(self, array, index):
@@ -888,13 +933,15 @@ class KernelLowering(lowering.Lower):
         else:
             typed = [(value, types)]
         indices = [self.context.cast(builder, *pair, numba_types.intp) for pair in typed]
-        data = self.field(array.name, 'data')
-        if own.layout == 'A':
+        data = self.field(array.name, "data")
+        if own.layout == "A":
             for axis, position in enumerate(indices):
-                offset = builder.mul(position, self.field(array.name, 'strides', axis))
-                data = builder.bitcast(builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset]), data.type)
+                offset = builder.mul(position, self.field(array.name, "strides", axis))
+                data = builder.bitcast(
+                    builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset]), data.type
+                )
             return data
-        first, *rest = range(own.ndim)[::1 if own.layout == 'C' else -1]
+        first, *rest = range(own.ndim)[:: 1 if own.layout == "C" else -1]
         offset = indices[first]
         for axis in rest:
             offset = builder.add(builder.mul(offset, self.length(array.name, axis)), indices[axis])
@@ -904,7 +951,9 @@ class KernelLowering(lowering.Lower):
         own = self.typeof(value.name)
         if not picks_element(own, self.typeof(index.name)):
             return super().lower_getitem(resty, expr, value, index, signature)
-        item = self.context.unpack_value(self.builder, own.dtype, self.element(value, index), None if own.aligned else 1)
+        item = self.context.unpack_value(
+            self.builder, own.dtype, self.element(value, index), None if own.aligned else 1
+        )
         return self.context.cast(self.builder, item, own.dtype, resty)
 
     def lower_setitem(self, target, index, value, signature):
@@ -912,7 +961,9 @@ class KernelLowering(lowering.Lower):
         if not picks_element(own, self.typeof(index.name)):
             return super().lower_setitem(target, index, value, signature)
         item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), own.dtype)
-        return self.context.pack_value(self.builder, own.dtype, item, self.element(target, index), None if own.aligned else 1)
+        return self.context.pack_value(
+            self.builder, own.dtype, item, self.element(target, index), None if own.aligned else 1
+        )
 
     def start_range(self, value):
         """The iterator of a range whose step is 1: where it is, its stop and step, and how many are left."""
@@ -927,12 +978,12 @@ class KernelLowering(lowering.Lower):
         builder = self.builder
         position, _, step, count = cgutils.unpack_tuple(builder, self.loadvar(iterator.name), 4)
         number, left = (builder.load(position), builder.load(count))
-        builder.store(builder.add(number, step, flags=['nsw']), position)
-        builder.store(builder.sub(left, left.type(1), flags=['nsw']), count)
-        return cgutils.pack_struct(builder, [number, builder.icmp_signed('>', left, left.type(0))])
+        builder.store(builder.add(number, step, flags=["nsw"]), position)
+        builder.store(builder.sub(left, left.type(1), flags=["nsw"]), count)
+        return cgutils.pack_struct(builder, [number, builder.icmp_signed(">", left, left.type(0))])
 
     def lower_expr(self, resty, expr):
-        own = self.typeof(expr.value.name) if expr.op in ('getiter', 'iternext', 'cast') else None
+        own = self.typeof(expr.value.name) if expr.op in ("getiter", "iternext", "cast") else None
         if own == numba_types.range_state64_type and len(self.func_ir.get_definition(expr.value).args) < 3:
             return self.start_range(expr.value)
         if own == numba_types.range_iter64_type:
@@ -945,7 +996,9 @@ class KernelLowering(lowering.Lower):
         """An argument outlives the call and is never returned, so it needs no atomic count of references."""
         if isinstance(inst.value, numba_ir.Arg) and isinstance(ty, numba_types.Array):
             model, array = (self.context.data_model_manager[ty], self.fnargs[inst.value.index])
-            return model.set(self.builder, array, model.get(self.builder, array, 'meminfo').type(None), 'meminfo')
+            return model.set(
+                self.builder, array, model.get(self.builder, array, "meminfo").type(None), "meminfo"
+            )
         return super().lower_assign(ty, inst)
 
     def lower_inst(self, inst):
@@ -973,15 +1026,23 @@ class KernelLowering(lowering.Lower):
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class KernelLoweringPass(typed_passes.BaseNativeLowering):
-    _name = f'adgen_lowering_{id(KernelLowering)}'
+    _name = f"adgen_lowering_{id(KernelLowering)}"
     lowering_class = KernelLowering
 
 
 class KernelCompiler(compiler.CompilerBase):
-
     def define_pipelines(self):
-        manager = compiler_machinery.PassManager('kernel')
-        for each in (untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing, typed_passes.NopythonTypeInference, typed_passes.IRLegalization, typed_passes.AnnotateTypes, KernelLoweringPass, typed_passes.NoPythonBackend):
+        manager = compiler_machinery.PassManager("kernel")
+        for each in (
+            untyped_passes.TranslateByteCode,
+            untyped_passes.FixupArgs,
+            untyped_passes.IRProcessing,
+            typed_passes.NopythonTypeInference,
+            typed_passes.IRLegalization,
+            typed_passes.AnnotateTypes,
+            KernelLoweringPass,
+            typed_passes.NoPythonBackend,
+        ):
             manager.add_pass(each)
         manager.finalize()
         return [manager]
@@ -994,19 +1055,22 @@ def compile_part(context, function, types, result_type):
     """
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.noalias, flags.error_model = (True, 'numpy')
+    flags.noalias, flags.error_model = (True, "numpy")
     totals = numba_types.Tuple(result_type.types[1:])
     signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = (context.typing_context, context, context.active_code_library)
-    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(function)
+    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(
+        function
+    )
 
     def call(builder, *args):
         callee = context.declare_function(builder.module, compiled.fndesc)
         typed = (signature.return_type, signature.args)
-        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=('noinline',))
+        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=("noinline",))
         failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
         results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
         return context.make_tuple(builder, result_type, results)
+
     return call
 
 
@@ -1124,7 +1188,7 @@ def typed_parts(name, reach, shared, sums, most_threads, run):
         added_to = cgutils.unpack_tuple(builder, args[6], len(sums))
         call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
         results = cgutils.alloca_once(builder, context.get_value_type(result_type))
-        with builder.if_else(builder.icmp_signed('<', work, WORD(2 * LEAST_WORK))) as (alone, together):
+        with builder.if_else(builder.icmp_signed("<", work, WORD(2 * LEAST_WORK))) as (alone, together):
             with alone:
                 in_use = builder.load(words.data)
                 builder.store(call(builder, args[0], WORD(0), WORD(1), *taken, *added_to), results)
@@ -1139,12 +1203,22 @@ def typed_parts(name, reach, shared, sums, most_threads, run):
                 failures = WORD(0)
                 for turn in range(turns):
                     operands = [WORD(turn), *taken, *added_to]
-                    run_parts(context, builder, functools.partial(run, builder, job), operands, layout, words, parts, results)
+                    run_parts(
+                        context,
+                        builder,
+                        functools.partial(run, builder, job),
+                        operands,
+                        layout,
+                        words,
+                        parts,
+                        results,
+                    )
                     found = builder.load(results)
                     failures = builder.add(failures, builder.extract_value(found, 0))
                     added_to = continued(builder, sums, added_to, found)
                 builder.store(builder.insert_value(found, failures, 0), results)
         return builder.load(results)
+
     return (result_type(WORDS, name, numba_types.int64, reach, numba_types.int64, shared, sums), emit)
 
 
@@ -1172,10 +1246,11 @@ def merged(_typing, array, count):
     view_type = array.copy(ndim=kept + 1)
 
     def emit(context, builder, _signature, args):
-        whole = fields_of(context, builder, array, args[0], 'data', 'meminfo', 'shape')
+        whole = fields_of(context, builder, array, args[0], "data", "meminfo", "shape")
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
         return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
+
     return (view_type(array, count), emit)
 
 
@@ -1186,7 +1261,8 @@ def load_lightly(cache):
         rtsys.initialize(context)
         with cache._guard_against_spurious_io_errors():
             return cache._load_overload(signature, context)
-    if hasattr(cache, '_load_overload') and hasattr(cache, '_guard_against_spurious_io_errors'):
+
+    if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
         cache.load_overload = load
 
 
@@ -1204,11 +1280,12 @@ def collector_paused():
 def kernel(cache):
 
     def decorate(function):
-        options = {'error_model': 'numpy', 'no_cfunc_wrapper': True, 'pipeline_class': KernelCompiler}
+        options = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
         compiled = njit(function, cache=cache, **options)
         compiled.compile = collector_paused()(compiled.compile)
-        load_lightly(getattr(compiled, '_cache', None))
+        load_lightly(getattr(compiled, "_cache", None))
         return compiled
+
     return decorate
 
 
@@ -1280,10 +1357,11 @@ def greatest(_typing, best, candidate):
     def emit(_context, builder, _signature, args):
         own = args[0].type
         if llvm.llvm_version_info[0] < 17:
-            wins = builder.or_(builder.fcmp_ordered('<', *args), builder.fcmp_unordered('uno', *args[1:] * 2))
+            wins = builder.or_(builder.fcmp_ordered("<", *args), builder.fcmp_unordered("uno", *args[1:] * 2))
             return builder.select(wins, args[1], args[0])
         signature = llvm_ir.FunctionType(own, [own, own])
-        return builder.call(builder.module.declare_intrinsic('llvm.maximum', [own], signature), args)
+        return builder.call(builder.module.declare_intrinsic("llvm.maximum", [own], signature), args)
+
     return (best(best, best), emit)
 
 
@@ -1292,11 +1370,20 @@ def summed(_typing, total, term):
     """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
 
     def emit(_context, builder, _signature, args):
-        return builder.fadd(*args, flags=['reassoc', 'nsz'])
+        return builder.fadd(*args, flags=["reassoc", "nsz"])
+
     return (total(total, total), emit)
 
 
-LOG_SERIES = (0.6666666666666736, 0.39999999999404734, 0.28571428744221256, 0.22222198410073607, 0.18183571891070066, 0.15313874267980657, 0.14797580678663666)
+LOG_SERIES = (
+    0.6666666666666736,
+    0.39999999999404734,
+    0.28571428744221256,
+    0.22222198410073607,
+    0.18183571891070066,
+    0.15313874267980657,
+    0.14797580678663666,
+)
 
 
 @vectorisable
@@ -1325,14 +1412,16 @@ def guarded_operation(own, divides, branches):
 
         def repaired():
             limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
-            tests = [builder.fcmp_ordered('==', *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
+            tests = [builder.fcmp_ordered("==", *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
             return builder.select(functools.reduce(builder.or_, tests), zero, result)
+
         if not branches:
             return repaired()
         slot = cgutils.alloca_once_value(builder, result)
-        with cgutils.if_unlikely(builder, builder.fcmp_unordered('uno', result, result)):
+        with cgutils.if_unlikely(builder, builder.fcmp_unordered("uno", result, result)):
             builder.store(repaired(), slot)
         return builder.load(slot)
+
     return (own(own, own), emit)
 
 
@@ -1418,7 +1507,15 @@ def loss_b_kernel(workspace, activations, W, b):
     matmul_in_parts(workspace, activations_W, activations, False, W, False, activations_n1, False)
     tanh_input = new_array((activations_n0, W_n1), np.float64)
     activations2 = new_array((activations_n0, W_n1), np.float64)
-    (failed,) = in_parts_beside_blas(workspace, "loss_b_part", activations_n0, 0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
+    (failed,) = in_parts_beside_blas(
+        workspace,
+        "loss_b_part",
+        activations_n0,
+        0,
+        activations_n0 * (100 + W_n1 * 51),
+        (activations_n0, W_n1, activations_W, b, tanh_input, activations2),
+        (),
+    )
     if failed:
         return None
     size = activations_n0 * W_n1
@@ -1460,7 +1557,15 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
         b_b[i0] = 0.0
     end_of_nest(True)
     scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    failed, total = in_parts_beside_blas(workspace, "loss_b_part2", activations_n0, 0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b), (total, b_b))
+    failed, total = in_parts_beside_blas(
+        workspace,
+        "loss_b_part2",
+        activations_n0,
+        0,
+        activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)),
+        (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b),
+        (total, b_b),
+    )
     if failed:
         return None
     out = -total / np.float64(targets_n0)
@@ -1471,7 +1576,22 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     return (b_b, W_b, activations_b, out)
 
 
-def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b, total, b_b):
+def loss_b_part2(
+    workspace,
+    part,
+    parts,
+    W_n1,
+    targets_n1,
+    activations_n0,
+    t1,
+    b,
+    targets,
+    t2,
+    targets_n0,
+    scores_b,
+    total,
+    b_b,
+):
     scores = scratch(workspace, (W_n1,), np.float64)
     shifted = scratch(workspace, (W_n1,), np.float64)
     t3 = scratch(workspace, (W_n1,), np.float64)
@@ -1525,7 +1645,11 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     activations_b_n0, activations_b_n1 = activations_b.shape
     activations_W_n0, activations_W_n1 = activations_W.shape
     (b_n0,) = b.shape
-    if (activations_b_n1 != tanh_input_n1) | (activations_b_n0 != tanh_input_n0) | (activations_W_n0 != activations_b_n0):
+    if (
+        (activations_b_n1 != tanh_input_n1)
+        | (activations_b_n0 != tanh_input_n0)
+        | (activations_W_n0 != activations_b_n0)
+    ):
         return None
     if (activations_W_n1 != activations_b_n1) | (b_n0 != activations_W_n1):
         return None
@@ -1534,7 +1658,24 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = new_array((activations_W_n0, b_n0), np.float64)
-    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, 0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
+    (failed,) = in_parts(
+        workspace,
+        "loss_b_part3",
+        tanh_input_n0,
+        0,
+        tanh_input_n0 * (100 + tanh_input_n1 * 65),
+        (
+            tanh_input_n0,
+            tanh_input_n1,
+            tanh_input,
+            activations_b,
+            activations_W_n1,
+            activations_W_n0,
+            b_n0,
+            t2,
+        ),
+        (t1,),
+    )
     if failed:
         return None
     t6 = new_array((b_n0,), np.float64)
@@ -1544,7 +1685,20 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     return (t6, t2)
 
 
-def loss_b_part3(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
+def loss_b_part3(
+    workspace,
+    part,
+    parts,
+    tanh_input_n0,
+    tanh_input_n1,
+    tanh_input,
+    activations_b,
+    activations_W_n1,
+    activations_W_n0,
+    b_n0,
+    t2,
+    t1,
+):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         for i1 in range(tanh_input_n1):

@@ -43,7 +43,10 @@ def positions_along(a: Array, axis: int) -> Array:
 def take_along_axis_transpose(g: Array, arr: Array, indices: Array, axis: Array = -1) -> Array:
     if axis is None or np.ndim(arr) == 1:
         return scattered(g, arr, indices)
-    index = [np.asarray(indices) if i == axis % np.ndim(arr) else positions_along(arr, i) for i in range(np.ndim(arr))]
+    index = [
+        np.asarray(indices) if i == axis % np.ndim(arr) else positions_along(arr, i)
+        for i in range(np.ndim(arr))
+    ]
     arr_b = np.zeros(np.shape(arr), np.result_type(g))
     scatter_add(arr_b, tuple(index), g)
     return arr_b

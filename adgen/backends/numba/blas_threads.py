@@ -35,7 +35,9 @@ def blas_threads(builder: Any) -> Any:
 
 
 def blas_runs_alone(builder: Any) -> Any:
-    return builder.and_(cgutils.bool_t(IS_COUNT_KNOWN), builder.icmp_signed("==", blas_threads(builder), WORD(1)))
+    return builder.and_(
+        cgutils.bool_t(IS_COUNT_KNOWN), builder.icmp_signed("==", blas_threads(builder), WORD(1))
+    )
 
 
 @contextlib.contextmanager

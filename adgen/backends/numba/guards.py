@@ -72,7 +72,9 @@ def needs_guards(_typing: Any, workspace: Any, _nans: Any) -> Any:
         if not skips_guards(context):
             return cgutils.false_bit
         with cgutils.if_unlikely(builder, has_nan := cgutils.is_not_null(builder, args[1])):
-            builder.store(args[1].type(MET_NAN), context.make_array(workspace)(context, builder, args[0]).data)
+            builder.store(
+                args[1].type(MET_NAN), context.make_array(workspace)(context, builder, args[0]).data
+            )
         return has_nan
 
     return numba_types.boolean(workspace, numba_types.int64), emit

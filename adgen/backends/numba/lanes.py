@@ -200,7 +200,11 @@ class Blocks:
 
     def is_scalar_work(self, statement: Statement) -> bool:
         """Such a statement would stop the others in its loop from being vectorised."""
-        if isinstance(statement, Store) and statement.target.buffer.dtype == INDEX and not statement.accumulates:
+        if (
+            isinstance(statement, Store)
+            and statement.target.buffer.dtype == INDEX
+            and not statement.accumulates
+        ):
             return True
         return isinstance(statement, Bail) or any(self.is_indirect(t.place) for t in _touches([statement]))
 

@@ -87,7 +87,9 @@ def in_steps(builder: Any, length: Any, step: int) -> Iterator[tuple[Any, Any]]:
 def offsets_of_rows(builder: Any, first: Any, count: Any, most: int, step: Any) -> list[Any]:
     """Past the end, the last row stands in. It gives the same results again."""
     last = builder.sub(count, WORD(1))
-    return [builder.mul(builder.add(first, least_word(builder, WORD(row), last)), step) for row in range(most)]
+    return [
+        builder.mul(builder.add(first, least_word(builder, WORD(row), last)), step) for row in range(most)
+    ]
 
 
 def fill_panel(vectors: Vectors, panel: Any, sizes: Any, b: Any, step: Any, is_transposed: Any) -> None:
@@ -107,7 +109,9 @@ def fill_panel(vectors: Vectors, panel: Any, sizes: Any, b: Any, step: Any, is_t
                 builder.store(vectors.load(place, vectors.first(count)), builder.gep(panel, [row, slot]))
 
 
-def multiply_panel(vectors: Vectors, across: int, panel: Any, sizes: Any, out: Any, a: Any, adds: Any) -> None:
+def multiply_panel(
+    vectors: Vectors, across: int, panel: Any, sizes: Any, out: Any, a: Any, adds: Any
+) -> None:
     """By a tile at a time, `across` vectors wide. `out` comes with its step, and `a` with both of its own."""
     builder, (rows, columns, depth), (a, a_down, a_along) = vectors.builder, sizes, a
     starts = [WORD(slot * vectors.width) for slot in range(across)]
@@ -115,8 +119,12 @@ def multiply_panel(vectors: Vectors, across: int, panel: Any, sizes: Any, out: A
     with in_steps(builder, rows, TILE_ROWS) as (first, count):
         sums = [cgutils.alloca_once_value(builder, vectors.zero) for _ in range(TILE_ROWS * across)]
         offsets = offsets_of_rows(builder, first, count, TILE_ROWS, a_down)
-        lines = [builder.gep(out[0], [at]) for at in offsets_of_rows(builder, first, count, TILE_ROWS, out[1])]
-        places = [(vectors.at(line, at), mask) for line in lines for at, mask in zip(starts, masks, strict=True)]
+        lines = [
+            builder.gep(out[0], [at]) for at in offsets_of_rows(builder, first, count, TILE_ROWS, out[1])
+        ]
+        places = [
+            (vectors.at(line, at), mask) for line in lines for at, mask in zip(starts, masks, strict=True)
+        ]
         for place, _ in places:
             vectors.prefetch(place)
         with cgutils.for_range(builder, depth) as loop:
@@ -125,7 +133,9 @@ def multiply_panel(vectors: Vectors, across: int, panel: Any, sizes: Any, out: A
             for row, offset in enumerate(offsets):
                 left = vectors.filled(builder.load(builder.gep(column, [offset])))
                 for total, vector in zip(sums[row * across :], right, strict=False):
-                    builder.store(vectors.call("llvm.fma.{}", left.type, left, vector, builder.load(total)), total)
+                    builder.store(
+                        vectors.call("llvm.fma.{}", left.type, left, vector, builder.load(total)), total
+                    )
         with builder.if_then(adds):
             for total, place in zip(sums, places, strict=True):
                 builder.store(builder.fadd(builder.load(total), vectors.load(*place)), total)
@@ -154,8 +164,14 @@ def emit_panels(builder: Any, sizes: Any, matrices: Any, transposed: Any, keep: 
         in_steps(builder, n, across * vectors.width) as (column, columns),
     ):
         fill_panel(vectors, panel, (depth, columns), corner(2, inner, column), matrices[2][1], transposed[1])
-        adds = builder.or_(builder.fcmp_ordered("!=", keep, keep.type(0.0)), cgutils.is_not_null(builder, inner))
-        operands = (rows, columns, depth), (corner(0, row, column), steps[0][0]), (corner(1, row, inner), *steps[1])
+        adds = builder.or_(
+            builder.fcmp_ordered("!=", keep, keep.type(0.0)), cgutils.is_not_null(builder, inner)
+        )
+        operands = (
+            (rows, columns, depth),
+            (corner(0, row, column), steps[0][0]),
+            (corner(1, row, inner), *steps[1]),
+        )
         needed = builder.udiv(builder.add(columns, WORD(vectors.width - 1)), WORD(vectors.width))
         for count in range(1, across + 1):
             with builder.if_then(builder.icmp_signed("==", needed, WORD(count))):

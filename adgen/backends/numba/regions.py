@@ -27,6 +27,7 @@ from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
 from adgen.backends.numba.threads import keeps_parallel, mark_threaded
 from adgen.backends.numba.versions import add_versions
+from adgen.backends.numba.wavefronts import run_tables_in_waves
 from adgen.ir import intrinsics
 from adgen.ir.nodes import (
     Alias,
@@ -84,6 +85,7 @@ def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
     spares = storage.find_spares(body)
     mark_threaded(body)
     add_versions(body)
+    run_tables_in_waves(body)
     merge_loops(body, kernel.canonical)
     storage.allocate(body, spares)
     return kernel

@@ -25,7 +25,9 @@ from adgen.collector import collector_paused
 
 def kernel(cache: bool, unguarded_first: bool = False) -> Any:
     def jitted(function: Any, pipeline: Any) -> Any:
-        compiled = njit(function, cache=cache, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=pipeline)
+        compiled = njit(
+            function, cache=cache, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=pipeline
+        )
         compiled.compile = collector_paused()(compiled.compile)
         load_lightly(getattr(compiled, "_cache", None))
         return compiled

@@ -202,6 +202,16 @@ def extreme(function: Callee, a: Expr, b: Expr, dtype: np.dtype[Any]) -> Expr:
     return Apply(CHOOSE, (wins, b, a))
 
 
+def without_branches(expr: Expr) -> Expr:
+    """The C library's functions are quicker one at a time, but their branches keep them from overlapping."""
+    if not isinstance(expr, Apply):
+        return expr
+    args = tuple(map(without_branches, expr.args))
+    if isinstance(expr.function, np.ufunc) and (name := expr.function.__name__) in _VECTORISED:
+        return Apply(Support(name, "vector_math"), tuple(Apply(np.float64, (arg,)) for arg in args))
+    return Apply(expr.function, args)
+
+
 def _inexact(
     emitter: Emitter, op: Op, function: Callee, args: list[Expr], dtype: np.dtype[Any], in_nest: bool
 ) -> Expr:

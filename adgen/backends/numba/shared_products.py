@@ -27,7 +27,6 @@ from adgen.backends.numba.pool import (
 )
 
 
-
 def threads_beside_blas(builder: Any, length: Any) -> Any:
     """A nest with too few passes to fill the cores leaves them to BLAS."""
     threads = blas_threads(builder)
@@ -107,7 +106,9 @@ def shared_product_function(context: Any, module: Any, args: Any) -> Any:
         parts = count_parts(builder, builder.mul(work, WORD(4)), [], threads, blas_threads(builder))
         posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [parts, *operands]))
         with blas_held(builder, cgutils.true_bit):
-            run_on_pool(builder, block_function(context, module, posted.type), builder.bitcast(posted, ADDRESS), parts)
+            run_on_pool(
+                builder, block_function(context, module, posted.type), builder.bitcast(posted, ADDRESS), parts
+            )
         builder.ret_void()
     return module.globals[name]
 

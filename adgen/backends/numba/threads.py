@@ -33,7 +33,14 @@ from adgen.backends.nests.loops import (
     is_branch,
     reads_of,
 )
-from adgen.backends.numba.costs import arithmetic_in, as_plain_nest, deepest_loops, products_in, sides_of, work_of
+from adgen.backends.numba.costs import (
+    arithmetic_in,
+    as_plain_nest,
+    deepest_loops,
+    products_in,
+    sides_of,
+    work_of,
+)
 from adgen.backends.numba.emitter import GREATEST, PRODUCT, ZERO, Support
 
 _LEAST_COST = 17  # of an element; below that a nest only fills or copies memory
@@ -127,7 +134,9 @@ def _carries_a_scalar(nest: Nest) -> bool:
         reads = {buffer for expr in expressions(statement) for buffer in reads_of(expr) if not buffer.dims}
         if not unwritten.isdisjoint(reads):
             return True
-        unwritten -= {statement.index} if isinstance(statement, Nest | Control) else Effects().note(statement).written
+        unwritten -= (
+            {statement.index} if isinstance(statement, Nest | Control) else Effects().note(statement).written
+        )
     return False
 
 
