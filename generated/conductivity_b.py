@@ -20,9 +20,9 @@ def misfit_b(log_conductivity, starts, measured, steps, *, out_b=1.0):
     if not (are_floats(log_conductivity) and are_plain(starts, measured, steps)):
         from adgen.runtime import adjoint
 
-        return adjoint("examples.conductivity", "misfit", wrt="log_conductivity")(
-            log_conductivity, starts, measured, steps, out_b=out_b
-        )
+        return adjoint(
+            "examples.conductivity", "misfit", wrt="log_conductivity"
+        )(log_conductivity, starts, measured, steps, out_b=out_b)
 
     DT = 0.01
     SMOOTHING = 1e-06
@@ -320,10 +320,9 @@ def unguarded_first(guarded):
     def stop_at_nan(*results):
         if any(map(holds_nan, results)):
             raise MetNan
-
-    names = guarded.__globals__ | {"chain": operator.mul, "chain_over": divide, "retry_if_nan": stop_at_nan}
-    for name in names.keys() & {"chain_all", "chain_along", "chain_if_larger", "chain_rows", "chain_to"}:
-        names[name] = with_globals(names[name], names | {"has_nan": lambda x: False})
+    names = guarded.__globals__ | {'chain': operator.mul, 'chain_over': divide, 'retry_if_nan': stop_at_nan}
+    for name in names.keys() & {'chain_all', 'chain_along', 'chain_if_larger', 'chain_rows', 'chain_to'}:
+        names[name] = with_globals(names[name], names | {'has_nan': lambda x: False})
     chosen = with_globals(guarded, names)
 
     @functools.wraps(guarded)
@@ -333,9 +332,8 @@ def unguarded_first(guarded):
             return chosen(*args, **kwargs)
         except MetNan:
             chosen = guarded
-        with np.errstate(all="ignore"):
+        with np.errstate(all='ignore'):
             return guarded(*args, **kwargs)
-
     return run_chosen
 
 

@@ -25,7 +25,6 @@ def on_arguments_device(function):
     def call(*args, **kwargs):
         with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
-
     return call
 
 
@@ -35,9 +34,7 @@ def Network_loss_b(self, X, targets, *, out_b=1.0):
     # Derived at the first call, because it is a method (deep_network_classes.py:44).
     from adgen.runtime import adjoint
 
-    return adjoint("examples.deep_network_classes", "Network.loss", wrt="self", backend="cupy")(
-        self, X, targets, out_b=out_b
-    )
+    return adjoint("examples.deep_network_classes", "Network.loss", wrt="self", backend="cupy")(self, X, targets, out_b=out_b)
 
 
 def device_of(arguments, cls):

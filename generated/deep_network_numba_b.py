@@ -17,7 +17,8 @@ import numbers
 import os
 import sys
 import threading
-from types import SimpleNamespace
+import uuid
+from types import FunctionType, SimpleNamespace
 
 import numpy as np
 from llvmlite import binding as llvm
@@ -28,6 +29,7 @@ from numba import types as numba_types
 from numba.core import cgutils, compiler, compiler_machinery, lowering, typed_passes, untyped_passes
 from numba.core import ir as numba_ir
 from numba.core.pythonapi import PythonAPI
+from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 from numba.extending import get_cython_function_address, intrinsic, register_jitable
 from scipy.linalg import cython_blas
@@ -82,9 +84,7 @@ def loss_b_numpy(activations, W, b):
 
 
 def loss_b_run2(activations, W, b, targets, out_b):
-    results = run_kernel(
-        loss_b_kernel2, np.ascontiguousarray(activations), np.ascontiguousarray(W), b, targets, out_b
-    )
+    results = run_kernel(loss_b_kernel2, np.ascontiguousarray(activations), np.ascontiguousarray(W), b, targets, out_b)
     if results is None:  # the kernel gave up
         return loss_b_numpy2(activations, W, b, targets, out_b)
     b_b, W_b, activations_b, out = results
@@ -190,6 +190,9 @@ def new_workspace(size):
 FIRST_WORKSPACE = 4000000
 
 
+MET_NAN = -1
+
+
 def run_kernel(compiled, *args):
     """Gives a kernel's results, or None if it gave up.
 
@@ -200,9 +203,13 @@ def run_kernel(compiled, *args):
         words = new_workspace(getattr(WORKSPACES, "size", FIRST_WORKSPACE))
     while True:
         try:
-            return compiled(words, *args)
+            results = compiled(words, *args)
         except BufferError:
             words = new_workspace(2 * int(words[0]))
+            continue
+        if results is not None or words[0] != MET_NAN:
+            return results
+        compiled = compiled.turn_guards_on()
 
 
 @functools.lru_cache(maxsize=256)
@@ -283,12 +290,11 @@ def in_workspace(context, builder, words, array_type, lengths):
 @intrinsic
 def scratch(_typing, workspace, shape, dtype):
     """The next part of the workspace, as an array."""
-    array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
+    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
 
     def emit(context, builder, _signature, args):
-        words = fields_of(context, builder, workspace, args[0], "data", "nitems")
+        words = fields_of(context, builder, workspace, args[0], 'data', 'nitems')
         return in_workspace(context, builder, words, array_type, cgutils.unpack_tuple(builder, args[1]))
-
     return (array_type(workspace, numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -310,7 +316,7 @@ def internal_function(module, signature, name):
 WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
 
 
-LEAST_WORK = 10**6
+LEAST_WORK = 10 ** 6
 
 
 WORK_TO_ADD_AN_ELEMENT = 32
@@ -326,12 +332,216 @@ def count_parts(builder, work, summed_arrays, *limits):
     return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
 
 
-LEAST_SHARED_PRODUCT = 2**18
+LEAST_SHARED_PRODUCT = 2 ** 18
 
 
-def call_c(builder, name, *args):
-    signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
+def vector_registers():
+    """The bytes in a vector, and the vectors in a row of a tile. None leaves all products to BLAS."""
+    features = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+    return (64, 4) if "+avx512f" in features else (32, 2) if {"+avx2", "+fma"} <= features else None
+
+
+def link_routines(library, *names):
+    """Gives them symbols, since Numba cannot cache code that holds an address."""
+    for name in names:
+        llvm.add_symbol(f"adgen_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+    return {name: f"adgen_{name}" for name in names}
+
+
+BLAS = link_routines('blas', 'sgemm', 'dgemm', 'dtrmm')
+
+
+def call_by_reference(builder, symbol, values):
+    """Calls a Fortran routine. Its integers have 32 bits."""
+    pointers = []
+    for value in values:
+        if value.type == llvm_ir.IntType(64):
+            value = builder.trunc(value, llvm_ir.IntType(32))
+        if not isinstance(value.type, llvm_ir.PointerType):
+            value = cgutils.alloca_once_value(builder, value)
+        pointers.append(builder.bitcast(value, cgutils.voidptr_t))
+    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), pointers)
+
+
+def emit_gemm(builder, sizes, matrices, transposed, keep):
+    """BLAS is column-major, so it is asked for the transposed product."""
+    byte, (m, n, k), (out, a, b) = llvm_ir.IntType(8), sizes, matrices
+    flags = [builder.select(flag, byte(ord("T")), byte(ord("N"))) for flag in reversed(transposed)]
+    symbol = BLAS["dgemm" if keep.type == llvm_ir.DoubleType() else "sgemm"]
+    call_by_reference(builder, symbol, [*flags, n, m, k, keep.type(1.0), *b, *a, keep, *out])
+
+
+def emit_product_loops(builder, sizes, matrices, transposed, keep):
+
+    def address(which, row, column):
+        data, step = matrices[which]
+        if which:
+            flag = transposed[which - 1]
+            row, column = (builder.select(flag, column, row), builder.select(flag, row, column))
+        return builder.gep(data, [builder.add(builder.mul(row, step), column)])
+    zero = keep.type(0.0)
+    total = cgutils.alloca_once(builder, keep.type)
+    with cgutils.for_range(builder, sizes[0]) as i, cgutils.for_range(builder, sizes[1]) as j:
+        out = address(0, i.index, j.index)
+        builder.store(builder.select(builder.fcmp_ordered('==', keep, zero), zero, builder.load(out)), total)
+        with cgutils.for_range(builder, sizes[2]) as k:
+            term = builder.fmul(builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index)))
+            builder.store(builder.fadd(builder.load(total), term), total)
+        builder.store(builder.load(total), out)
+
+
+def is_below(builder, factors, limit):
+    return builder.icmp_signed("<", functools.reduce(builder.mul, factors), factors[0].type(limit))
+
+
+FEWEST_FOR_VECTORS = 128
+
+
+class Vectors:
+    """Emits operations on vectors of one type."""
+
+    def __init__(self, builder, number, size):
+        self.builder, self.bits = (builder, 64 if number == llvm_ir.DoubleType() else 32)
+        self.width = 8 * size // self.bits
+        self.type = llvm_ir.VectorType(number, self.width)
+        self.zero = self.type([0.0] * self.width)
+
+    def call(self, name, result, *args):
+        signature = llvm_ir.FunctionType(result, [arg.type for arg in args])
+        name = name.format(f'v{self.width}f{self.bits}')
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), args)
+
+    def picked(self, a, b, lanes):
+        return self.builder.shuffle_vector(a, b, llvm_ir.VectorType(cgutils.int32_t, self.width)(lanes))
+
+    def filled(self, value):
+        empty = llvm_ir.VectorType(value.type, self.width)(None)
+        return self.picked(self.builder.insert_element(empty, value, WORD(0)), empty, [0] * self.width)
+
+    def first(self, count):
+        """A mask of so many lanes."""
+        counts = self.filled(self.builder.trunc(count, cgutils.int32_t))
+        return self.builder.icmp_signed('<', counts.type(list(range(self.width))), counts)
+
+    def at(self, data, offset):
+        return self.builder.bitcast(self.builder.gep(data, [offset]), self.type.as_pointer())
+
+    def load(self, place, mask):
+        return self.call('llvm.masked.load.{}.p0', self.type, place, cgutils.int32_t(1), mask, self.zero)
+
+    def store(self, value, place, mask):
+        self.call('llvm.masked.store.{}.p0', llvm_ir.VoidType(), value, place, cgutils.int32_t(1), mask)
+
+    def prefetch(self, place):
+        """For writing."""
+        self.call('llvm.prefetch.p0', llvm_ir.VoidType(), place, *map(cgutils.int32_t, (1, 3, 1)))
+
+    def transposed(self, rows):
+        half = self.width // 2
+        zipped = [lane + self.width * side for lane in range(self.width) for side in (0, 1)]
+        halves = (zipped[:self.width], zipped[self.width:])
+        for _ in range(half.bit_length()):
+            rows = [self.picked(rows[i], rows[i + half], lanes) for i in range(half) for lanes in halves]
+        return rows
+
+
+PANEL_BYTES = 2 ** 15
+
+
+def least_word(builder, a, b):
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
+@contextlib.contextmanager
+def in_steps(builder, length, step):
+    """A loop, which gives where each step starts and how long it is."""
+    with cgutils.for_range_slice(builder, WORD(0), length, WORD(step)) as (start, _):
+        yield start, least_word(builder, builder.sub(length, start), WORD(step))
+
+
+ROWS_IN_CACHE = 384
+
+
+def offsets_of_rows(builder, first, count, most, step):
+    """Past the end, the last row stands in. It gives the same results again."""
+    last = builder.sub(count, WORD(1))
+    return [
+        builder.mul(builder.add(first, least_word(builder, WORD(row), last)), step) for row in range(most)
+    ]
+
+
+def fill_panel(vectors, panel, sizes, b, step, is_transposed):
+    """The panel is an array of rows of vectors."""
+    builder, (depth, columns), width = vectors.builder, sizes, vectors.width
+    with in_steps(builder, columns, width) as (column, count):
+        slot = builder.udiv(column, WORD(width))
+        with builder.if_else(is_transposed) as (by_columns, by_rows):
+            with by_columns, in_steps(builder, depth, width) as (row, length):
+                start, mask = builder.gep(b, [row]), vectors.first(length)
+                offsets = offsets_of_rows(builder, column, count, width, step)
+                square = vectors.transposed([vectors.load(vectors.at(start, at), mask) for at in offsets])
+                for i, vector in enumerate(square):
+                    builder.store(vector, builder.gep(panel, [builder.add(row, WORD(i)), slot]))
+            with by_rows, in_steps(builder, depth, 1) as (row, _):
+                place = vectors.at(b, builder.add(builder.mul(row, step), column))
+                builder.store(vectors.load(place, vectors.first(count)), builder.gep(panel, [row, slot]))
+
+
+TILE_ROWS = 6
+
+
+def multiply_panel(vectors, across, panel, sizes, out, a, adds):
+    """By a tile at a time, `across` vectors wide. `out` comes with its step, and `a` with both of its own."""
+    builder, (rows, columns, depth), (a, a_down, a_along) = vectors.builder, sizes, a
+    starts = [WORD(slot * vectors.width) for slot in range(across)]
+    masks = [vectors.first(builder.sub(columns, start)) for start in starts]
+    with in_steps(builder, rows, TILE_ROWS) as (first, count):
+        sums = [cgutils.alloca_once_value(builder, vectors.zero) for _ in range(TILE_ROWS * across)]
+        offsets = offsets_of_rows(builder, first, count, TILE_ROWS, a_down)
+        lines = [
+            builder.gep(out[0], [at]) for at in offsets_of_rows(builder, first, count, TILE_ROWS, out[1])
+        ]
+        places = [
+            (vectors.at(line, at), mask) for line in lines for at, mask in zip(starts, masks, strict=True)
+        ]
+        for place, _ in places:
+            vectors.prefetch(place)
+        with cgutils.for_range(builder, depth) as loop:
+            right = [builder.load(builder.gep(panel, [loop.index, WORD(slot)])) for slot in range(across)]
+            column = builder.gep(a, [builder.mul(loop.index, a_along)])
+            for row, offset in enumerate(offsets):
+                left = vectors.filled(builder.load(builder.gep(column, [offset])))
+                for total, vector in zip(sums[row * across :], right, strict=False):
+                    builder.store(
+                        vectors.call("llvm.fma.{}", left.type, left, vector, builder.load(total)), total
+                    )
+        with builder.if_then(adds):
+            for total, place in zip(sums, places, strict=True):
+                builder.store(builder.fadd(builder.load(total), vectors.load(*place)), total)
+        for total, place in zip(sums, places, strict=True):
+            vectors.store(builder.load(total), *place)
+
+
+def emit_panels(builder, sizes, matrices, transposed, keep):
+    """As `emit_gemm`, for lengths that are not zero."""
+    registers = vector_registers()
+    assert registers
+    (size, across), (m, n, k) = (registers, sizes)
+    vectors, longest = (Vectors(builder, keep.type, size), PANEL_BYTES // (size * across))
+    panel = cgutils.alloca_once(builder, llvm_ir.ArrayType(vectors.type, across), longest)
+    steps = [(builder.select(flag, WORD(1), step), builder.select(flag, step, WORD(1))) for (_, step), flag in zip(matrices, (cgutils.false_bit, *transposed), strict=True)]
+
+    def corner(which, *position):
+        return builder.gep(matrices[which][0], [builder.add(*map(builder.mul, position, steps[which]))])
+    with in_steps(builder, m, ROWS_IN_CACHE) as (row, rows), in_steps(builder, k, longest) as (inner, depth), in_steps(builder, n, across * vectors.width) as (column, columns):
+        fill_panel(vectors, panel, (depth, columns), corner(2, inner, column), matrices[2][1], transposed[1])
+        adds = builder.or_(builder.fcmp_ordered('!=', keep, keep.type(0.0)), cgutils.is_not_null(builder, inner))
+        operands = ((rows, columns, depth), (corner(0, row, column), steps[0][0]), (corner(1, row, inner), *steps[1]))
+        needed = builder.udiv(builder.add(columns, WORD(vectors.width - 1)), WORD(vectors.width))
+        for count in range(1, across + 1):
+            with builder.if_then(builder.icmp_signed('==', needed, WORD(count))):
+                multiply_panel(vectors, count, panel, *operands, adds)
 
 
 def link_thread_count():
@@ -343,32 +553,87 @@ def link_thread_count():
             routines = {verb: library[f"{prefix}_{verb}_num_threads"] for verb in routines}
     for verb, routine in routines.items():
         llvm.add_symbol(f"adgen_{verb}_blas_threads", ctypes.cast(routine, ctypes.c_void_p).value)
-    return {verb: f"adgen_{verb}_blas_threads" for verb in routines}
+    return routines["get"] is not always_one
 
 
-THREAD_COUNT = link_thread_count()
+IS_COUNT_KNOWN = link_thread_count()
+
+
+def call_c(builder, name, *args):
+    signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)
 
 
 def blas_threads(builder):
-    return builder.sext(call_c(builder, THREAD_COUNT["get"]), WORD)
+    if not IS_COUNT_KNOWN:
+        return WORD(1)
+    return builder.sext(call_c(builder, "adgen_get_blas_threads"), WORD)
+
+
+def blas_runs_alone(builder):
+    return builder.and_(
+        cgutils.bool_t(IS_COUNT_KNOWN), builder.icmp_signed("==", blas_threads(builder), WORD(1))
+    )
+
+
+LONG_SIDE, FEWEST_ROWS = (512, 16)
+
+
+LONG_SIDE, FEWEST_ROWS = (512, 16)
+
+
+def suits_panels(builder, m, n, k):
+    """BLAS is better with several threads, with no short side, or with too few rows to pay for a panel."""
+    is_alone = builder.or_(is_below(builder, (m, n, k), LEAST_SHARED_PRODUCT), blas_runs_alone(builder))
+    is_narrow = functools.reduce(builder.or_, (is_below(builder, [side], LONG_SIDE) for side in (m, n, k)))
+    has_rows = builder.or_(builder.not_(is_below(builder, [m], FEWEST_ROWS)), is_below(builder, (n, k), 1024))
+    return builder.and_(is_alone, builder.and_(is_narrow, has_rows))
+
+
+def define_product(function):
+    for attribute in ("noinline", "optsize"):  # unrolling its loops would only take time
+        function.attributes.add(attribute)
+    builder = llvm_ir.IRBuilder(function.append_basic_block())
+    m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = function.args
+    operands = (m, n, k), [(out, out_step), (a, a_step), (b, b_step)], transposed, keep
+    ways = [(emit_product_loops, is_below(builder, (m, n, k), FEWEST_FOR_VECTORS))]
+    if vector_registers():
+        ways.append((emit_panels, suits_panels(builder, m, n, k)))
+    for emit_product, applies in ways:
+        with builder.if_then(applies):
+            emit_product(builder, *operands)
+            builder.ret_void()
+    emit_gemm(builder, *operands)
+    builder.ret_void()
+
+
+def call_product(context, builder, operands):
+    """A kernel and its parts share one function for each dtype, which no other kernel's symbol can hide."""
+    library, number = context.active_code_library, operands[-1].type
+    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [operand.type for operand in operands])
+    if number not in (symbols := vars(library).setdefault("adgen_products", {})):
+        symbols[number] = f"adgen_product_{uuid.uuid4().hex}"
+        module = library.create_ir_module("products")
+        define_product(llvm_ir.Function(module, signature, symbols[number]))
+        library.add_ir_module(module)
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, symbols[number]), operands)
 
 
 @contextlib.contextmanager
 def blas_held(builder, is_wanted):
     """Around code that cannot raise."""
     before = blas_threads(builder)
-    holds = builder.and_(is_wanted, builder.icmp_signed(">", before, WORD(1)))
+    holds = builder.and_(is_wanted, builder.icmp_signed('>', before, WORD(1)))
 
     def set_count(count):
         with builder.if_then(holds):
-            call_c(builder, THREAD_COUNT["set"], builder.trunc(count, llvm_ir.IntType(32)))
-
+            call_c(builder, 'adgen_set_blas_threads', builder.trunc(count, llvm_ir.IntType(32)))
     set_count(WORD(1))
     yield
     set_count(before)
 
 
-BOARD = ("job", "operands", "unclaimed", "unfinished", "workers", "wanted", "core")
+BOARD = ('job', 'operands', 'unclaimed', 'unfinished', 'workers', 'wanted', 'core')
 
 
 def on_board(builder, field):
@@ -503,94 +768,19 @@ def run_on_pool(builder, job, operands, parts):
     builder.call(pool_function(builder.module), [job, operands, parts])
 
 
-def emit_product_loops(builder, sizes, matrices, transposed, keep):
-
-    def address(which, row, column):
-        data, step = matrices[which]
-        if which:
-            flag = transposed[which - 1]
-            row, column = (builder.select(flag, column, row), builder.select(flag, row, column))
-        return builder.gep(data, [builder.add(builder.mul(row, step), column)])
-
-    zero = keep.type(0.0)
-    total = cgutils.alloca_once(builder, keep.type)
-    with cgutils.for_range(builder, sizes[0]) as i, cgutils.for_range(builder, sizes[1]) as j:
-        out = address(0, i.index, j.index)
-        builder.store(builder.select(builder.fcmp_ordered("==", keep, zero), zero, builder.load(out)), total)
-        with cgutils.for_range(builder, sizes[2]) as k:
-            term = builder.fmul(
-                builder.load(address(1, i.index, k.index)), builder.load(address(2, k.index, j.index))
-            )
-            builder.store(builder.fadd(builder.load(total), term), total)
-        builder.store(builder.load(total), out)
-
-
-def link_routines(library, *names):
-    """Gives them symbols, since Numba cannot cache code that holds an address."""
-    for name in names:
-        llvm.add_symbol(f"adgen_{name}", get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-    return {name: f"adgen_{name}" for name in names}
-
-
-BLAS = link_routines("blas", "sgemm", "dgemm", "dtrmm")
-
-
-def call_by_reference(builder, symbol, values):
-    """Calls a Fortran routine. Its integers have 32 bits."""
-    pointers = []
-    for value in values:
-        if value.type == llvm_ir.IntType(64):
-            value = builder.trunc(value, llvm_ir.IntType(32))
-        if not isinstance(value.type, llvm_ir.PointerType):
-            value = cgutils.alloca_once_value(builder, value)
-        pointers.append(builder.bitcast(value, cgutils.voidptr_t))
-    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-    builder.call(cgutils.get_or_insert_function(builder.module, signature, symbol), pointers)
-
-
-def emit_gemm(builder, sizes, matrices, transposed, keep):
-    """BLAS is column-major, so it is asked for the transposed product."""
-    byte, (m, n, k), (out, a, b) = llvm_ir.IntType(8), sizes, matrices
-    flags = [builder.select(flag, byte(ord("T")), byte(ord("N"))) for flag in reversed(transposed)]
-    symbol = BLAS["dgemm" if keep.type == llvm_ir.DoubleType() else "sgemm"]
-    call_by_reference(builder, symbol, [*flags, n, m, k, keep.type(1.0), *b, *a, keep, *out])
-
-
-def product_function(module, args):
-    """All of a kernel's products in one dtype call one function, which is compiled once."""
-    signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
-    function = cgutils.get_or_insert_function(module, signature, f"adgen_product_{args[-1].type}")
-    if not function.blocks:
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        builder = llvm_ir.IRBuilder(function.append_basic_block())
-        m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep = function.args
-        matrices = [(out, out_step), (a, a_step), (b, b_step)]
-        is_small = builder.icmp_signed("<", builder.mul(builder.mul(m, n), k), m.type(128))
-        with builder.if_else(is_small) as ways:
-            for way, emit_product in zip(ways, (emit_product_loops, emit_gemm), strict=True):
-                with way:
-                    emit_product(builder, (m, n, k), matrices, transposed, keep)
-        builder.ret_void()
-    return function
-
-
 def block_of(builder, lengths, part, parts):
     """The first row and column of one part, and how many it has. Each cut is across the longer side."""
-    state = cgutils.alloca_once_value(
-        builder, cgutils.pack_array(builder, [WORD(0), WORD(0), *lengths, part, parts])
-    )
+    state = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), WORD(0), *lengths, part, parts]))
 
     def field(position):
         return builder.gep(state, [WORD(0), position])
-
-    with repeat_while(builder, lambda: builder.icmp_signed(">", builder.load(field(WORD(5))), WORD(1))):
+    with repeat_while(builder, lambda: builder.icmp_signed('>', builder.load(field(WORD(5))), WORD(1))):
         _, _, rows, columns, number, count = cgutils.unpack_tuple(builder, builder.load(state), 6)
-        axis = builder.zext(builder.icmp_signed(">", columns, rows), WORD)
+        axis = builder.zext(builder.icmp_signed('>', columns, rows), WORD)
         start, length = (field(axis), field(builder.add(axis, WORD(2))))
         half = builder.lshr(count, WORD(1))
         cut = builder.and_(builder.sdiv(builder.mul(builder.load(length), half), count), WORD(-4))
-        with builder.if_else(builder.icmp_signed("<", number, half)) as (first, second):
+        with builder.if_else(builder.icmp_signed('<', number, half)) as (first, second):
             with first:
                 builder.store(cut, length)
                 builder.store(half, field(WORD(5)))
@@ -602,7 +792,7 @@ def block_of(builder, lengths, part, parts):
     return cgutils.unpack_tuple(builder, builder.load(state), 4)
 
 
-def block_function(module, posted_type):
+def block_function(context, module, posted_type):
     """The job that computes one block of a product."""
     builder = internal_function(module, PART_TYPE, "adgen_block")
     address, part = builder.function.args
@@ -615,13 +805,13 @@ def block_function(module, posted_type):
     a = builder.gep(a, [builder.select(transposed[0], row, builder.mul(row, a_step))])
     b = builder.gep(b, [builder.select(transposed[1], builder.mul(column, b_step), column)])
     operands = [m, n, k, out, out_step, a, a_step, b, b_step, *transposed, keep]
-    builder.call(product_function(module, operands), operands)
+    call_product(context, builder, operands)
     builder.ret_void()
     return builder.function
 
 
-def shared_product_function(module, args):
-    """As `product_function`, but it takes the kernel's number of threads first."""
+def shared_product_function(context, module, args):
+    """As `call_product`, but it takes the kernel's number of threads first."""
     if (name := f"adgen_shared_product_{args[-1].type}") not in module.globals:
         signature = llvm_ir.FunctionType(llvm_ir.VoidType(), [arg.type for arg in args])
         builder = internal_function(module, signature, name)
@@ -629,19 +819,21 @@ def shared_product_function(module, args):
         work = builder.mul(builder.mul(*operands[:2]), operands[2])
         is_small = builder.icmp_signed("<", work, WORD(LEAST_SHARED_PRODUCT))
         with builder.if_then(builder.or_(is_small, builder.icmp_signed("==", threads, WORD(1)))):
-            builder.call(product_function(module, operands), operands)
+            call_product(context, builder, operands)
             builder.ret_void()
         # A product is often one of many, so the workers are awake, and a smaller part pays.
         parts = count_parts(builder, builder.mul(work, WORD(4)), [], threads, blas_threads(builder))
         posted = cgutils.alloca_once_value(builder, cgutils.pack_struct(builder, [parts, *operands]))
         with blas_held(builder, cgutils.true_bit):
-            run_on_pool(builder, block_function(module, posted.type), builder.bitcast(posted, ADDRESS), parts)
+            run_on_pool(
+                builder, block_function(context, module, posted.type), builder.bitcast(posted, ADDRESS), parts
+            )
         builder.ret_void()
     return module.globals[name]
 
 
 def product_operands(context, builder, types, args):
-    """For `product_function`, from the arguments of `matmul_into`."""
+    """For `call_product`, from the arguments of `matmul_into`."""
     shapes, matrices, wanted = [], [], ("data", "shape", "strides", "itemsize")
     for position in (0, 1, 3):
         matrix = fields_of(context, builder, types[position], args[position], *wanted)
@@ -659,8 +851,7 @@ def matmul_in_parts(_typing, _workspace, out, a, _a_t, b, _b_t, _inner, _adds):
     def emit(context, builder, signature, args):
         threads = own_threads(builder, context.make_array(WORDS)(context, builder, args[0]))
         operands = [threads, *product_operands(context, builder, signature.args[1:], args[1:])]
-        builder.call(shared_product_function(builder.module, operands), operands)
-
+        builder.call(shared_product_function(context, builder.module, operands), operands)
     flag = numba_types.boolean
     return (numba_types.void(WORDS, out, a, flag, b, flag, numba_types.int64, flag), emit)
 
@@ -668,18 +859,15 @@ def matmul_in_parts(_typing, _workspace, out, a, _a_t, b, _b_t, _inner, _adds):
 @intrinsic
 def new_array(_typing, shape, dtype):
     """As `np.empty`, which takes Numba longer to compile than most kernels' loops."""
-    array_type = numba_types.Array(dtype.instance_type, len(shape), "C")
+    array_type = numba_types.Array(dtype.instance_type, len(shape), 'C')
 
     def emit(context, builder, _signature, args):
         lengths = cgutils.unpack_tuple(builder, args[0])
-        meminfo = context.nrt.meminfo_alloc_aligned(
-            builder, bytes_in(context, builder, array_type.dtype, lengths), 64
-        )
+        meminfo = context.nrt.meminfo_alloc_aligned(builder, bytes_in(context, builder, array_type.dtype, lengths), 64)
         data = as_distinct(builder, context.nrt.meminfo_data(builder, meminfo))
         array = view_of(context, builder, array_type, data, lengths, meminfo)
         context.nrt.decref(builder, numba_types.MemInfoPointer(array_type.dtype), meminfo)
         return array
-
     return (array_type(numba_types.UniTuple(numba_types.int64, len(shape)), dtype), emit)
 
 
@@ -690,22 +878,19 @@ def share(_typing, _length, _part, _parts):
     def emit(_context, builder, _signature, args):
         length, part, parts = args
         bounds = cgutils.alloca_once_value(builder, cgutils.pack_array(builder, [WORD(0), length]))
-        with builder.if_then(builder.icmp_signed(">", parts, WORD(1))):
-            is_long = builder.icmp_signed(">", length, builder.shl(parts, WORD(10)))
+        with builder.if_then(builder.icmp_signed('>', parts, WORD(1))):
+            is_long = builder.icmp_signed('>', length, builder.shl(parts, WORD(10)))
             mask = builder.select(is_long, WORD(-16), WORD(-1))
             for end in range(2):
                 number = builder.add(part, WORD(end))
                 bound = builder.and_(builder.sdiv(builder.mul(length, number), parts), mask)
-                bound = builder.select(builder.icmp_signed("==", number, parts), length, bound)
+                bound = builder.select(builder.icmp_signed('==', number, parts), length, bound)
                 builder.store(bound, cgutils.gep_inbounds(builder, bounds, 0, end))
         return builder.load(bounds)
-
     return (numba_types.UniTuple(numba_types.int64, 2)(*[numba_types.int64] * 3), emit)
 
 
-vectorisable = register_jitable(
-    forceinline=True, fastmath={"contract"}, error_model="numpy", _nrt=False, no_rewrites=True
-)
+vectorisable = register_jitable(forceinline=True, fastmath={'contract'}, error_model='numpy', _nrt=False, no_rewrites=True)
 
 
 @intrinsic
@@ -714,7 +899,6 @@ def select_float(_typing, condition, chosen, otherwise):
 
     def emit(_context, builder, _signature, args):
         return builder.select(*args)
-
     return (otherwise(condition, otherwise, otherwise), emit)
 
 
@@ -731,26 +915,13 @@ def estrin_polynomial(_typing, x, coefficients):
                 terms[i] = builder.fadd(terms[i], builder.fmul(power, terms.pop(i + 1)))
             power = builder.fmul(power, power)
         return terms[0]
-
     return (x(x, coefficients), emit)
 
 
-TANH_SERIES = (
-    -0.3333333333333285,
-    0.13333333333261532,
-    -0.05396825393114249,
-    0.021869487574973215,
-    -0.008863221001908643,
-    0.003591989240119084,
-    -0.001454959463096882,
-    0.0005863189975412841,
-    -0.00022856992745814506,
-    7.715145163688556e-05,
-    -1.6076230392177118e-05,
-)
+TANH_SERIES = (-0.3333333333333285, 0.13333333333261532, -0.05396825393114249, 0.021869487574973215, -0.008863221001908643, 0.003591989240119084, -0.001454959463096882, 0.0005863189975412841, -0.00022856992745814506, 7.715145163688556e-05, -1.6076230392177118e-05)
 
 
-ROUNDING_SHIFT = 1.5 * 2.0**52
+ROUNDING_SHIFT = 1.5 * 2.0 ** 52
 
 
 @intrinsic
@@ -758,7 +929,6 @@ def bits_of_float(_typing, x):
 
     def emit(_context, builder, _signature, args):
         return builder.bitcast(args[0], llvm_ir.IntType(x.bitwidth))
-
     return (numba_types.Integer.from_bitwidth(x.bitwidth)(x), emit)
 
 
@@ -767,7 +937,6 @@ def float64_of_bits(_typing, _bits):
 
     def emit(_context, builder, _signature, args):
         return builder.bitcast(args[0], llvm_ir.DoubleType())
-
     return (numba_types.float64(numba_types.int64), emit)
 
 
@@ -780,18 +949,7 @@ LN2_LOW = 1.9082149292705877e-10
 LN2_HIGH = 0.6931471803691238
 
 
-EXP_SERIES = (
-    0.5000000000000013,
-    0.16666666666666483,
-    0.04166666666651589,
-    0.00833333333345178,
-    0.0013888888946804667,
-    0.00019841269596579213,
-    2.4801490205402422e-05,
-    2.755750756478488e-06,
-    2.7631179084689e-07,
-    2.5024623528099734e-08,
-)
+EXP_SERIES = (0.5000000000000013, 0.16666666666666483, 0.04166666666651589, 0.00833333333345178, 0.0013888888946804667, 0.00019841269596579213, 2.4801490205402422e-05, 2.755750756478488e-06, 2.7631179084689e-07, 2.5024623528099734e-08)
 
 
 @vectorisable
@@ -857,22 +1015,18 @@ def end_of_nest(_typing, is_independent):
     def emit(_context, builder, signature, _args):
         module = builder.module
         blocks, jumps = loop_before(builder.block)
-        hints = [
-            module.add_metadata(["llvm.loop.interleave.count", llvm_ir.IntType(32)(1)]),
-            module.add_metadata(["llvm.loop.unroll.disable"]),
-        ]
+        hints = [module.add_metadata(['llvm.loop.interleave.count', llvm_ir.IntType(32)(1)]), module.add_metadata(['llvm.loop.unroll.disable'])]
         if signature.args[0].literal_value:
             group = distinct_node(module, [])
-            title = llvm_ir.MetaDataString(module, "llvm.loop.parallel_accesses")
+            title = llvm_ir.MetaDataString(module, 'llvm.loop.parallel_accesses')
             hints.append(distinct_node(module, [title, group]))
             for instruction in (each for block in blocks for each in block.instructions):
-                if instruction.opname in ("load", "store", "call"):
-                    instruction.set_metadata("llvm.access.group", group)
+                if instruction.opname in ('load', 'store', 'call'):
+                    instruction.set_metadata('llvm.access.group', group)
         loop = distinct_node(module, hints)
         loop.operands = (loop, *hints)
         for jump in jumps:
-            jump.set_metadata("llvm.loop", loop)
-
+            jump.set_metadata('llvm.loop', loop)
     return (numba_types.void(is_independent), emit)
 
 
@@ -885,6 +1039,7 @@ ARRAY_CLASS = link_array_class()
 
 
 class Boxing(PythonAPI):
+
     def call_runtime(self, name, result_type, *args):
         signature = llvm_ir.FunctionType(result_type, [arg.type for arg in args])
         return self.builder.call(self._get_function(signature, name), args)
@@ -894,13 +1049,14 @@ class Boxing(PythonAPI):
         address = self.builder.bitcast(cgutils.alloca_once_value(self.builder, array), self.voidptr)
         flags = map(cgutils.int32_t, (array_type.ndim, int(array_type.mutable)))
         args = (address, self.get_c_object(ARRAY_CLASS), *flags, dtype)
-        return self.call_runtime("NRT_adapt_ndarray_to_python_acqref", self.pyobj, *args)
+        return self.call_runtime('NRT_adapt_ndarray_to_python_acqref', self.pyobj, *args)
 
 
 class Borrowing(Boxing):
+
     def nrt_adapt_ndarray_from_python(self, array, address):
         """The caller keeps an argument alive, so nothing is allocated to own it."""
-        return self.call_runtime("numba_adapt_ndarray", cgutils.int32_t, array, address)
+        return self.call_runtime('numba_adapt_ndarray', cgutils.int32_t, array, address)
 
 
 def picks_element(array, index):
@@ -910,6 +1066,7 @@ def picks_element(array, index):
 
 
 class KernelLowering(lowering.Lower):
+
     def field(self, name, field, *axis):
         """A part of an array's structure. LLVM is slow to take apart a whole one that was loaded."""
         path = [self.context.data_model_manager[self.typeof(name)].get_field_position(field), *axis]
@@ -919,9 +1076,9 @@ class KernelLowering(lowering.Lower):
 
     def length(self, name, axis):
         """At least 1. Given a plain variable as a stride, LLVM vectorises only for the case that it is 1."""
-        length = self.field(name, "shape", axis)
+        length = self.field(name, 'shape', axis)
         signature = llvm_ir.FunctionType(length.type, [length.type] * 2)
-        larger = self.builder.module.declare_intrinsic("llvm.smax", [length.type], signature)
+        larger = self.builder.module.declare_intrinsic('llvm.smax', [length.type], signature)
         return self.builder.call(larger, [length, length.type(1)])
 
     def element(self, array, index):
@@ -933,15 +1090,13 @@ class KernelLowering(lowering.Lower):
         else:
             typed = [(value, types)]
         indices = [self.context.cast(builder, *pair, numba_types.intp) for pair in typed]
-        data = self.field(array.name, "data")
-        if own.layout == "A":
+        data = self.field(array.name, 'data')
+        if own.layout == 'A':
             for axis, position in enumerate(indices):
-                offset = builder.mul(position, self.field(array.name, "strides", axis))
-                data = builder.bitcast(
-                    builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset]), data.type
-                )
+                offset = builder.mul(position, self.field(array.name, 'strides', axis))
+                data = builder.bitcast(builder.gep(builder.bitcast(data, cgutils.voidptr_t), [offset]), data.type)
             return data
-        first, *rest = range(own.ndim)[:: 1 if own.layout == "C" else -1]
+        first, *rest = range(own.ndim)[::1 if own.layout == 'C' else -1]
         offset = indices[first]
         for axis in rest:
             offset = builder.add(builder.mul(offset, self.length(array.name, axis)), indices[axis])
@@ -951,9 +1106,7 @@ class KernelLowering(lowering.Lower):
         own = self.typeof(value.name)
         if not picks_element(own, self.typeof(index.name)):
             return super().lower_getitem(resty, expr, value, index, signature)
-        item = self.context.unpack_value(
-            self.builder, own.dtype, self.element(value, index), None if own.aligned else 1
-        )
+        item = self.context.unpack_value(self.builder, own.dtype, self.element(value, index), None if own.aligned else 1)
         return self.context.cast(self.builder, item, own.dtype, resty)
 
     def lower_setitem(self, target, index, value, signature):
@@ -961,9 +1114,7 @@ class KernelLowering(lowering.Lower):
         if not picks_element(own, self.typeof(index.name)):
             return super().lower_setitem(target, index, value, signature)
         item = self.context.cast(self.builder, self.loadvar(value.name), self.typeof(value.name), own.dtype)
-        return self.context.pack_value(
-            self.builder, own.dtype, item, self.element(target, index), None if own.aligned else 1
-        )
+        return self.context.pack_value(self.builder, own.dtype, item, self.element(target, index), None if own.aligned else 1)
 
     def start_range(self, value):
         """The iterator of a range whose step is 1: where it is, its stop and step, and how many are left."""
@@ -978,12 +1129,12 @@ class KernelLowering(lowering.Lower):
         builder = self.builder
         position, _, step, count = cgutils.unpack_tuple(builder, self.loadvar(iterator.name), 4)
         number, left = (builder.load(position), builder.load(count))
-        builder.store(builder.add(number, step, flags=["nsw"]), position)
-        builder.store(builder.sub(left, left.type(1), flags=["nsw"]), count)
-        return cgutils.pack_struct(builder, [number, builder.icmp_signed(">", left, left.type(0))])
+        builder.store(builder.add(number, step, flags=['nsw']), position)
+        builder.store(builder.sub(left, left.type(1), flags=['nsw']), count)
+        return cgutils.pack_struct(builder, [number, builder.icmp_signed('>', left, left.type(0))])
 
     def lower_expr(self, resty, expr):
-        own = self.typeof(expr.value.name) if expr.op in ("getiter", "iternext", "cast") else None
+        own = self.typeof(expr.value.name) if expr.op in ('getiter', 'iternext', 'cast') else None
         if own == numba_types.range_state64_type and len(self.func_ir.get_definition(expr.value).args) < 3:
             return self.start_range(expr.value)
         if own == numba_types.range_iter64_type:
@@ -996,9 +1147,7 @@ class KernelLowering(lowering.Lower):
         """An argument outlives the call and is never returned, so it needs no atomic count of references."""
         if isinstance(inst.value, numba_ir.Arg) and isinstance(ty, numba_types.Array):
             model, array = (self.context.data_model_manager[ty], self.fnargs[inst.value.index])
-            return model.set(
-                self.builder, array, model.get(self.builder, array, "meminfo").type(None), "meminfo"
-            )
+            return model.set(self.builder, array, model.get(self.builder, array, 'meminfo').type(None), 'meminfo')
         return super().lower_assign(ty, inst)
 
     def lower_inst(self, inst):
@@ -1026,26 +1175,29 @@ class KernelLowering(lowering.Lower):
 
 @compiler_machinery.register_pass(mutates_CFG=True, analysis_only=False)
 class KernelLoweringPass(typed_passes.BaseNativeLowering):
-    _name = f"adgen_lowering_{id(KernelLowering)}"
+    _name = f'adgen_lowering_{id(KernelLowering)}'
     lowering_class = KernelLowering
 
 
 class KernelCompiler(compiler.CompilerBase):
+
     def define_pipelines(self):
-        manager = compiler_machinery.PassManager("kernel")
-        for each in (
-            untyped_passes.TranslateByteCode,
-            untyped_passes.FixupArgs,
-            untyped_passes.IRProcessing,
-            typed_passes.NopythonTypeInference,
-            typed_passes.IRLegalization,
-            typed_passes.AnnotateTypes,
-            KernelLoweringPass,
-            typed_passes.NoPythonBackend,
-        ):
+        manager = compiler_machinery.PassManager('kernel')
+        for each in (untyped_passes.TranslateByteCode, untyped_passes.FixupArgs, untyped_passes.IRProcessing, typed_passes.NopythonTypeInference, typed_passes.IRLegalization, typed_passes.AnnotateTypes, KernelLoweringPass, typed_passes.NoPythonBackend):
             manager.add_pass(each)
         manager.finalize()
         return [manager]
+
+
+def skips_guards(context):
+    return hasattr(context, "skips_guards")
+
+
+def unguarded_twin(function):
+    """A copy with a name of its own, since symbols and the disk cache go by names."""
+    twin = FunctionType(function.__code__, function.__globals__)
+    twin.__qualname__ = f"{function.__qualname__}_unguarded"
+    return twin
 
 
 def compile_part(context, function, types, result_type):
@@ -1055,22 +1207,19 @@ def compile_part(context, function, types, result_type):
     """
     flags = compiler.Flags()
     flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
-    flags.noalias, flags.error_model = (True, "numpy")
+    flags.noalias, flags.error_model = (True, 'numpy')
     totals = numba_types.Tuple(result_type.types[1:])
     signature = numba_types.Optional(totals)(WORDS, numba_types.int64, numba_types.int64, *types)
     where = (context.typing_context, context, context.active_code_library)
-    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(
-        function
-    )
+    compiled = KernelCompiler(*where, signature.args, signature.return_type, flags, {}).compile_extra(unguarded_twin(function) if skips_guards(context) else function)
 
     def call(builder, *args):
         callee = context.declare_function(builder.module, compiled.fndesc)
         typed = (signature.return_type, signature.args)
-        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=("noinline",))
+        status, sums = context.call_conv.call_function(builder, callee, *typed, args, attrs=('noinline',))
         failures = builder.zext(builder.or_(status.is_error, status.is_none), WORD)
         results = [failures, *cgutils.unpack_tuple(builder, sums, len(totals))]
         return context.make_tuple(builder, result_type, results)
-
     return call
 
 
@@ -1188,7 +1337,7 @@ def typed_parts(name, reach, shared, sums, most_threads, run):
         added_to = cgutils.unpack_tuple(builder, args[6], len(sums))
         call = compile_part(context, globals()[name.literal_value], [*shared, *sums], result_type)
         results = cgutils.alloca_once(builder, context.get_value_type(result_type))
-        with builder.if_else(builder.icmp_signed("<", work, WORD(2 * LEAST_WORK))) as (alone, together):
+        with builder.if_else(builder.icmp_signed('<', work, WORD(2 * LEAST_WORK))) as (alone, together):
             with alone:
                 in_use = builder.load(words.data)
                 builder.store(call(builder, args[0], WORD(0), WORD(1), *taken, *added_to), results)
@@ -1203,22 +1352,12 @@ def typed_parts(name, reach, shared, sums, most_threads, run):
                 failures = WORD(0)
                 for turn in range(turns):
                     operands = [WORD(turn), *taken, *added_to]
-                    run_parts(
-                        context,
-                        builder,
-                        functools.partial(run, builder, job),
-                        operands,
-                        layout,
-                        words,
-                        parts,
-                        results,
-                    )
+                    run_parts(context, builder, functools.partial(run, builder, job), operands, layout, words, parts, results)
                     found = builder.load(results)
                     failures = builder.add(failures, builder.extract_value(found, 0))
                     added_to = continued(builder, sums, added_to, found)
                 builder.store(builder.insert_value(found, failures, 0), results)
         return builder.load(results)
-
     return (result_type(WORDS, name, numba_types.int64, reach, numba_types.int64, shared, sums), emit)
 
 
@@ -1246,11 +1385,10 @@ def merged(_typing, array, count):
     view_type = array.copy(ndim=kept + 1)
 
     def emit(context, builder, _signature, args):
-        whole = fields_of(context, builder, array, args[0], "data", "meminfo", "shape")
+        whole = fields_of(context, builder, array, args[0], 'data', 'meminfo', 'shape')
         shape = cgutils.unpack_tuple(builder, whole.shape)
         shape[kept:] = [functools.reduce(builder.mul, shape[kept:])]
         return view_of(context, builder, view_type, whole.data, shape, whole.meminfo)
-
     return (view_type(array, count), emit)
 
 
@@ -1261,9 +1399,16 @@ def load_lightly(cache):
         rtsys.initialize(context)
         with cache._guard_against_spurious_io_errors():
             return cache._load_overload(signature, context)
-
-    if hasattr(cache, "_load_overload") and hasattr(cache, "_guard_against_spurious_io_errors"):
+    if hasattr(cache, '_load_overload') and hasattr(cache, '_guard_against_spurious_io_errors'):
         cache.load_overload = load
+
+
+class UnguardedCompiler(KernelCompiler):
+
+    def define_pipelines(self):
+        self.state.targetctx = self.state.targetctx.subtarget()
+        self.state.targetctx.skips_guards = True
+        return super().define_pipelines()
 
 
 @contextlib.contextmanager
@@ -1277,15 +1422,24 @@ def collector_paused():
             gc.enable()
 
 
-def kernel(cache):
+def kernel(cache, unguarded_first=False):
 
-    def decorate(function):
-        options = {"error_model": "numpy", "no_cfunc_wrapper": True, "pipeline_class": KernelCompiler}
-        compiled = njit(function, cache=cache, **options)
+    def jitted(function, pipeline):
+        compiled = njit(function, cache=cache, error_model='numpy', no_cfunc_wrapper=True, pipeline_class=pipeline)
         compiled.compile = collector_paused()(compiled.compile)
-        load_lightly(getattr(compiled, "_cache", None))
+        load_lightly(getattr(compiled, '_cache', None))
         return compiled
 
+    def decorate(function):
+
+        def turn_guards_on():
+            function.__globals__[function.__name__] = guarded = jitted(function, KernelCompiler)
+            return guarded
+        if not unguarded_first:
+            return jitted(function, KernelCompiler)
+        compiled = jitted(unguarded_twin(function), UnguardedCompiler)
+        compiled.turn_guards_on = turn_guards_on
+        return compiled
     return decorate
 
 
@@ -1357,11 +1511,10 @@ def greatest(_typing, best, candidate):
     def emit(_context, builder, _signature, args):
         own = args[0].type
         if llvm.llvm_version_info[0] < 17:
-            wins = builder.or_(builder.fcmp_ordered("<", *args), builder.fcmp_unordered("uno", *args[1:] * 2))
+            wins = builder.or_(builder.fcmp_ordered('<', *args), builder.fcmp_unordered('uno', *args[1:] * 2))
             return builder.select(wins, args[1], args[0])
         signature = llvm_ir.FunctionType(own, [own, own])
-        return builder.call(builder.module.declare_intrinsic("llvm.maximum", [own], signature), args)
-
+        return builder.call(builder.module.declare_intrinsic('llvm.maximum', [own], signature), args)
     return (best(best, best), emit)
 
 
@@ -1370,20 +1523,11 @@ def summed(_typing, total, term):
     """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
 
     def emit(_context, builder, _signature, args):
-        return builder.fadd(*args, flags=["reassoc", "nsz"])
-
+        return builder.fadd(*args, flags=['reassoc', 'nsz'])
     return (total(total, total), emit)
 
 
-LOG_SERIES = (
-    0.6666666666666736,
-    0.39999999999404734,
-    0.28571428744221256,
-    0.22222198410073607,
-    0.18183571891070066,
-    0.15313874267980657,
-    0.14797580678663666,
-)
+LOG_SERIES = (0.6666666666666736, 0.39999999999404734, 0.28571428744221256, 0.22222198410073607, 0.18183571891070066, 0.15313874267980657, 0.14797580678663666)
 
 
 @vectorisable
@@ -1412,16 +1556,16 @@ def guarded_operation(own, divides, branches):
 
         def repaired():
             limits = [b.type(np.inf), b.type(-np.inf)] if divides else [zero]
-            tests = [builder.fcmp_ordered("==", *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
+            tests = [builder.fcmp_ordered('==', *pair) for pair in [(a, zero), *((b, end) for end in limits)]]
             return builder.select(functools.reduce(builder.or_, tests), zero, result)
-
+        if skips_guards(context):
+            return result
         if not branches:
             return repaired()
         slot = cgutils.alloca_once_value(builder, result)
-        with cgutils.if_unlikely(builder, builder.fcmp_unordered("uno", result, result)):
+        with cgutils.if_unlikely(builder, builder.fcmp_unordered('uno', result, result)):
             builder.store(repaired(), slot)
         return builder.load(slot)
-
     return (own(own, own), emit)
 
 
@@ -1507,15 +1651,7 @@ def loss_b_kernel(workspace, activations, W, b):
     matmul_in_parts(workspace, activations_W, activations, False, W, False, activations_n1, False)
     tanh_input = new_array((activations_n0, W_n1), np.float64)
     activations2 = new_array((activations_n0, W_n1), np.float64)
-    (failed,) = in_parts_beside_blas(
-        workspace,
-        "loss_b_part",
-        activations_n0,
-        0,
-        activations_n0 * (100 + W_n1 * 51),
-        (activations_n0, W_n1, activations_W, b, tanh_input, activations2),
-        (),
-    )
+    (failed,) = in_parts_beside_blas(workspace, "loss_b_part", activations_n0, 0, activations_n0 * (100 + W_n1 * 51), (activations_n0, W_n1, activations_W, b, tanh_input, activations2), ())
     if failed:
         return None
     size = activations_n0 * W_n1
@@ -1557,15 +1693,7 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
         b_b[i0] = 0.0
     end_of_nest(True)
     scores_b = scratch(workspace, (targets_n0, targets_n1), np.float64)
-    failed, total = in_parts_beside_blas(
-        workspace,
-        "loss_b_part2",
-        activations_n0,
-        0,
-        activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)),
-        (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b),
-        (total, b_b),
-    )
+    failed, total = in_parts_beside_blas(workspace, "loss_b_part2", activations_n0, 0, activations_n0 * (710 + (W_n1 * 118 + targets_n1 * 50)), (W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b), (total, b_b))
     if failed:
         return None
     out = -total / np.float64(targets_n0)
@@ -1576,22 +1704,7 @@ def loss_b_kernel2(workspace, activations, W, b, targets, out_b):
     return (b_b, W_b, activations_b, out)
 
 
-def loss_b_part2(
-    workspace,
-    part,
-    parts,
-    W_n1,
-    targets_n1,
-    activations_n0,
-    t1,
-    b,
-    targets,
-    t2,
-    targets_n0,
-    scores_b,
-    total,
-    b_b,
-):
+def loss_b_part2(workspace, part, parts, W_n1, targets_n1, activations_n0, t1, b, targets, t2, targets_n0, scores_b, total, b_b):
     scores = scratch(workspace, (W_n1,), np.float64)
     shifted = scratch(workspace, (W_n1,), np.float64)
     t3 = scratch(workspace, (W_n1,), np.float64)
@@ -1645,11 +1758,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     activations_b_n0, activations_b_n1 = activations_b.shape
     activations_W_n0, activations_W_n1 = activations_W.shape
     (b_n0,) = b.shape
-    if (
-        (activations_b_n1 != tanh_input_n1)
-        | (activations_b_n0 != tanh_input_n0)
-        | (activations_W_n0 != activations_b_n0)
-    ):
+    if (activations_b_n1 != tanh_input_n1) | (activations_b_n0 != tanh_input_n0) | (activations_W_n0 != activations_b_n0):
         return None
     if (activations_W_n1 != activations_b_n1) | (b_n0 != activations_W_n1):
         return None
@@ -1658,24 +1767,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
         t1[i0] = 0.0
     end_of_nest(True)
     t2 = new_array((activations_W_n0, b_n0), np.float64)
-    (failed,) = in_parts(
-        workspace,
-        "loss_b_part3",
-        tanh_input_n0,
-        0,
-        tanh_input_n0 * (100 + tanh_input_n1 * 65),
-        (
-            tanh_input_n0,
-            tanh_input_n1,
-            tanh_input,
-            activations_b,
-            activations_W_n1,
-            activations_W_n0,
-            b_n0,
-            t2,
-        ),
-        (t1,),
-    )
+    (failed,) = in_parts(workspace, "loss_b_part3", tanh_input_n0, 0, tanh_input_n0 * (100 + tanh_input_n1 * 65), (tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2), (t1,))
     if failed:
         return None
     t6 = new_array((b_n0,), np.float64)
@@ -1685,20 +1777,7 @@ def loss_b_kernel3(workspace, tanh_input, activations_b, activations_W, b):
     return (t6, t2)
 
 
-def loss_b_part3(
-    workspace,
-    part,
-    parts,
-    tanh_input_n0,
-    tanh_input_n1,
-    tanh_input,
-    activations_b,
-    activations_W_n1,
-    activations_W_n0,
-    b_n0,
-    t2,
-    t1,
-):
+def loss_b_part3(workspace, part, parts, tanh_input_n0, tanh_input_n1, tanh_input, activations_b, activations_W_n1, activations_W_n0, b_n0, t2, t1):
     start, stop = share(tanh_input_n0, part, parts)
     for i0 in range(start, stop):
         for i1 in range(tanh_input_n1):

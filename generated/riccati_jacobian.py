@@ -41,9 +41,9 @@ def residual_jacobian(S, A, R, Q):
             term = cast(
                 spread(
                     times_directions(A.T, S_d) + directions_times(S_d, A) - total2,
-                    room_for_directions(value, width),
+                    room_for_directions(value, width)
                 ),
-                value,
+                value
             )
             matrix[:, start : start + width] = as_columns(term)
     else:

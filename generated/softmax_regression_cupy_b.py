@@ -27,7 +27,6 @@ def on_arguments_device(function):
     def call(*args, **kwargs):
         with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
-
     return call
 
 
@@ -63,14 +62,8 @@ def loss_b(W, X, targets, *, out_b=1.0):
     # softmax_regression.py:16: log_probabilities = shifted - np.log(np.sum(np.exp(shifted), axis=1, keepdims=True))
     # softmax_regression.py:15: shifted = scores - np.max(scores, axis=1, keepdims=True)
     scores_b = scores_b_kernel(
-        minus_log_log_input_b,
-        log_input,
-        exp_shifted,
-        log_probabilities_b,
-        minus_max_scores_b,
-        scores,
-        max_scores,
-        count,
+        minus_log_log_input_b, log_input, exp_shifted, log_probabilities_b, minus_max_scores_b, scores,
+        max_scores, count
     )
     # softmax_regression.py:13: scores = X @ W
     W_b = X.T @ scores_b
@@ -227,8 +220,7 @@ sum_kernel = cp.ReductionKernel(
     "minus_max_scores_b = a",
     "0",
     "sum_kernel",
-    preamble=KERNEL_PREAMBLE
-    + """
+    preamble=KERNEL_PREAMBLE + """
     __device__ double term(double minus_log_log_input_b, double log_input, double exp_shifted, double log_probabilities_b) {
         double shifted_b = log_probabilities_b - chain(chain_over(minus_log_log_input_b, log_input), exp_shifted);
         return shifted_b;

@@ -28,7 +28,6 @@ def on_arguments_device(function):
     def call(*args, **kwargs):
         with device_of((args, kwargs), cp.ndarray) or contextlib.nullcontext():
             return function(*args, **kwargs)
-
     return call
 
 

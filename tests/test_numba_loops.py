@@ -15,22 +15,6 @@ RNG = np.random.default_rng(0)
 MATRIX, CUBE = RNG.normal(size=(4, 5)), RNG.normal(size=(3, 5, 4))
 
 
-@pytest.fixture
-def sources(monkeypatch):
-    """The modules that a test generates. In them, a kernel that gives up is an error."""
-    found, load = [], cache.load
-
-    def load_without_fallbacks(text, *args, **options):
-        module = load(text, *args, **options)
-        found.append(text)
-        for name in re.findall(r"^def (\w+_[bd]_numpy\d*)\(", text, re.MULTILINE):
-            delattr(module, name)
-        return module
-
-    monkeypatch.setattr(cache, "load", load_without_fallbacks)
-    return found
-
-
 def rearranged(x):
     bands = np.diagonal(x, 2) @ (np.diag(x, -1) * np.cumprod(np.arange(1, len(x))))
     rolled = bands * np.roll(x, 2, axis=1) * np.roll(x, -7, axis=0) + np.flip(x, 0) * np.flip(x)
@@ -68,6 +52,7 @@ def factorised(x, weights):
     return np.sum(np.linalg.cholesky(x) * weights)
 
 
+@pytest.mark.usefixtures("rows_either_way")
 @pytest.mark.parametrize(
     ("function", "args"),
     [
@@ -96,7 +81,7 @@ def filtered(x):
     return np.sum(np.abs(np.fft.ifft2(back * x, norm="ortho")) ** 1.5)
 
 
-def test_transforms_are_right_in_the_kernel_and_out_of_it(sources):
+def test_transforms_are_right_in_the_kernel_and_out_of_it(sources, free_rows):
     points = [{"x": 0.3 * RNG.normal(size=shape)} for shape in [(4, 16), (2, 2), (3, 7), (2, 6)]]
     assert verify(filtered, points, "x", backend="numba") == "static"
     assert all("transform_rows" in source for source in sources)
@@ -108,7 +93,7 @@ def nearest(centres, points, labels):
     return np.sum(np.log(np.sum(scores, axis=1)) * scores[np.arange(len(points)), labels])
 
 
-def test_short_rows_long_rows_and_few_rows_share_one_kernel(sources):
+def test_short_rows_long_rows_and_few_rows_share_one_kernel(sources, free_rows):
     def draw(count, length):
         centres, points = 0.3 * RNG.normal(size=(3, length)), 0.3 * RNG.normal(size=(count, length))
         return {"centres": centres, "points": points, "labels": RNG.integers(-3, 3, size=count)}
@@ -126,7 +111,7 @@ def relaxed(x, steps):
     return np.sum(u * u)
 
 
-def test_loops_over_adjacent_memory_run_as_one(sources):
+def test_loops_over_adjacent_memory_run_as_one(sources, free_rows):
     points = [{"x": x, "steps": 3} for x in (CUBE, CUBE[:, :2].copy(), CUBE[:0])]
     assert verify(relaxed, points, "x", backend="numba") == "static"
     assert sources and all(re.search(r"= merged\(\w+, 3\)", source) for source in sources)
@@ -227,7 +212,7 @@ def transformed(x, z, length):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_transforms_match_numpys_at_every_kind_of_length(dtype, sources):
+def test_transforms_match_numpys_at_every_kind_of_length(dtype, sources, free_rows):
     tangent = adgen.tangent(transformed, ("x", "z"), backend="numba")
     for shape, length in [
         ((2, 2, 2), 1),
@@ -270,7 +255,7 @@ def swarm(x, steps):
     return np.sum(np.sin(x))
 
 
-def test_pairs_of_rows_are_right_at_any_length_and_are_not_taped(sources):
+def test_pairs_of_rows_are_right_at_any_length_and_are_not_taped(sources, free_rows):
     points = [{"x": 0.3 * RNG.normal(size=shape), "steps": 2} for shape in [(21, 3), (9, 16), (3, 2)]]
     assert verify(swarm, points, "x", backend="numba") == "static"
     assert sources and all("_lanes" in source and "offsets_tape" not in source for source in sources)

@@ -20,7 +20,7 @@ RNG = np.random.default_rng(0)
 
 
 @pytest.fixture
-def sources(monkeypatch):
+def sources(monkeypatch, free_rows):
     """The modules that a test generates. They split even the least work five ways."""
     found, load = [], cache.load
 

@@ -133,3 +133,29 @@ def test_an_untyped_module_with_products_retries(tmp_path):
     assert hasattr(fast, "__wrapped__")
     for x in (REGULAR, SINGULAR):
         np.testing.assert_allclose(fast(np.eye(2), x, 3)[1], guarded(np.eye(2), x, 3)[1], rtol=1e-14)
+
+
+def many_roots(x, steps):
+    for _ in range(steps):
+        x = np.where(x > 0.0, np.sqrt(x) / (1.0 + x) * np.exp(-x), 0.0) * (2.0 + np.cos(x))
+    return np.sum(x)
+
+
+def test_a_kernel_turns_its_guards_on_and_both_versions_come_back_from_the_cache(sources):
+    for _ in range(2):
+        compiled = adgen.grad(many_roots, backend="numba")
+        names = compiled.specialisation(REGULAR, 3).run.__globals__
+        for x, has_guards in [(REGULAR, False), (SINGULAR, True), (REGULAR, True)]:
+            np.testing.assert_allclose(compiled(x, 3), adgen.grad(many_roots)(x, 3), rtol=1e-13)
+            assert hasattr(names["many_roots_b_kernel"], "turn_guards_on") != has_guards
+    assert "many_roots_b_part" in sources[0] and names["many_roots_b_kernel"].stats.cache_hits
+
+
+def test_a_product_of_the_others_keeps_its_guard_in_a_kernel_that_has_none(sources):
+    def rows(x, steps):
+        return np.sum(np.prod(x, axis=1) > 0.0) + many_roots(x[0], steps) + np.prod(x[1])
+
+    x = np.array([[0.5, 2.0, 1.0, 3.0, 0.1], [0.0, 2.0, np.inf, 3.0, 1.0]])
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(adgen.grad(rows, backend="numba")(x, 2), adgen.grad(rows)(x, 2))
+    assert "unguarded_first=True" in sources[0]

@@ -244,12 +244,12 @@ class LiveInputs:
 
     def guard_short_rows(self) -> dict[Dim, int]:
         """The lengths of the inputs' last axes, where they are as short as a point's coordinates."""
-        found = {}
+        found: dict[Dim, int] = {}
         for var, path in self.paths.items():
-            if (var.type.ndim or 0) > 1 and isinstance(row := var.type.dims[-1], Size):
-                if 1 < self._lengths.get(row, 0) <= LONGEST_FIXED_ROW:
-                    found[row] = self._lengths[row]
-                    self.guard(f"{self._nearest(path)}.shape[-1] == {found[row]}")
+            row = var.type.dims[-1] if (var.type.ndim or 0) > 1 else 1
+            if isinstance(row, Size) and 1 < self._lengths.get(row, 0) <= LONGEST_FIXED_ROW:
+                found[row] = self._lengths[row]
+                self.guard(f"{self._nearest(path)}.shape[-1] == {found[row]}")
         return found
 
     def _wrap_sequence(self, thing: Any, path: str, name: str) -> Value:

@@ -158,6 +158,11 @@ CASES = [
         lambda x: (np.take(x, [0, 5, 5]), x.take([[1], [1]], 1), np.take(x, [7, -9], axis=0, mode="wrap")), M
     ),
     case(lambda x: (np.take(x, 1), np.take_along_axis(x, np.array([[0, 0], [3, 1], [2, 2]]), axis=1)), ZM),
+    case(lambda x: np.take_along_axis(x[:1, None], np.array([[[-1]], [[2]], [[-1]]]), -1), ZM),
+    case(
+        lambda x: (np.take_along_axis(x, np.array([[2], [2]]), 0), np.take_along_axis(x, np.arange(5), None)),
+        ZM,
+    ),
     case(lambda x: (np.compress([1, 0, 1], x, 0), x.compress([0, 1]), np.extract(x > 0.5, x)), M),
     case(lambda x: (np.delete(x, 1), np.delete(x, [0, 2], axis=1), np.resize(x, (5, 5)), np.resize(x, 3)), M),
     case(

@@ -1,4 +1,4 @@
-"""Reads and sets the number of BLAS's threads in a kernel. Generated modules copy these definitions by name."""
+"""Reads and sets BLAS's thread count in a kernel. Generated modules copy these definitions by name."""
 
 import contextlib
 import ctypes

@@ -105,6 +105,7 @@ class Blocks:
             Buffer(hint, INDEX) for hint in ("first", "count", "width", "lane")
         )
         self.start, self.lanes = Affine.of(self.first), Affine(LANES)
+        self.room = Affine.of(self.width)  # for lanes, in the arrays that have them
         self.widened: dict[Buffer, Buffer] = {}
         self.tiles: dict[object, Tile] = {}
         self.tiled: dict[Load, Load] = {}
@@ -188,7 +189,7 @@ class Blocks:
             )
 
     def _with_lanes(self, buffer: Buffer, dims: Indices) -> Buffer:
-        return Buffer(f"{buffer.hint or 't'}_lanes", buffer.dtype, (*dims, Affine.of(self.width)))
+        return Buffer(f"{buffer.hint or 't'}_lanes", buffer.dtype, (*dims, self.room))
 
     def _in_lane(self, buffer: Buffer, indices: Indices) -> Load:
         return Load(buffer, (*indices, Affine.of(self.lane)))
@@ -272,9 +273,8 @@ class Blocks:
 
     def in_blocks(self) -> list[Statement]:
         (start, stop), finding = passes_of(self.nest)
-        first, width = Affine.of(self.first), Affine.of(self.width)
         block = [
-            Store(Load(self.count), Apply(min, (stop - first, width))),
+            Store(Load(self.count), Apply(min, (stop - self.start, self.room))),
             *(self._copy(tile, inwards=True) for tile in self.tiles.values() if tile.is_read),
             *self.side_by_side(self.nest.body),
             *(self._copy(tile, inwards=False) for tile in self.tiles.values() if tile.is_written),

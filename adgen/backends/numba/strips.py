@@ -13,7 +13,6 @@ from dataclasses import replace
 from typing import Any
 
 from adgen.backends.nests.loops import (
-    Affine,
     Apply,
     Buffer,
     Effects,
@@ -24,7 +23,7 @@ from adgen.backends.nests.loops import (
     rewrite_expression,
 )
 from adgen.backends.numba.costs import arithmetic_in
-from adgen.backends.numba.lanes import LANES, Blocks
+from adgen.backends.numba.lanes import Blocks
 
 _LEAST_ARITHMETIC = 16  # in a loop of its own, which must fetch its operands and store its results
 
@@ -34,7 +33,7 @@ class Strips(Blocks):
 
     def __init__(self, nest: Nest, everywhere: Effects) -> None:
         super().__init__(nest, everywhere)
-        self.width = Affine(LANES)
+        self.room = self.lanes
         self.vectorised: set[Statement] = set()
 
     def _temporary(self, like: Buffer) -> Load:

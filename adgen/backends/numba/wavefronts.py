@@ -77,7 +77,7 @@ class _TapeRow:
             return None
         row, top = first.target.buffer, second.target.buffer
         pushes, pops = (Load(top), Affine.of(row) + 1), (Affine.of(top) - 1, Load(row))
-        step = {pushes: 1, pops: -1}.get((first.value, second.value))  # type: ignore[arg-type]
+        step = {pushes: 1, pops: -1}.get((first.value, second.value))
         return _TapeRow(row, top, step) if step and not (row.dims or top.dims) else None
 
 
