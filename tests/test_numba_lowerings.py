@@ -80,9 +80,19 @@ def searched(x, y):
     return weighted(expit(30 * x) * rows, y * columns[:, None] * np.full_like(y, x[0, 0]))
 
 
+def looked_up(x, y):
+    knots = np.cumsum(y * y)
+    total = 0.0
+    for i in range(len(x)):
+        total = total + np.interp(4.0 * x[i, 0], knots, y, 2.0)
+    cells = np.searchsorted(knots, x * x) + np.searchsorted(np.arange(5), x[0, 0], side="right")
+    return total + weighted(np.interp(4.0 * x, knots, y, right=y[1]), x * cells)
+
+
 @pytest.mark.parametrize(
     ("function", "shapes"),
     [
+        (looked_up, [(9, 5), (6,)]),
         (convolved, [(2, 3, 7, 6), (5, 3, 3, 2)]),
         (convolved, [(2, 3, 7, 6), (5, 3, 3, 5)]),
         (attended, [(2, 5, 3, 6), (2, 7, 3, 6)]),
@@ -113,3 +123,66 @@ def picked(x, mask):
 def test_a_mask_of_the_wrong_length_raises_as_in_numpy():
     with pytest.raises(IndexError, match="boolean index did not match"):
         adgen.grad(picked, backend="numba")(np.ones(4), np.ones(3, bool))
+
+
+def searches(scale, table, keys, values):
+    positions = np.searchsorted(table, keys), np.searchsorted(table, keys, "right")
+    return scale * np.concatenate([*positions, np.interp(keys, table, values)])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+def test_searches_match_numpys_at_ties_ends_and_special_values(dtype):
+    tangent, rng = adgen.tangent(searches, backend="numba"), np.random.default_rng(0)
+    for count in (2, 3, 8, 33):
+        table, values = np.sort(rng.integers(-5, 6, count)).astype(dtype), rng.normal(size=count)
+        inside = np.concatenate(
+            [np.arange(-7.0, 7.0, 0.25), rng.integers(-7, 7, 30), [np.inf, -np.inf, 1e-50]]
+        )
+        for keys in (inside, np.append(inside, np.nan), inside[:0]):
+            found = tangent(1.0, table, keys, values, scale_d=1.0)[1]
+            np.testing.assert_allclose(found, searches(1.0, table, keys, values), rtol=1e-15)
+
+
+def test_an_unsorted_table_is_searched_by_numpy():
+    table, keys, values = np.random.default_rng(0).normal(size=(3, 20))
+    found = adgen.tangent(searches, backend="numba")(1.0, table, keys, values, scale_d=1.0)[1]
+    assert np.array_equal(found, searches(1.0, table, keys, values))
+
+
+def moving(x, y):
+    """Its table is carried by the loop, and falls out of order."""
+    total = 0.0
+    for _ in range(4):
+        total = total + np.sum(np.interp(x, y, y * y))
+        y = y - 0.25 * y * y
+    return total
+
+
+def test_a_table_that_changes_is_checked_each_time():
+    x, y = np.linspace(-3.0, 2.0, 30), np.array([-2.0, -1.0, 0.5, 1.0, 2.5, 3.5])
+    assert adgen.value_and_grad(moving, backend="numba")(x, y)[0] == pytest.approx(moving(x, y), rel=1e-14)
+
+
+def ranked(scale, table, keys):
+    return scale * np.searchsorted(table, keys) * np.searchsorted(table, keys, side="right")
+
+
+def test_nan_sorts_last_in_a_kernel(sources):
+    table, keys = np.array([0.0, 1.0, np.inf, np.nan, np.nan]), np.array([np.nan, np.inf, 1.0, np.nan])
+    found = adgen.tangent(ranked, backend="numba")(1.0, table, keys, scale_d=1.0)[1]
+    assert np.array_equal(found, ranked(1.0, table, keys))
+
+
+def windowed(x):
+    window = np.hanning(6)
+    window *= 2.0
+    return np.sin(x) * window, window, np.blackman(6)
+
+
+def test_a_constant_array_is_made_once_and_never_shared(sources):
+    tangent, x = adgen.tangent(windowed, backend="numba"), np.ones(6)
+    for _ in range(2):
+        for found, expected in zip(tangent(x, x_d=x)[0], windowed(x), strict=True):
+            assert found == pytest.approx(expected)
+            found[:] = 7.0
+    assert "@functools.cache" in sources[0]

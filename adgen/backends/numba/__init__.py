@@ -9,6 +9,7 @@ from adgen.backends.numba import (  # noqa: F401 - they register their lowerings
     linear_algebra,
     products,
     reductions,
+    searching,
     shapes,
     subscripts,
     tensors,

@@ -9,6 +9,7 @@ import numpy as np
 from adgen.analysis.tapes import tapes_in
 from adgen.backends.module import Module
 from adgen.backends.numba.lowering import Kernel
+from adgen.backends.numba.operations import is_constant
 from adgen.backends.numba.tapes import Column
 from adgen.backends.python.statements import FunctionPrinter, Interface, indented
 from adgen.ir import intrinsics
@@ -102,7 +103,10 @@ class Entries:
                 f"{names[body.params.index(var)]} = {self._as_numpy(var, names[body.params.index(var)])}"
                 for var in scalars
             ]
-            self.definitions.append("\n".join([text[0], *(indented(casts) if casts else []), *text[1:]]))
+            caching = [f"@{self.module.library('functools.cache')}"] if is_constant(op) else []
+            self.definitions.append(
+                "\n".join([*caching, text[0], *(indented(casts) if casts else []), *text[1:]])
+            )
         return self._callbacks[op]
 
     def _as_numpy(self, var: Var, name: str) -> str:

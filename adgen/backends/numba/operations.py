@@ -47,6 +47,11 @@ def in_interpreter(function: str | Support, types: str, args: tuple[Expr, ...]) 
     )
 
 
+def is_constant(op: Op) -> bool:
+    """Whether it makes an array from nothing but numbers, as `np.hanning(64)` does."""
+    return bool(op.args) and all(type(arg) in (int, float, bool) for arg in (*op.args, *op.kwargs.values()))
+
+
 class Operations(Emitter):
     def __init__(self, memory: Memory, callback: Callable[[Op], str]) -> None:
         """`callback` defines a function that runs one operation in NumPy, and gives its name."""
@@ -147,7 +152,8 @@ class Operations(Emitter):
         for out, result in zip(op.outs, results, strict=True):
             lengths = zip(out.type.dims, self.measured(out, result).dims, strict=True)
             result.dims = tuple(self.assume_equal(known.get(dim, length), length) for dim, length in lengths)
-        return list(map(Array.over, results))
+        arrays = list(map(Array.over, results))
+        return [self.copy(x) for x in arrays] if is_constant(op) else arrays  # the callback keeps its own
 
     def select(self, x: Operand | Array, index: Operand) -> Array:
         # A derivative's scalar indices are those that its statement has already checked.
@@ -179,10 +185,15 @@ class Operations(Emitter):
         )
 
 
+def _has_idle_dtype(op: Op) -> bool:
+    return op.kwargs.keys() == {"dtype"} and all(type_of(arg).dtype == op.out.type.dtype for arg in op.args)
+
+
 def can_lower(op: Op) -> bool:
     """Whether it is worth trying. Each attempt that fails starts the kernel again."""
     if op.function not in LOWERINGS:
-        return traits.is_elementwise(op.function) and not (op.kwargs or op.unpacks) and len(op.outs) == 1
+        is_plain = len(op.outs) == 1 and not op.unpacks and (not op.kwargs or _has_idle_dtype(op))
+        return is_plain and traits.is_elementwise(op.function)
     try:
         inspect.signature(LOWERINGS[op.function]).bind(None, *op.args, **op.kwargs)
     except TypeError:
