@@ -144,3 +144,17 @@ def test_an_extreme_over_all_axes_leaves_its_nest_to_the_threads(sources):
     parts = sources[0].split("\ndef settled_b_part")[1:]
     assert any("greatest(" in part for part in parts)
     assert np.isnan(compiled(np.where(np.eye(40, 9, -30), np.nan, 1.0))[0])
+
+
+def cancelling(x):
+    y = x[:, 1:]
+    return np.sum(np.sum(np.concatenate([y, -y, x[:, :1]], 1), 1) * x[:, 0])
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_terms_of_an_unrolled_sum_do_not_cancel_a_nan(special):
+    value, gradient = adgen.value_and_grad(cancelling, backend="numba")(
+        np.array([[1.0, special], [2.0, 3.0]])
+    )
+    assert np.isnan(value)
+    np.testing.assert_array_equal(gradient, [[np.nan, 0.0], [4.0, 0.0]])

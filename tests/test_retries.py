@@ -159,3 +159,22 @@ def test_a_product_of_the_others_keeps_its_guard_in_a_kernel_that_has_none(sourc
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(adgen.grad(rows, backend="numba")(x, 2), adgen.grad(rows)(x, 2))
     assert "unguarded_first=True" in sources[0]
+
+
+def root_series(x, a):
+    total = 0.0
+    for i in range(3):
+        total = total + (x * a) ** 0.5 * x * i + x * x * a * total
+    return total
+
+
+def squared_slopes(a, points):
+    total = 0.0
+    for i in range(len(points)):
+        total += adgen.grad(root_series)(float(points[i]), a) ** 2
+    return total
+
+
+def test_a_kernel_keeps_its_guards_where_it_would_take_their_nan_for_an_error(sources):
+    found = adgen.grad(squared_slopes, backend="numba")(1.5, SINGULAR)
+    assert "@kernel" in sources[0] and found == pytest.approx(adgen.grad(squared_slopes)(1.5, SINGULAR))

@@ -32,6 +32,7 @@ from adgen.ir.nodes import (
     variables,
     walk,
 )
+from adgen.ir.types import Kind
 from adgen.rules.products import PRODUCT_ADJOINTS
 from adgen.rules.registry import PRIMITIVES
 from adgen.runtime import helpers, shortcuts, unguarded
@@ -44,6 +45,7 @@ _CARRIERS |= {operator.add, operator.sub, operator.mul, operator.truediv, operat
 _CARRIERS |= {operator.iadd, operator.isub, operator.imul, operator.getitem, operator.matmul}
 _CARRIERS |= {helpers.divide, helpers.power, np.square, np.array, np.asarray, np.vdot, np.where, float}
 _CARRIERS |= PRODUCT_ADJOINTS
+_MAY_RAISE = (operator.truediv, operator.pow)  # on Python's own floats
 # These look at the values that they are linear in, to reject NaN or a coupling of equal eigenvalues.
 _INSPECTING = ("scipy", "adgen.rules.scipy", "adgen.rules.linalg_spectral")
 # With fewer, the second version is not worth its lines.
@@ -100,6 +102,8 @@ def _carries_nan(op: Op, reached: set[Var]) -> bool:
     """Whether a NaN in these operands gives NaN, or else what any other number would give."""
     if op.function is np.where and not reached.isdisjoint(variables(op.args[0])):
         return False
+    if op.function in _MAY_RAISE and not op.context.derivative and Kind.PYTHON in op.out.type.kind:
+        return False  # a kernel takes their NaN for an error, and would leave every call to NumPy
     results = op.args[:1] if op.function in _WRITERS else op.outs
     if not all(var.type.may_be_inexact for var in results) and op.function is not intrinsics.pop:
         return False

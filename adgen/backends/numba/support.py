@@ -85,7 +85,7 @@ def summed(_typing: Any, total: Any, term: Any) -> Any:
     """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
 
     def emit(_context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        return builder.fadd(*args, flags=["reassoc", "nsz"])
+        return builder.fadd(*args, flags=["reassoc"])  # with "nsz" too, LLVM would cancel `y` and `-y`
 
     return total(total, total), emit
 
