@@ -1523,7 +1523,7 @@ def summed(_typing, total, term):
     """`total + term`, in a sum whose order is free, so that its loop can be vectorised."""
 
     def emit(_context, builder, _signature, args):
-        return builder.fadd(*args, flags=['reassoc', 'nsz'])
+        return builder.fadd(*args, flags=['reassoc'])
     return (total(total, total), emit)
 
 

@@ -75,6 +75,49 @@ def test_a_factor_is_right_whether_or_not_its_seed_is_diagonal(sources):
     assert sources and not any("in_python" in source for source in sources)
 
 
+def loaded(entries, load, pattern):
+    return np.sum(np.sin(np.linalg.solve(entries * pattern, load)))
+
+
+def band(n, below, above):
+    return np.tri(n, k=above) - np.tri(n, k=-below - 1)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_banded_system_has_the_solution_of_a_dense_one(dtype, sources):
+    compiled = adgen.value_and_grad(loaded, (0, 1), backend="numba")
+    cyclic = band(60, 1, 1) + np.eye(60, k=-59)
+    for pattern in [
+        band(40, 0, 0),
+        band(60, 1, 1),
+        band(90, 9, 2),
+        band(70, 0, 5),
+        band(420, 35, 35),
+        cyclic,
+    ]:
+        n = len(pattern)
+        entries = RNG.uniform(0.5, 1.0, (n, n)) / np.sum(pattern, axis=0) + np.eye(n)
+        entries *= 10.0 ** RNG.integers(2, size=(n, 1))  # so that rows change places
+        args = [x.astype(dtype) for x in (entries, RNG.normal(size=n), pattern)]
+        for got, expected in zip(compiled(*args)[1], adgen.grad(loaded, (0, 1))(*args), strict=True):
+            assert np.linalg.norm(got - expected) <= 200 * np.finfo(dtype).eps * np.linalg.norm(expected)
+    assert "dgbtrf" in sources[0]
+
+
+def test_what_goes_wrong_in_a_band_goes_wrong_as_in_numpy():
+    def solution(matrix, load):
+        return np.linalg.solve(2.0 * matrix, load) * 3.0
+
+    tangent, matrix, load = adgen.tangent(solution, 1, backend="numba"), band(40, 0, 1), np.ones(40)
+    for args in [
+        (matrix, np.where(np.eye(40)[3], np.inf, load)),
+        (matrix + np.diag([np.nan] + [0] * 39), load),
+    ]:
+        np.testing.assert_array_equal(tangent(*args, load_d=load)[0], solution(*args))
+    with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+        tangent(matrix - np.eye(40), load, load_d=load)
+
+
 def filtered(x):
     n = x.shape[1]
     back = np.fft.irfft(np.fft.rfft(x) ** 2, n, norm="forward")

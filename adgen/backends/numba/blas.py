@@ -30,7 +30,7 @@ def link_routines(library: str, *names: str) -> dict[str, str]:
 
 
 BLAS = link_routines("blas", "sgemm", "dgemm", "dtrmm")
-LAPACK = link_routines("lapack", "dpotrf", "dtrtri", "dgetrf", "dgetrs")
+LAPACK = link_routines("lapack", "dpotrf", "dtrtri", "dgetrf", "dgetrs", "dgbtrf", "dgbtrs")
 
 
 def call_by_reference(builder: Any, symbol: str, values: Any) -> None:

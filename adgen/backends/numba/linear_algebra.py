@@ -4,13 +4,29 @@ They work in float64, as NumPy's do. LAPACK is column-major, so it sees each mat
 """
 
 import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
-from adgen.backends.nests.loops import INDEX, Affine, Apply, Buffer, Expr, Indices, Raw, Whole, packed
+from adgen.backends.nests.loops import (
+    INDEX,
+    Affine,
+    Apply,
+    Buffer,
+    Expr,
+    Indices,
+    Load,
+    Raw,
+    Store,
+    Whole,
+    assignment,
+    packed,
+)
 from adgen.backends.numba import contractions
 from adgen.backends.numba.contractions import transposed
-from adgen.backends.numba.emitter import ZERO, Array, Support, Unsupported, converted
+from adgen.backends.numba.emitter import ZERO, Array, Support, Unsupported, converted, is_short
 from adgen.backends.numba.operations import BOOL, Operations, lowers
 from adgen.backends.numba.scalars import CHOOSE
 from adgen.ir.nodes import Operand, variables
@@ -118,27 +134,80 @@ def _cholesky_pullback(k: Operations, g: Operand, factor: Operand) -> Array:
     return k.as_result(_halved_lower(inner))
 
 
-def _factorised(k: Operations, a: Operand) -> tuple[Array, Array]:
-    """The LU factors and their pivots, which the reverse sweep shares if the matrix cannot change."""
-    matrix, key = _square(k, a), ("LU", k.value(a))
+@dataclass
+class _Factors:
+    """LU factors with their pivots. A matrix that proves to be banded gets the same ones for far less."""
+
+    packed: Array
+    pivots: Array
+    bands: tuple[Affine, Affine] | None  # the diagonals below the main one and above it, or -1
+
+    def either_way(
+        self, k: Operations, banded: Callable[[Affine, Affine], None], dense: Callable[[], None]
+    ) -> None:
+        if not (bands := self.bands):
+            return dense()
+        k.branch(Apply(operator.ge, (bands[0], ZERO)), lambda: banded(*bands), dense)
+
+
+def _bandwidths(k: Operations, matrix: Array) -> tuple[Affine, Affine]:
+    counts = k.variable("below", INDEX), k.variable("above", INDEX)
+    bands = Affine.of(counts[0]), Affine.of(counts[1])
+    k.add(Raw(assignment(bands, Apply(Support("bandwidths", "bands"), (Whole(k.whole(matrix)),))), counts))
+    return bands
+
+
+def _expect_finite(k: Operations, value: Expr) -> None:
+    """The zeros outside a band would spread an infinity further."""
+    k.bail_later_if(Apply(operator.not_, (Apply(np.isfinite, (value,)),)))
+
+
+def _factorised(k: Operations, a: Operand, *, tries_bands: bool) -> _Factors:
+    """The reverse sweep shares them if the matrix cannot change."""
+    matrix, key = _square(k, a), ("LU", k.value(a), tries_bands)
     if found := next((scope.known[key] for scope in k.scopes if key in scope.known), None):
         return found  # type: ignore[no-any-return]
     n = matrix.dims[0]
-    factors, pivots = k.copy(transposed(matrix), "factors"), k.allocate("pivots", np.int32, (n,))
-    _call(k, "dgetrf", "", n, n, factors, n, pivots, writes=[factors, pivots])
+    lu, pivots = k.allocate("factors", DOUBLE, (n, n)), k.allocate("pivots", np.int32, (n,))
+    factors = _Factors(lu, pivots, _bandwidths(k, k.value(a)) if tries_bands and not is_short(n) else None)
+
+    def banded(below: Affine, above: Affine) -> None:
+        def copy(at: Indices) -> None:
+            column, place = at[0], lu.at((at[0], below + at[1]))
+            row = Apply(
+                min, (Apply(max, (column + at[1] - above, ZERO)), n - 1)
+            )  # LAPACK ignores the corners
+            k.add(Store(cast(Load, place), matrix.at((Affine.of(k.let(row, INDEX, "row")), column))))
+            _expect_finite(k, place)
+
+        k.nest((n, below + above + 1), copy)
+        _call(k, "dgbtrf", "", n, n, below, above, lu, n, pivots, writes=[lu, pivots])
+
+    def dense() -> None:
+        k.assign(lu, transposed(matrix))
+        _call(k, "dgetrf", "", n, n, lu, n, pivots, writes=[lu, pivots])
+
+    factors.either_way(k, banded, dense)
     if not any(map(k.memory.writes, variables(a))):
-        k.scopes[-1].known[key] = factors, pivots
-    return factors, pivots
+        k.scopes[-1].known[key] = factors
+    return factors
 
 
 def _solution(k: Operations, a: Operand, right: Array, transposes: str) -> Array:
     if len(right.dims) not in (1, 2):
         raise Unsupported
-    factors, pivots = _factorised(k, a)
-    n = k.assume_equal(factors.dims[0], right.dims[0])
+    factors = _factorised(k, a, tries_bands=len(right.dims) == 1)  # LAPACK takes columns one at a time there
+    n = k.assume_equal(factors.packed.dims[0], right.dims[0])
     columns = k.copy(transposed(right), k.hint, DOUBLE)
     count = columns.dims[0] if len(right.dims) == 2 else Affine(1)
-    _call(k, "dgetrs", transposes, n, count, factors, n, pivots, columns, n, writes=[columns])
+    operands = count, factors.packed, n, factors.pivots, columns, n
+
+    def banded(below: Affine, above: Affine) -> None:
+        _call(k, "dgbtrs", transposes, n, below, above, *operands, writes=[columns])
+        if not k.op.context.derivative:
+            k.nest(columns.dims, lambda at: _expect_finite(k, columns.at(at)))
+
+    factors.either_way(k, banded, lambda: _call(k, "dgetrs", transposes, n, *operands, writes=[columns]))
     return k.as_result(transposed(columns))
 
 
