@@ -25,7 +25,8 @@ from adgen.backends.numba.hoisting import check_first, defer_checks, hoist, keep
 from adgen.backends.numba.lowering import Kernel, always_raises, lower_region
 from adgen.backends.numba.merging import merge_loops
 from adgen.backends.numba.printer import KernelPrinter
-from adgen.backends.numba.threads import keeps_parallel, mark_threaded
+from adgen.backends.numba.serial import keeps_parallel
+from adgen.backends.numba.threads import mark_threaded
 from adgen.backends.numba.versions import add_versions
 from adgen.backends.numba.wavefronts import run_tables_in_waves
 from adgen.ir import intrinsics

@@ -9,7 +9,7 @@ A call with little work runs as one part, on the caller's thread.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from adgen.backends.nests.fusion import are_apart, is_innermost
+from adgen.backends.nests.fusion import are_apart
 from adgen.backends.nests.loops import (
     INDEX,
     Affine,
@@ -29,19 +29,16 @@ from adgen.backends.nests.loops import (
     assignment,
     bodies,
     effects_of,
-    expressions,
     is_branch,
-    reads_of,
 )
 from adgen.backends.numba.costs import (
-    arithmetic_in,
     as_plain_nest,
     deepest_loops,
     products_in,
     sides_of,
     work_of,
 )
-from adgen.backends.numba.emitter import GREATEST, PRODUCT, ZERO, Support
+from adgen.backends.numba.emitter import PRODUCT, ZERO, Support
 
 _LEAST_COST = 17  # of an element; below that a nest only fills or copies memory
 _LEAST_COST_IN_A_LOOP = 35  # where a short nest would feel the call, on each pass
@@ -125,43 +122,6 @@ def _is_candidate(nest: Nest) -> bool:
     lengths += [side for product in products_in(inside) for side in sides_of(product)]
     lengths += [length for buffer in effects.accesses for length in buffer.dims]
     return bool(nest.extent.terms) and all(effects.written.isdisjoint(each.variables) for each in lengths)
-
-
-def _carries_a_scalar(nest: Nest) -> bool:
-    """Whether a pass reads a scalar that the one before has written, as a running sum or a maximum does."""
-    unwritten = Effects().note(nest).written - {nest.index}
-    for statement in all_statements(nest.body):
-        reads = {buffer for expr in expressions(statement) for buffer in reads_of(expr) if not buffer.dims}
-        if not unwritten.isdisjoint(reads):
-            return True
-        unwritten -= (
-            {statement.index} if isinstance(statement, Nest | Control) else Effects().note(statement).written
-        )
-    return False
-
-
-def _is_heavy(nest: Nest) -> bool:
-    return not is_innermost(nest) or arithmetic_in(nest.body) >= _LEAST_COST
-
-
-def keeps_parallel(first: Nest, second: Nest) -> bool:
-    """For fusion: a light nest whose passes must run in order would hold back a heavy one."""
-    is_serial = [_carries_a_scalar(first), _carries_a_scalar(second)]
-    if is_serial[0] == is_serial[1]:
-        return True
-    serial, parallel = (first, second) if is_serial[0] else (second, first)
-    if is_innermost(serial) and is_innermost(parallel) and _only_finds_extremes(serial):
-        return True  # it is vectorised all the same
-    return not _is_heavy(parallel) or _levels(serial) > _levels(parallel)
-
-
-def _only_finds_extremes(nest: Nest) -> bool:
-    values = (each.value for each in nest.body if isinstance(each, Store))
-    return any(isinstance(value, Apply) and value.function == GREATEST for value in values)
-
-
-def _levels(nest: Nest) -> int:
-    return deepest_loops(as_plain_nest(nest))[0]
 
 
 def passes_share_nothing(nest: Nest, everywhere: Effects) -> bool:
