@@ -10,7 +10,9 @@ import multiprocessing
 import re
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import workloads
 from common import LARGE, inputs, print_table
 from measure import OURS, prepare
@@ -35,12 +37,23 @@ def settled_megabytes():
     return megabytes("VmRSS")
 
 
+def compile_only(kernel, *args):
+    kernel.compile(tuple(map(kernel.typeof_pyval, (np.empty(2, np.int64), *args))))
+    raise StopIteration
+
+
 def our_call(engine, name, args):
     """Compiled for these arguments, and not yet run on them."""
     options = {"form": "general"} if engine == "general" else {"backend": engine}
     derivative = adgen.value_and_grad(getattr(workloads, name), **options)
     derivative(*inputs(workloads, name))
-    derivative.specialisation(*args)
+    found = derivative.specialisation(*args)
+    if engine == "numba":  # the small size may have had a kernel of its own, for its short rows
+        with (
+            mock.patch.dict(found.run.__globals__, run_kernel=compile_only),
+            contextlib.suppress(StopIteration),
+        ):
+            derivative(*args)
     return partial(derivative, *args)
 
 

@@ -50,7 +50,7 @@ from adgen.optimise.retries import closing_test
 
 _FEWEST_OPERATIONS = 3
 MOST_STATEMENTS = 1500  # in one kernel, past which Numba takes minutes to compile it
-_MOST_UNROLLED_STATEMENTS = 700
+_MOST_UNROLLED_STATEMENTS = 1000  # before fusion
 
 
 def _is_compilable_type(own: Type) -> bool:
@@ -68,7 +68,7 @@ def _start_tapes_first(block: Block) -> None:
         block.nodes[part] = sorted(block.nodes[part], key=lambda node: not _starts_tape(node))
 
 
-def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
+def _optimise(kernel: Kernel) -> None:
     body = kernel.body
     fuse(body, keeps_parallel)
     recompute(body)
@@ -80,7 +80,7 @@ def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
     defer_checks(body)
     check_first(body)
     storage.inline_temporaries(body)
-    if size_of(body) > most_statements:
+    if size_of(body) > MOST_STATEMENTS:
         raise Unsupported
     nest_independent_loops(body)
     spares = storage.find_spares(body)
@@ -89,15 +89,14 @@ def _optimised(kernel: Kernel, most_statements: int) -> Kernel:
     run_tables_in_waves(body)
     merge_loops(body, kernel.canonical)
     storage.allocate(body, spares)
-    return kernel
 
 
-def _compiled(lower: Callable[[dict[Dim, int]], Kernel], row_lengths: dict[Dim, int]) -> Kernel:
+def _lowered(lower: Callable[[dict[Dim, int]], Kernel], row_lengths: dict[Dim, int]) -> Kernel:
     """Short rows are unrolled, unless that makes the kernel slow to compile."""
-    if row_lengths:
-        with contextlib.suppress(Unsupported):
-            return _optimised(lower(row_lengths), _MOST_UNROLLED_STATEMENTS)
-    return _optimised(lower({}), MOST_STATEMENTS)
+    with contextlib.suppress(Unsupported):
+        if row_lengths and size_of((kernel := lower(row_lengths)).body) <= _MOST_UNROLLED_STATEMENTS:
+            return kernel
+    return lower({})
 
 
 class Regions(Entries):
@@ -236,10 +235,11 @@ class Regions(Entries):
             raise Unsupported
         test = None if written or incoming or outgoing else closing_test(region)
         tested = Block([*region.nodes, test], region.results, region.params) if test else region
-        kernel = _compiled(
+        kernel = _lowered(
             functools.partial(lower_region, tested, written, self.memory, self._callback, incoming, outgoing),
             self.function.row_lengths,
         )
+        _optimise(kernel)
         kernel.tries_unguarded = test is not None
         entry, in_numpy, compiled = (self._fresh_name(role) for role in ("run", "numpy", "kernel"))
         params = [*region.params, *incoming]

@@ -3,13 +3,10 @@
 from adgen.backends.nests.fusion import is_innermost
 from adgen.backends.nests.loops import (
     Apply,
-    Control,
-    Effects,
     Nest,
+    Raw,
     Store,
     all_statements,
-    expressions,
-    reads_of,
 )
 from adgen.backends.numba.costs import arithmetic_in, as_plain_nest, deepest_loops
 from adgen.backends.numba.emitter import GREATEST
@@ -18,16 +15,11 @@ _HEAVY_ARITHMETIC = 17
 
 
 def _carries_a_scalar(nest: Nest) -> bool:
-    """Whether a pass reads a scalar that the one before has written, as a running sum or a maximum does."""
-    unwritten = Effects().note(nest).written - {nest.index}
-    for statement in all_statements(nest.body):
-        reads = {buffer for expr in expressions(statement) for buffer in reads_of(expr) if not buffer.dims}
-        if not unwritten.isdisjoint(reads):
-            return True
-        unwritten -= (
-            {statement.index} if isinstance(statement, Nest | Control) else Effects().note(statement).written
-        )
-    return False
+    """Whether its passes replace a scalar from outside it, as a running sum or a maximum does."""
+    inside = list(all_statements(nest.body))
+    written = [each.target.buffer for each in inside if isinstance(each, Store) and not each.accumulates]
+    written += [buffer for each in inside if isinstance(each, Raw) for buffer in each.writes]
+    return any(not buffer.dims and buffer.depth < nest.index.depth for buffer in written)
 
 
 def _is_heavy(nest: Nest) -> bool:
