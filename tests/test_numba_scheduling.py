@@ -134,7 +134,7 @@ def settled(x):
     """The largest change is found by rows, so that the rest can be shared."""
     for _ in range(3):
         new = np.tanh(x) / np.sum(np.exp(x), axis=1, keepdims=True)
-        x = new + np.max(np.abs(new - x)) * np.min(x.T)
+        x = new + 0.1 * np.max(np.abs(new - x)) * np.min(x.T)
     return np.sum(x * x)
 
 
