@@ -209,8 +209,15 @@ def specialise(
     if request.backend != "cupy":
         retain_freed_memory()
     kept = derived if request.keeps_ir else None
-    found = replace(found, applies=applies, run=run, derived=kept, can_run_again=can_run_again)
-    return replace(found, has_fixed_rows=bool(derived.function.row_lengths))
+    has_fixed_rows = bool(derived.function.row_lengths)
+    return replace(
+        found,
+        applies=applies,
+        run=run,
+        derived=kept,
+        can_run_again=can_run_again,
+        has_fixed_rows=has_fixed_rows,
+    )
 
 
 def _is_installed(package: str) -> bool:

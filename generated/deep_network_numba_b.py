@@ -319,6 +319,10 @@ WORD, ADDRESS = (llvm_ir.IntType(64), cgutils.voidptr_t)
 LEAST_WORK = 10 ** 6
 
 
+def least_word(builder, a, b):
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
 WORK_TO_ADD_AN_ELEMENT = 32
 
 
@@ -328,7 +332,7 @@ def count_parts(builder, work, summed_arrays, *limits):
         least = builder.add(least, builder.mul(array.nitems, WORD(WORK_TO_ADD_AN_ELEMENT)))
     parts = builder.sdiv(work, least)
     for limit in limits:
-        parts = builder.select(builder.icmp_signed("<", limit, parts), limit, parts)
+        parts = least_word(builder, limit, parts)
     return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
 
 
@@ -449,10 +453,6 @@ class Vectors:
 PANEL_BYTES = 2 ** 15
 
 
-def least_word(builder, a, b):
-    return builder.select(builder.icmp_signed("<", a, b), a, b)
-
-
 @contextlib.contextmanager
 def in_steps(builder, length, step):
     """A loop, which gives where each step starts and how long it is."""
@@ -565,8 +565,6 @@ def call_c(builder, name, *args):
 
 
 def blas_threads(builder):
-    if not IS_COUNT_KNOWN:
-        return WORD(1)
     return builder.sext(call_c(builder, "adgen_get_blas_threads"), WORD)
 
 

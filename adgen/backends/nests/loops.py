@@ -283,6 +283,10 @@ def is_branch(statement: Statement) -> bool:
     return isinstance(statement, Control) and statement.clauses[0][0].function == "if {}:"
 
 
+def counted(index: Buffer, bounds: tuple[Affine, ...], body: list[Statement]) -> Control:
+    return Control([(Apply("for {} in {}:", (Load(index), Apply(range, bounds))), body)], index)
+
+
 def range_of(statement: Statement) -> tuple[Affine, ...] | None:
     """The start, the stop and the step of a counted loop."""
     if not (isinstance(statement, Control) and statement.index):

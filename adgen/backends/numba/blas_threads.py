@@ -29,8 +29,6 @@ IS_COUNT_KNOWN = link_thread_count()
 
 
 def blas_threads(builder: Any) -> Any:
-    if not IS_COUNT_KNOWN:
-        return WORD(1)
     return builder.sext(call_c(builder, "adgen_get_blas_threads"), WORD)
 
 

@@ -33,6 +33,7 @@ from adgen.backends.nests.loops import (
     Store,
     all_statements,
     combined,
+    counted,
     effects_of,
     expressions,
     integers_in,
@@ -148,7 +149,7 @@ class Blocks:
         totals = [touch.place for touch in deepest if touch.writes and not touch.place.indices]
         return any(total in outside and total.buffer in self.private for total in totals)
 
-    def choice(self) -> Store:
+    def choice(self) -> Store | None:
         """Sets the width of a block. It is zero for long or few rows, so that tiles take no memory."""
         extents = [touch.loops[-1].extent for touch in self.touches if len(touch.loops) == self.depth]
         tests = [Apply(operator.le, (extent, Affine(LONGEST_ROW))) for extent in dict.fromkeys(extents)]
@@ -279,8 +280,7 @@ class Blocks:
             *self.side_by_side(self.nest.body),
             *(self._copy(tile, inwards=False) for tile in self.tiles.values() if tile.is_written),
         ]
-        head = Apply("for {} in {}:", (Load(self.first), Apply(range, (start, stop, Affine(LANES)))))
-        return [*finding, Control([(head, block)], self.first)]
+        return [*finding, counted(self.first, (start, stop, Affine(LANES)), block)]
 
     def versions(self) -> list[Statement]:
         """What stands in for the nest."""

@@ -12,7 +12,7 @@ from llvmlite import ir as llvm_ir
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from adgen.backends.numba.pool import WORD
+from adgen.backends.numba.pool import WORD, least_word
 
 TILE_ROWS = 6  # whose sums are in registers together
 PANEL_BYTES = 2**15  # fits the first cache
@@ -71,10 +71,6 @@ class Vectors:
         for _ in range(half.bit_length()):
             rows = [self.picked(rows[i], rows[i + half], lanes) for i in range(half) for lanes in halves]
         return rows
-
-
-def least_word(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.icmp_signed("<", a, b), a, b)
 
 
 @contextlib.contextmanager

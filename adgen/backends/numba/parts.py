@@ -17,7 +17,7 @@ from numba.extending import intrinsic
 
 from adgen.backends.numba.arrays import reserve, view_of
 from adgen.backends.numba.compiling import KernelCompiler, skips_guards, unguarded_twin
-from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, run_on_pool
+from adgen.backends.numba.pool import ADDRESS, PART_TYPE, WORD, internal_function, least_word, run_on_pool
 
 LEAST_WORK = 10**6  # in a part: about twenty microseconds
 WORK_TO_ADD_AN_ELEMENT = 32
@@ -136,7 +136,7 @@ def count_parts(builder: Any, work: Any, summed_arrays: Any, *limits: Any) -> An
         least = builder.add(least, builder.mul(array.nitems, WORD(WORK_TO_ADD_AN_ELEMENT)))
     parts = builder.sdiv(work, least)
     for limit in limits:
-        parts = builder.select(builder.icmp_signed("<", limit, parts), limit, parts)
+        parts = least_word(builder, limit, parts)
     return builder.select(builder.icmp_signed(">", parts, WORD(1)), parts, WORD(1))
 
 

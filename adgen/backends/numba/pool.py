@@ -42,6 +42,10 @@ def add_on_board(builder: Any, field: str, amount: int) -> Any:
     return builder.atomic_rmw("add", on_board(builder, field), WORD(amount), "acq_rel")
 
 
+def least_word(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed("<", a, b), a, b)
+
+
 def call_c(builder: Any, name: str, *args: Any) -> Any:
     signature = llvm_ir.FunctionType(llvm_ir.IntType(32), [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), args)

@@ -80,13 +80,16 @@ class Strips(Blocks):
         return statement not in self.vectorised
 
     def pays(self) -> bool:
-        if self.inner or not self.nest.extent.terms or not self.is_possible():
+        if not self.nest.extent.terms or not self.is_possible():
             return False
         if not any(self.is_indirect(touch.place) for touch in self.touches):
             return False
         body = [part for statement in self.nest.body for part in self._taken_apart(statement)]
         self.nest = replace(self.nest, body=[each for run in self._in_few_runs(body) for each in run])
         return bool(self.vectorised)
+
+    def choice(self) -> None:
+        return None
 
     def versions(self) -> list[Statement]:
         self.widen()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from adgen.backends.nests.fusion import is_innermost
 from adgen.backends.nests.loops import (
     Effects,
     Nest,
@@ -20,8 +21,8 @@ MOST_LOOPS = 64  # in a kernel with its versions; they take most of the time to 
 
 
 def _best_version(nest: Nest, everywhere: Effects) -> Blocks | None:
-    blocks = Blocks(nest, everywhere)
-    options = [blocks, Strips(nest, everywhere)]
+    blocks = (Strips if is_innermost(nest) else Blocks)(nest, everywhere)
+    options = [blocks]
     if (
         len(inner := [loop for loop in nest.body if isinstance(loop, Nest) and any(map(bodies, loop.body))])
         == 1
@@ -68,5 +69,5 @@ def add_versions(body: list[Statement]) -> None:
         if _count_loops(body) + _count_loops(statements) - _count_loops([nest]) <= MOST_LOOPS:
             position = home.index(nest)
             home[position : position + 1] = statements
-            if not isinstance(version, Strips):
-                _insert_early(home if nest.is_shared else body, version.choice(), statements[0])
+            if choice := version.choice():
+                _insert_early(home if nest.is_shared else body, choice, statements[0])

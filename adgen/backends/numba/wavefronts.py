@@ -26,6 +26,7 @@ from adgen.backends.nests.loops import (
     Statement,
     Store,
     bodies,
+    counted,
     effects_of,
     range_of,
 )
@@ -108,8 +109,8 @@ def _keeps_order(down: int | None, along: int | None) -> bool:
 
 def _is_private(buffer: Buffer, effects: Effects, everywhere: Effects) -> bool:
     """Whether each pass sets this scalar before it reads it, and nothing else does either."""
-    first, *_ = accesses = effects.accesses[buffer]
-    return first.writes and not first.accumulates and len(accesses) == len(everywhere.accesses[buffer])
+    first = effects.accesses[buffer][0]
+    return first.writes and not first.accumulates and buffer in effects.confined(everywhere)
 
 
 def _suits_waves(
@@ -128,10 +129,6 @@ def _suits_waves(
         if buffer.dims and not (tape and rows == {Affine.of(tape.row)}):
             distances += _distances(effects, buffer, axes)
     return all(itertools.starmap(_keeps_order, distances)) and (0, 1) in distances
-
-
-def _counted(index: Buffer, bounds: tuple[Affine, ...], body: list[Statement]) -> Control:
-    return Control([(Apply("for {} in {}:", (Load(index), Apply(range, bounds))), body)], index)
 
 
 def _in_waves(cell: list[Statement], axes: list[_Axis], tape: _TapeRow | None) -> list[Statement]:
@@ -154,14 +151,14 @@ def _in_waves(cell: list[Statement], axes: list[_Axis], tape: _TapeRow | None) -
     crossing: list[Statement] = [
         Store(Load(lowest), Apply(max, (Affine.of(wave) - Affine.of(columns) + 1, ZERO))),
         Store(Load(highest), Apply(min, (Affine.of(wave) + 1, Affine.of(count)))),
-        _counted(lane, (Affine.of(lowest), Affine.of(highest)), [*start, *cell]),
+        counted(lane, (Affine.of(lowest), Affine.of(highest)), [*start, *cell]),
     ]
     band: list[Statement] = [
         Store(Load(count), Apply(min, (down.trips - Affine.of(first), Affine(_ROWS)))),
-        _counted(wave, (Affine.of(columns) + Affine.of(count) - 1,), crossing),
+        counted(wave, (Affine.of(columns) + Affine.of(count) - 1,), crossing),
     ]
     width = Store(Load(columns), Apply(max, (along.trips, ZERO)))
-    return [width, _counted(first, (ZERO, down.trips, Affine(_ROWS)), band), *end]
+    return [width, counted(first, (ZERO, down.trips, Affine(_ROWS)), band), *end]
 
 
 def _as_waves(loop: Statement, everywhere: Effects) -> list[Statement] | None:
